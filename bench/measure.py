@@ -70,6 +70,7 @@ def run_cohort(workload: Workload, options: argparse.Namespace, *algorithm: str)
             "rollout.max_tokens": workload.max_tokens,
             "optimizer.lr": workload.lr,
             "steps": options.steps or workload.steps,
+            "device": workload.device,
             "save.every": 0,
             "output": run,
         }

@@ -19,3 +19,9 @@ def last_number(completions: list[Completion], answer: list[str], **_: Any) -> l
 def dense(completions: list[Completion], **_: Any) -> list[float]:
     """Arbitrary, but so varied that almost every row has an advantage and none can be skipped."""
     return [len(reply[-1]["content"]) % 7 / 6 for reply in completions]
+
+
+def small_numbers(completions: list[Completion], **_: Any) -> list[float]:
+    """The share of a reply's words that have one digit. Even a random model can learn it."""
+    replies = (reply[-1]["content"].split() for reply in completions)
+    return [sum(len(word) == 1 for word in words) / max(len(words), 1) for words in replies]

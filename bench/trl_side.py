@@ -1,4 +1,4 @@
-"""Train one workload with TRL, in the fastest settings found for a CPU. against_trl.py starts this."""
+"""Train one workload with TRL, in the fastest settings found. measure.py starts this."""
 
 import json
 import sys
@@ -9,9 +9,9 @@ from typing import Any
 import scoring
 import torch
 from datasets import Dataset, load_dataset
-from transformers import TrainerCallback
+from transformers import PreTrainedTokenizerFast, TrainerCallback
 from trl import GRPOConfig, GRPOTrainer
-from workloads import GROUP_SIZE, GSM8K_ON_THE_HUB, QUICKSTART, WORKLOADS, Workload
+from workloads import GROUP_SIZE, GSM8K_ON_THE_HUB, ON_GPU, QUICKSTART, WORKLOADS, Workload
 
 
 class Stopwatch(TrainerCallback):  # type: ignore[misc]
@@ -24,6 +24,8 @@ class Stopwatch(TrainerCallback):  # type: ignore[misc]
         self.began = time.perf_counter()
 
     def on_step_end(self, *_: Any, **__: Any) -> None:
+        if torch.cuda.is_initialized():
+            torch.cuda.synchronize()
         self.seconds.append(time.perf_counter() - self.began)
 
 
@@ -44,9 +46,10 @@ def tasks(workload: Workload, data: str) -> Any:
 
 def config(workload: Workload, steps: int, folder: Path) -> Any:
     # Weights kept in bf16 are quicker but lose small updates, so the workload that has to learn keeps f32.
-    weights, micro_batch = ("float32", 16) if workload == QUICKSTART else ("bfloat16", 2)
+    weights, micro_batch = {QUICKSTART: ("float32", 16), ON_GPU: ("bfloat16", 16)}.get(workload, ("bfloat16", 2))
     # Without instructions for it, PyTorch emulates bf16 and is quicker in f32.
-    has_bf16 = any(torch.cpu.get_capabilities().get(name) for name in ("avx512_bf16", "bf16"))
+    on_cpu = workload.device == "cpu"
+    has_bf16 = not on_cpu or any(torch.cpu.get_capabilities().get(name) for name in ("avx512_bf16", "bf16"))
     return GRPOConfig(
         num_generations=GROUP_SIZE,
         max_completion_length=workload.max_tokens,
@@ -59,7 +62,7 @@ def config(workload: Workload, steps: int, folder: Path) -> Any:
         model_init_kwargs={"dtype": weights if has_bf16 else "float32"},
         bf16=has_bf16,
         gradient_checkpointing=False,
-        use_cpu=True,
+        use_cpu=on_cpu,
         output_dir=str(folder),
         save_strategy="no",
         report_to=[],
@@ -68,9 +71,11 @@ def config(workload: Workload, steps: int, folder: Path) -> Any:
 
 
 def main(name: str, model: str, data: str, steps: str, metrics: str) -> None:
-    workload, stopwatch = WORKLOADS[name], Stopwatch()
+    workload, stopwatch = WORKLOADS.get(name, ON_GPU), Stopwatch()
     GRPOTrainer(
         model=model,
+        # AutoTokenizer would go by the model's family, and rebuild a made-up tokenizer as that family's.
+        processing_class=PreTrainedTokenizerFast.from_pretrained(model, padding_side="left"),
         reward_funcs=getattr(scoring, workload.reward),
         args=config(workload, int(steps), Path(metrics).parent),
         train_dataset=tasks(workload, data),

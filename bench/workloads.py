@@ -1,4 +1,4 @@
-"""The three workloads. Each trains all weights with GRPO: temperature 1, no KL, one update a step."""
+"""The workloads. Each trains all weights with GRPO: temperature 1, no KL, one update a step."""
 
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -21,6 +21,7 @@ class Workload:
     reward: str
     # Cohort skips rows that carry no gradient, so where their share varies its mean needs many steps.
     steps: int
+    device: str = "cpu"
 
     def data(self, gsm8k: str) -> str:
         return str(ARITHMETIC) if self == QUICKSTART else gsm8k
@@ -32,3 +33,4 @@ QUICKSTART = Workload(
 GSM8K = Workload("gsm8k", None, prompts=4, max_tokens=128, lr=1e-6, reward="last_number", steps=20)
 DENSE = replace(GSM8K, name="dense", reward="dense", steps=3)
 WORKLOADS = {workload.name: workload for workload in [QUICKSTART, GSM8K, DENSE]}
+ON_GPU = replace(DENSE, name="gpu", prompts=32, max_tokens=512, steps=5, device="cuda")

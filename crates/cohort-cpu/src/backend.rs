@@ -2,7 +2,7 @@
 
 use bytemuck::Pod;
 use cohort_ops::{
-    Activations, AdamState, AdamStep, Backend, Draw, Floats, Matrix, PagedCache, Precision, Qkv, Result,
+    Activations, AdamState, AdamStep, Backend, Draw, Floats, Matrix, PagedCache, Profile, Qkv, Result,
     Score, Slope, Start, Tree, Words,
 };
 
@@ -108,8 +108,8 @@ impl Cpu {
 }
 
 impl Backend for Cpu {
-    fn precision(&self) -> Precision {
-        self.precision
+    fn profile(&self) -> Profile {
+        Profile::cpu(self.precision)
     }
 
     fn alloc_floats(&mut self, len: usize) -> Result<Floats> {

@@ -44,7 +44,7 @@ impl Isa {
         levels.into_iter().filter(|&(_, present)| present).map(|(level, _)| Self(level)).collect()
     }
 
-    pub(crate) fn choose() -> Result<Self> {
+    pub fn choose() -> Result<Self> {
         let available = Self::available();
         let Some(wanted) = std::env::var_os(OVERRIDE).filter(|name| !name.is_empty()) else {
             return Ok(available[0]);

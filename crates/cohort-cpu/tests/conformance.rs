@@ -5,7 +5,8 @@ use cohort_ops::{Precision, conformance};
 
 fn conforms(precision: Precision) {
     for isa in Isa::available() {
-        let mismatches = conformance::check(&mut Cpu::with_isa(precision, 3, isa)).unwrap();
+        let mut mismatches = conformance::check(&mut Cpu::with_isa(precision, 3, isa)).unwrap();
+        mismatches.retain(|agreement| !agreement.holds());
         assert!(mismatches.is_empty(), "{}: {mismatches:#?}", isa.name());
         println!("{} conforms in {precision:?}", isa.name());
     }

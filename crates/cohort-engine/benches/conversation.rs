@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use std::time::Instant;
 
 use cohort_cpu::Cpu;
-use cohort_engine::{AdamW, Engine, MemoryPlan, ModelConfig, Row, Scores, Slopes, Vocabulary, Workload};
+use cohort_engine::{Profile, AdamW, Engine, MemoryPlan, ModelConfig, Row, Scores, Slopes, Vocabulary, Workload};
 use cohort_ops::Precision;
 
 const CONVERSATIONS: usize = 2;
@@ -30,7 +30,7 @@ fn main() -> Result<(), Box<dyn Error>> {
 
         let workload =
             Workload::Training { longest_row: TURNS * TURN_TOKENS, sequences: 1, reference: false };
-        let plan = MemoryPlan::new(&config, precision, &workload, u64::MAX)?;
+        let plan = MemoryPlan::new(&config, Profile::cpu(precision), &workload, u64::MAX, None)?;
         let vocabulary = Vocabulary { end_tokens: Vec::new(), decodable: config.vocab_size };
         let cpu = Cpu::new(precision, std::thread::available_parallelism()?.get())?;
         let mut engine = Engine::load(Box::new(cpu), &folder, config, plan, vocabulary)?;

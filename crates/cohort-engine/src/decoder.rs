@@ -67,10 +67,20 @@ impl Decoder<'_> {
         part
     }
 
-    /// Begins a pass.
-    pub fn embed(&mut self, tokens: &[u32], positions: &[u32], out: Activations) {
-        let (tokens, positions) =
-            (self.upload(self.inputs.tokens, tokens), self.upload(self.inputs.positions, positions));
+    /// Hands a pass's tokens to the device.
+    pub fn feed(&mut self, tokens: &[u32], positions: &[u32]) {
+        self.upload(self.inputs.tokens, tokens);
+        self.upload(self.inputs.positions, positions);
+    }
+
+    /// Hands over the rows that [`Self::head`] is to read.
+    pub fn pick(&mut self, rows: &[u32]) -> Words {
+        self.upload(self.inputs.picks, rows)
+    }
+
+    /// Begins a pass over what was fed.
+    pub fn embed(&mut self, out: Activations) {
+        let [tokens, positions] = [self.inputs.tokens, self.inputs.positions].map(|x| x.flat(0..out.rows));
         self.backend.rotations(positions, self.inputs.frequencies, self.inputs.rotations.top(out.rows));
         self.backend.embed(self.weights.matrix(self.layout.embedding), tokens, out);
     }
@@ -162,9 +172,8 @@ impl Decoder<'_> {
     }
 
     /// The logits of the given rows of the last layer's output.
-    pub fn head(&mut self, x: Activations, rows: &[u32], space: HeadSpace) -> Activations {
-        let [picked, normed, logits] = [space.picked, space.normed, space.logits].map(|x| x.top(rows.len()));
-        let picks = self.upload(self.inputs.picks, rows);
+    pub fn head(&mut self, x: Activations, picks: Words, space: HeadSpace) -> Activations {
+        let [picked, normed, logits] = [space.picked, space.normed, space.logits].map(|x| x.top(picks.len()));
         self.backend.gather(x, picks, picked);
         self.norm(self.layout.final_norm, picked, normed);
         self.backend.linear(normed, self.weights.matrix(self.layout.head), Start::Zero, logits);

@@ -3,11 +3,10 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use cohort_ops::{AdamState, Backend, Floats, PAGE_TOKENS};
+use cohort_ops::{AdamState, Backend, Floats, PAGE_TOKENS, Profile};
 
 use crate::decoder::{Decoder, Inputs};
 use crate::model::{self, Layout, Parameters};
-use crate::plan::PASS_TOKENS;
 use crate::sampler::Sampler;
 use crate::trainer::Trainer;
 use crate::workspace::Carver;
@@ -75,21 +74,20 @@ impl Engine {
 
         plan.cache_pages = plan.cache_pages.max(plan.longest_row.div_ceil(PAGE_TOKENS));
         let workspace = device.alloc_activations(plan.workspace_len(&config))?;
-        let sampler = Sampler::alloc(
-            device,
-            &plan,
-            plan.sampler_space(&mut Carver::new(workspace), &config),
-            vocabulary,
-        )?;
-        let trainer =
-            Trainer::alloc(device, &config, &plan, plan.trainer_space(&mut Carver::new(workspace), &config))?;
-        let inputs = Inputs::alloc(device, &config, plan.tree_tokens().max(PASS_TOKENS))?;
+        let carver = || Carver::new(&plan.profile, workspace);
+        let sampler = Sampler::alloc(device, &plan, plan.sampler_space(&mut carver(), &config), vocabulary)?;
+        let trainer = Trainer::alloc(device, &config, &plan, plan.trainer_space(&mut carver(), &config))?;
+        let inputs = Inputs::alloc(device, &config, plan.tree_tokens().max(plan.profile.pass_tokens))?;
         let model = Model { backend, config, layout, inputs, parameters };
         Ok(Self { model, longest_row: plan.longest_row, sampler, trainer })
     }
 
     pub fn config(&self) -> &ModelConfig {
         &self.model.config
+    }
+
+    pub fn profile(&self) -> Profile {
+        self.model.backend.profile()
     }
 
     /// Queues a request. Requests that share a prefix share its cache.

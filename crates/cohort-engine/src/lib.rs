@@ -14,12 +14,12 @@ mod sampler;
 mod trainer;
 mod workspace;
 
-pub use cohort_ops::{Backend, Precision};
+pub use cohort_ops::{Backend, Precision, Profile};
 pub use engine::{Engine, Weights};
 pub use error::{Error, Result};
 pub use model::{ADAPTER_CONFIG, ADAPTER_WEIGHTS, Adapter, AdapterStart, ModelConfig, PROJECTIONS};
 pub use optimizer::{AdamW, Update};
-pub use plan::{MemoryPlan, Workload};
+pub use plan::{MemoryPlan, Split, Workload};
 pub use random::{random_key, uniform};
 pub use sampler::{Finish, Request, RequestId, Sampled, SamplerStats, Sampling, Vocabulary};
 pub use trainer::{Row, Scores, Slopes};

@@ -2,24 +2,11 @@
 
 use std::fmt;
 
-use cohort_ops::{PAGE_TOKENS, Precision};
+use cohort_ops::{PAGE_TOKENS, Profile};
 use serde::Serialize;
 
 use crate::workspace::{Carver, SamplerSpace, TrainerSpace};
 use crate::{Error, ModelConfig, Result};
-
-/// For the program, the tokenizer, the data and the backend's working space.
-const RESERVE_BYTES: u64 = 200_000_000;
-/// A larger micro-batch than this is no faster.
-const AMPLE_TOKENS: usize = 1280;
-/// An adapter is chosen to save memory, and its small gradient makes more micro-batches cheap.
-const AMPLE_TOKENS_WITH_ADAPTER: usize = 768;
-/// Below this, recomputing is faster than making the micro-batch smaller still.
-const FEW_TOKENS: usize = 256;
-/// Tokens in one pass of the sampler, and the most sequences that it runs at once.
-pub(crate) const PASS_TOKENS: usize = 512;
-const MOST_SEQUENCES: usize = PASS_TOKENS / 2;
-const ACTIVATION_BYTES: u64 = 4;
 
 /// What the engine will be asked to do. `longest_row` counts prompt and completion, and `sequences` is how many
 /// are worth sampling at once.
@@ -28,6 +15,9 @@ pub enum Workload {
     Inference { longest_row: usize, sequences: usize },
     Training { longest_row: usize, sequences: usize, reference: bool },
 }
+
+/// A plan's `micro_batch_tokens` and `recompute`, which decide how a gradient is rounded.
+pub type Split = (usize, bool);
 
 #[derive(Clone, Debug, Serialize)]
 pub struct MemoryPlan {
@@ -45,26 +35,25 @@ pub struct MemoryPlan {
     optimizer_bytes: u64,
     workspace_bytes: u64,
     other_bytes: u64,
+    #[serde(skip)]
+    pub(crate) profile: Profile,
 }
 
 impl MemoryPlan {
+    /// `split` is an earlier plan's, for a run that must round as it did.
     pub fn new(
         config: &ModelConfig,
-        precision: Precision,
+        profile: Profile,
         workload: &Workload,
         budget_bytes: u64,
+        split: Option<Split>,
     ) -> Result<Self> {
-        Self::with_split(config, precision, workload, budget_bytes, None)
-    }
-
-    /// `split` is an earlier plan's `micro_batch_tokens` and `recompute`, for a run that must round as it did.
-    pub fn with_split(
-        config: &ModelConfig,
-        precision: Precision,
-        workload: &Workload,
-        budget_bytes: u64,
-        split: Option<(usize, bool)>,
-    ) -> Result<Self> {
+        if config.head_dim > profile.largest_head {
+            return Err(Error::Refused(format!(
+                "the model's `head_dim` is {}, and this device takes at most {}; set `device=cpu`",
+                config.head_dim, profile.largest_head
+            )));
+        }
         let (longest_row, sequences, training, reference) = match *workload {
             Workload::Inference { longest_row, sequences } => (longest_row, sequences, false, false),
             Workload::Training { longest_row, sequences, reference } => {
@@ -80,21 +69,22 @@ impl MemoryPlan {
         }
         let (parameters, longest_row) = (config.trained_parameters() as u64, longest_row.max(1));
         let (frozen, ample_tokens) = match config.adapter {
-            Some(_) => (config.parameters() as u64, AMPLE_TOKENS_WITH_ADAPTER),
-            None => (0, AMPLE_TOKENS),
+            Some(_) => (config.parameters() as u64, profile.ample_tokens_with_adapter),
+            None => (0, profile.ample_tokens),
         };
         let least = Self {
             micro_batch_tokens: longest_row,
             recompute: training,
             cache_pages: longest_row.div_ceil(PAGE_TOKENS),
             longest_row,
-            sequences: sequences.clamp(1, MOST_SEQUENCES),
+            sequences: sequences.clamp(1, profile.most_sequences),
             training,
             reference,
-            weight_bytes: (frozen + parameters * (1 + u64::from(reference))) * precision.bytes() as u64,
+            weight_bytes: (frozen + parameters * (1 + u64::from(reference))) * profile.precision.bytes() as u64,
             optimizer_bytes: if training { 16 * parameters } else { 0 },
             workspace_bytes: 0,
-            other_bytes: RESERVE_BYTES,
+            other_bytes: profile.reserve_bytes,
+            profile,
         }
         .measured(config);
         if least.total_bytes() > budget_bytes {
@@ -120,7 +110,7 @@ impl MemoryPlan {
                 ..least
             })
         };
-        let plan = batch(FEW_TOKENS, false).or_else(|| batch(1, training)).unwrap_or(least.clone());
+        let plan = batch(profile.few_tokens, false).or_else(|| batch(1, training)).unwrap_or(least.clone());
         let plan = split.map_or(plan, |(micro_batch_tokens, recompute)| Self {
             micro_batch_tokens,
             recompute,
@@ -141,20 +131,32 @@ impl MemoryPlan {
     }
 
     pub(crate) fn sampler_space(&self, carver: &mut Carver, config: &ModelConfig) -> SamplerSpace {
-        SamplerSpace::carve(carver, config, PASS_TOKENS, self.cache_pages)
+        let rows = [self.profile.pass_tokens, self.head_rows(config, self.padded_sequences())];
+        SamplerSpace::carve(carver, config, rows, self.cache_pages)
     }
 
     pub(crate) fn trainer_space(&self, carver: &mut Carver, config: &ModelConfig) -> TrainerSpace {
-        TrainerSpace::carve(carver, config, self.tree_tokens(), self.training.then_some(self.recompute))
+        let rows = [self.tree_tokens(), self.head_rows(config, self.tree_tokens().max(512))];
+        TrainerSpace::carve(carver, config, rows, self.training.then_some(self.recompute))
+    }
+
+    pub(crate) fn padded_sequences(&self) -> usize {
+        self.sequences.next_multiple_of(self.profile.row_multiple)
+    }
+
+    /// Targets in one chunk of the head. Its logits take the same memory however long the batch is.
+    fn head_rows(&self, config: &ModelConfig, wanted: usize) -> usize {
+        (self.profile.chunk_logits / config.vocab_size).clamp(64, self.profile.chunk_targets).min(wanted)
     }
 
     pub(crate) fn workspace_len(&self, config: &ModelConfig) -> usize {
-        let sampler = Carver::measure(|carver| self.sampler_space(carver, config));
-        sampler.max(Carver::measure(|carver| self.trainer_space(carver, config)))
+        let sampler = Carver::measure(&self.profile, |carver| self.sampler_space(carver, config));
+        sampler.max(Carver::measure(&self.profile, |carver| self.trainer_space(carver, config)))
     }
 
     fn measured(self, config: &ModelConfig) -> Self {
-        Self { workspace_bytes: ACTIVATION_BYTES * self.workspace_len(config) as u64, ..self }
+        let bytes = self.profile.activations.bytes() as u64 * self.workspace_len(config) as u64;
+        Self { workspace_bytes: bytes, ..self }
     }
 
     fn does_not_fit(&self, config: &ModelConfig, budget_bytes: u64) -> Error {

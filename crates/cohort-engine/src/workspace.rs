@@ -3,31 +3,31 @@
 //! The sampler and the trainer take turns, so they carve the same memory: the KV cache lies where the trainer
 //! keeps its layers. The memory plan measures a workspace by carving it from a buffer that does not exist.
 
-use cohort_ops::{Activations, PAGE_TOKENS};
+use cohort_ops::{Activations, PAGE_TOKENS, Profile};
 
 use crate::ModelConfig;
 
 /// Hands out consecutive rectangles of a buffer.
 pub struct Carver {
     buffer: Activations,
+    stride: fn(usize) -> usize,
     used: usize,
 }
 
 impl Carver {
-    pub fn new(buffer: Activations) -> Self {
-        Self { buffer, used: 0 }
+    pub fn new(profile: &Profile, buffer: Activations) -> Self {
+        Self { buffer, stride: profile.stride, used: 0 }
     }
 
     /// How many values `carve` takes.
-    pub fn measure<T>(carve: impl FnOnce(&mut Self) -> T) -> usize {
-        let mut carver = Self::new(Activations::whole(0, usize::MAX));
+    pub fn measure<T>(profile: &Profile, carve: impl FnOnce(&mut Self) -> T) -> usize {
+        let mut carver = Self::new(profile, Activations::whole(0, usize::MAX));
         carve(&mut carver);
         carver.used
     }
 
     fn take(&mut self, rows: usize, cols: usize) -> Activations {
-        // Rows begin on a cache line. With a round stride, a column would fall in a single cache set.
-        let stride = cols.next_multiple_of(16) + if cols.is_multiple_of(256) { 16 } else { 0 };
+        let stride = (self.stride)(cols);
         self.used += rows * stride;
         self.buffer.shaped(self.used - rows * stride, rows, stride).columns(0..cols)
     }
@@ -95,14 +95,14 @@ pub struct Forward {
 }
 
 impl Forward {
-    fn carve(carver: &mut Carver, config: &ModelConfig, tokens: usize) -> Self {
-        let [picked, normed, d_picked] = [(); 3].map(|()| carver.take(head_rows(config), config.hidden));
+    fn carve(carver: &mut Carver, config: &ModelConfig, [tokens, head_rows]: Rows) -> Self {
+        let [picked, normed, d_picked] = [(); 3].map(|()| carver.take(head_rows, config.hidden));
         Self {
             head: HeadSpace {
                 picked,
                 normed,
                 d_picked,
-                logits: carver.take(head_rows(config), config.vocab_size),
+                logits: carver.take(head_rows, config.vocab_size),
             },
             stream: carver.take(tokens, config.hidden),
             kept: Kept::carve(carver, config, tokens),
@@ -115,23 +115,28 @@ impl Forward {
     }
 }
 
-/// Targets in one chunk of the head. Its logits take the same memory however long the batch is.
-pub fn head_rows(config: &ModelConfig) -> usize {
-    ((32 << 20) / config.vocab_size).clamp(64, 512)
-}
+/// The most tokens in a pass, and the most targets in a chunk of the head.
+type Rows = [usize; 2];
 
 pub struct SamplerSpace {
     pub forward: Forward,
-    /// Each layer's pages.
-    pub cache: Vec<Activations>,
+    /// A row for each page of each layer.
+    cache: Activations,
+    pages: usize,
 }
 
 impl SamplerSpace {
-    pub fn carve(carver: &mut Carver, config: &ModelConfig, tokens: usize, pages: usize) -> Self {
-        let forward = Forward::carve(carver, config, tokens);
-        let cache =
-            (0..config.layers).map(|_| carver.take(pages, 2 * PAGE_TOKENS * config.kv_width())).collect();
-        Self { forward, cache }
+    pub fn carve(carver: &mut Carver, config: &ModelConfig, rows: Rows, pages: usize) -> Self {
+        let forward = Forward::carve(carver, config, rows);
+        Self { forward, cache: carver.take(config.layers * pages, 2 * PAGE_TOKENS * config.kv_width()), pages }
+    }
+
+    pub fn pages_of(&self, layer: usize) -> Activations {
+        self.cache.rows(layer * self.pages..(layer + 1) * self.pages)
+    }
+
+    pub fn in_every_layer(&self, page: u32) -> Activations {
+        self.cache.every(page as usize, self.pages)
     }
 }
 
@@ -151,8 +156,8 @@ pub struct Backward {
 
 impl TrainerSpace {
     /// `recompute` is `None` for a workspace that only scores.
-    pub fn carve(carver: &mut Carver, config: &ModelConfig, tokens: usize, recompute: Option<bool>) -> Self {
-        let forward = Forward::carve(carver, config, tokens);
+    pub fn carve(carver: &mut Carver, config: &ModelConfig, rows: Rows, recompute: Option<bool>) -> Self {
+        let (forward, [tokens, _]) = (Forward::carve(carver, config, rows), rows);
         let backward = recompute.map(|recompute| Backward {
             inputs: (0..config.layers).map(|_| carver.take(tokens, config.hidden)).collect(),
             kept: (0..if recompute { 0 } else { config.layers })

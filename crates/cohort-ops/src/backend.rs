@@ -1,7 +1,7 @@
 //! The operations a device provides.
 
 use crate::{
-    Activations, AdamState, AdamStep, Floats, Matrix, PagedCache, Precision, Qkv, Result, Start, Tree, Words,
+    Activations, AdamState, AdamStep, Floats, Matrix, PagedCache, Profile, Qkv, Result, Start, Tree, Words,
 };
 
 /// [`Backend::pack`] takes a matrix in pieces that begin at multiples of this many rows.
@@ -10,11 +10,19 @@ pub const PACK_ROWS: usize = 64;
 /// A device that runs a decoder.
 ///
 /// Buffers are allocated once, start as zeros and live as long as the backend. Operations take effect in the
-/// order given and may be queued: only the methods that return a value wait. An output never overlaps another
+/// order given and may be queued: only the methods that return a value wait, and they report any
+/// failure before them. An output never overlaps another
 /// operand. `d_x` is the loss's gradient by `x`; an operation overwrites its output unless it says "adds".
 /// Shapes that do not fit are a fault of the caller, and panic.
 pub trait Backend: Send {
-    fn precision(&self) -> Precision;
+    fn profile(&self) -> Profile;
+
+    /// Repeats the operations that were recorded under `key`, and says so. Otherwise the caller gives them, with
+    /// no transfer among them, and then calls [`Self::end_recording`]. A backend need not record anything.
+    fn replay(&mut self, _key: usize) -> bool {
+        false
+    }
+    fn end_recording(&mut self) {}
 
     fn alloc_floats(&mut self, len: usize) -> Result<Floats>;
     fn alloc_words(&mut self, len: usize) -> Result<Words>;

@@ -1,12 +1,14 @@
 //! The boundary between Cohort's decoder and a device. Internal: it may change in any release.
 //!
 //! [`Backend`] is a few coarse operations, each with its backward beside it. [`Reference`] implements them
-//! in plain loops, and [`conformance`] compares any other backend with it.
+//! in plain loops, [`conformance`] compares any other backend with it, and [`timing`] measures one.
 
 mod backend;
 pub mod conformance;
 mod operands;
+mod profile;
 mod reference;
+pub mod timing;
 mod view;
 
 pub use backend::{Backend, PACK_ROWS};
@@ -14,16 +16,20 @@ pub use operands::{
     AdamState, AdamStep, Branch, Draw, PAGE_TOKENS, PagedCache, Precision, Qkv, Score, Slope, Span, Start,
     Tree,
 };
+pub use profile::Profile;
 pub use reference::Reference;
 pub use view::{Activations, Floats, Matrix, View, Words};
 
-#[derive(Debug, thiserror::Error)]
+#[derive(Clone, Debug, thiserror::Error)]
 pub enum Error {
     #[error("could not allocate {megabytes} MB ({cause}); set a smaller `memory` budget or free some memory")]
     OutOfMemory { megabytes: usize, cause: String },
     /// The backend cannot run the way it was asked to.
     #[error("{0}")]
     Unavailable(String),
+    /// The device or one of its libraries went wrong.
+    #[error("{0}")]
+    Device(String),
 }
 
 impl Error {

@@ -120,6 +120,7 @@ pub struct PagedCache {
 }
 
 /// Rows `start..end` are one sequence's tokens from `position` on. Its pages are `tables[table..]`.
+/// Empty spans may follow, one for each row that only pads a pass to [`Profile::row_multiple`](crate::Profile).
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
 pub struct Span {
@@ -195,6 +196,7 @@ impl AdamState {
 
 /// The constants of one AdamW update.
 #[derive(Clone, Copy, Debug)]
+#[repr(C)]
 pub struct AdamStep {
     /// Multiplies the gradient: norm clipping.
     pub gradient_scale: f32,

@@ -55,6 +55,12 @@ impl<T: Copy> View<T> {
         Self { offset: self.offset + range.start * self.stride, rows: range.len(), ..self }
     }
 
+    /// Row `first`, and every `step`th after it.
+    pub fn every(self, first: usize, step: usize) -> Self {
+        let rest = self.rows(first..self.rows);
+        Self { rows: rest.rows.div_ceil(step), stride: step * self.stride, ..rest }
+    }
+
     /// The first `rows` rows.
     pub fn top(self, rows: usize) -> Self {
         self.rows(0..rows)

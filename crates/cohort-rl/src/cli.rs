@@ -47,6 +47,8 @@ enum Command {
     Algorithms(commands::algorithms::Args),
     /// List the built-in recipes, or print one
     Recipes(commands::recipes::Args),
+    /// Show the devices, check their arithmetic, and time it
+    Doctor(commands::doctor::Args),
     /// Print a script that completes commands and flags in a shell
     #[command(after_help = "Example:\n  source <(cohort completions bash)")]
     Completions { shell: clap_complete::Shell },
@@ -67,6 +69,7 @@ impl Command {
                 commands::print(&String::from_utf8_lossy(&script))
             }
             Self::Export(args) => commands::export::run(args),
+            Self::Doctor(args) => commands::doctor::run(args),
             Self::Verify(args) => commands::verify::run(args),
             Self::Loss(args) => commands::loss::run(args),
             Self::Algorithms(args) => commands::algorithms::run(args),

@@ -56,6 +56,12 @@ impl From<cohort_engine::Error> for Error {
     }
 }
 
+impl From<cohort_ops::Error> for Error {
+    fn from(error: cohort_ops::Error) -> Self {
+        Self::blame(error.is_input(), error)
+    }
+}
+
 impl From<cohort_tasks::Error> for Error {
     fn from(error: cohort_tasks::Error) -> Self {
         Self::blame(error.is_input(), error)

@@ -8,6 +8,7 @@ mod checkpoint;
 mod cli;
 mod commands;
 mod data;
+mod device;
 mod dialects;
 mod error;
 mod evaluation;

@@ -2,31 +2,29 @@
 
 use std::path::{Path, PathBuf};
 
-use cohort_cpu::Cpu;
-use cohort_engine::{Adapter, AdapterStart, Engine, MemoryPlan, ModelConfig, Vocabulary, Workload};
+use cohort_engine::{Adapter, AdapterStart, Engine, MemoryPlan, ModelConfig, Split, Vocabulary, Workload};
 use cohort_tasks::{ChatOptions, Tokenizer};
-use sysinfo::System;
 
+use crate::device::Device;
 use crate::error::{Error, Result, tell};
 use crate::random::Stream;
 use crate::settings::{Chat, Settings};
 use crate::{checkpoint, hub};
 
-/// Enough sequences at once that sampling is bound by arithmetic, not by reading the weights.
-pub const BUSY_SEQUENCES: usize = 32;
 /// The room for prompts that are not known beforehand, unless `rollout.max_prompt_tokens` says otherwise.
 pub const USUAL_PROMPT_TOKENS: usize = 4096;
-const DEFAULT_MEMORY_SHARE: f64 = 0.85;
 
 pub struct Model {
     folder: PathBuf,
     pub config: ModelConfig,
     pub tokenizer: Tokenizer,
+    pub device: Device,
 }
 
 impl Model {
     /// Downloads the model if need be, and reads all but its weights.
     pub fn open(settings: &Settings) -> Result<Self> {
+        let device = Device::choose(settings)?;
         let (folder, adapter) = locate(settings)?;
         let mut config = ModelConfig::read(&folder)?;
         config.adapter = adapter;
@@ -35,32 +33,15 @@ impl Model {
             system_prompt: settings.system_prompt.clone(),
             template_kwargs: settings.chat_template_kwargs.clone(),
         };
-        Ok(Self { tokenizer: Tokenizer::load(&folder, options)?, folder, config })
+        Ok(Self { tokenizer: Tokenizer::load(&folder, options)?, folder, config, device })
     }
 
-    pub fn plan(&self, settings: &Settings, workload: &Workload) -> Result<MemoryPlan> {
-        self.plan_with_split(settings, workload, None)
-    }
-
-    pub fn plan_with_split(
-        &self,
-        settings: &Settings,
-        workload: &Workload,
-        split: Option<(usize, bool)>,
-    ) -> Result<MemoryPlan> {
-        Ok(MemoryPlan::with_split(
-            &self.config,
-            settings.precision.into(),
-            workload,
-            budget(settings),
-            split,
-        )?)
+    /// `split` is that of the run that is resumed.
+    pub fn plan(&self, workload: &Workload, split: Option<Split>) -> Result<MemoryPlan> {
+        Ok(MemoryPlan::new(&self.config, self.device.profile, workload, self.device.budget, split)?)
     }
 
     pub fn load(self, settings: &Settings, plan: MemoryPlan) -> Result<(Engine, Tokenizer)> {
-        let cores = || std::thread::available_parallelism().map_or(1, usize::from);
-        let threads = settings.threads.unwrap_or_else(cores);
-        let cpu = Cpu::new(settings.precision.into(), threads).map_err(cohort_engine::Error::from)?;
         let adapter = self.config.adapter.as_ref().map_or_else(String::new, |adapter| {
             format!(
                 " and {:.1}M in an adapter of rank {}",
@@ -69,15 +50,14 @@ impl Model {
             )
         });
         tell(format!(
-            "model: {}, {:.1}M parameters{adapter}, on {} with {}",
+            "model: {}, {:.1}M parameters{adapter}, on {}",
             settings.model,
             self.config.parameters() as f64 / 1e6,
-            crate::figures::counted(threads, "thread"),
-            cpu.isa().name()
+            self.device
         ));
         let end_tokens = self.tokenizer.end_tokens().to_vec();
         let vocabulary = Vocabulary { end_tokens, decodable: self.tokenizer.decodable() };
-        Ok((Engine::load(Box::new(cpu), &self.folder, self.config, plan, vocabulary)?, self.tokenizer))
+        Ok((Engine::load(self.device.start()?, &self.folder, self.config, plan, vocabulary)?, self.tokenizer))
     }
 
     /// Of the weights that it starts from, wherever they lie.
@@ -153,16 +133,4 @@ fn locate(settings: &Settings) -> Result<(PathBuf, Option<Adapter>)> {
         )));
     }
     Ok((folder, Some(adapter)))
-}
-
-pub fn budget(settings: &Settings) -> u64 {
-    settings.memory.unwrap_or_else(default_budget)
-}
-
-/// A share of the total rather than of what is free, so that the same machine always gets the same plan.
-fn default_budget() -> u64 {
-    let mut system = System::new();
-    system.refresh_memory();
-    let total = system.cgroup_limits().map_or(system.total_memory(), |limits| limits.total_memory);
-    (total as f64 * DEFAULT_MEMORY_SHARE) as u64
 }

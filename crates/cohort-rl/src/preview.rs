@@ -22,7 +22,7 @@ pub fn preview(settings: &Settings) -> Result<()> {
         longest_row: problems.limits.row,
         sequences: settings.algorithm.rollouts_per_prompt(settings.rollout.group_size),
     };
-    let plan = model.plan(settings, &workload)?;
+    let plan = model.plan(&workload, None)?;
     let mut session = Session::load(settings, model, plan, judge, task)?;
 
     let groups = session.play(&[task], &Play::training(settings, &problems, 1))?;

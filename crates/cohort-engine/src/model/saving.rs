@@ -26,7 +26,7 @@ pub fn save_model(
     trained: Floats,
     folder: &Path,
 ) -> Result<()> {
-    let precision = backend.precision();
+    let precision = backend.profile().precision;
     write_tensors(&folder.join(WEIGHTS_FILE), &layout.base, precision, |tensor, range| {
         match &config.adapter {
             None => Ok(backend.read_floats(trained.flat(range))?),

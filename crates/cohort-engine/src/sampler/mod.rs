@@ -3,6 +3,7 @@
 mod pages;
 mod scheduler;
 
+use bytemuck::Zeroable;
 use cohort_ops::{Backend, Draw, Floats, PAGE_TOKENS, PagedCache, Span, Words};
 
 use self::scheduler::{Batch, Scheduler, Sequence};
@@ -82,9 +83,9 @@ impl Sampler {
         space: SamplerSpace,
         vocabulary: Vocabulary,
     ) -> Result<Self> {
-        let sequences = plan.sequences;
+        let sequences = plan.padded_sequences();
         Ok(Self {
-            scheduler: Scheduler::new(plan.cache_pages, sequences),
+            scheduler: Scheduler::new(plan.cache_pages, plan.sequences, plan.profile.pass_tokens),
             vocabulary,
             submitted: 0,
             space,
@@ -143,13 +144,12 @@ impl Sampler {
     }
 
     pub fn poll(&mut self, decoder: &mut Decoder) -> Result<Vec<(RequestId, Sampled)>> {
-        let batch = self.scheduler.next_batch();
+        let mut batch = self.scheduler.next_batch();
         if batch.tokens.is_empty() {
             return Ok(Vec::new());
         }
-        self.forward(decoder, &batch);
-        let mut finished = Vec::new();
-        for (&index, (token, logp)) in batch.drawing.iter().zip(self.draw(decoder, &batch)?) {
+        let (drawn, mut finished) = (self.draw(decoder, &mut batch)?, Vec::new());
+        for (&index, (token, logp)) in batch.drawing.iter().zip(drawn) {
             let sequence = &mut self.scheduler.running[index];
             sequence.tokens.push(token);
             sequence.logprobs.push(logp);
@@ -166,50 +166,48 @@ impl Sampler {
         Ok(finished.into_iter().filter_map(result).collect())
     }
 
-    fn forward(&self, decoder: &mut Decoder, batch: &Batch) {
-        let (space, layout) = (self.space.forward, decoder.layout);
-        let (spans, tables) =
-            (decoder.upload(self.spans, &batch.spans), decoder.upload(self.tables, &batch.tables));
-        let x = space.stream.top(batch.tokens.len());
-        decoder.embed(&batch.tokens, &batch.positions, x);
-        for (layer, &pages) in layout.layers.iter().zip(&self.space.cache) {
-            for &(from, to) in &batch.copies {
-                let [from, to] = [from as usize, to as usize].map(|page| pages.rows(page..page + 1));
-                decoder.backend.copy(from, to);
-            }
-            decoder.layer(
-                layer,
-                x,
-                Context::Cache(PagedCache { pages, spans, tables }),
-                space.kept,
-                space.passing,
-                Some(x),
-            );
+    /// The next token of each drawing sequence, and its log-probability.
+    fn draw(&self, decoder: &mut Decoder, batch: &mut Batch) -> Result<Vec<(u32, f32)>> {
+        for &(from, to) in &batch.copies {
+            decoder.backend.copy(self.space.in_every_layer(from), self.space.in_every_layer(to));
         }
+        let repeats = batch.only_decodes();
+        if repeats {
+            batch.pad(decoder.backend.profile().row_multiple);
+        }
+        let mut draws: Vec<Draw> = batch.drawing.iter().map(|&i| next_draw(&self.scheduler.running[i])).collect();
+        draws.resize(batch.last_rows.len(), Draw::zeroed());
+        decoder.upload(self.draws, &draws);
+        decoder.feed(&batch.tokens, &batch.positions);
+        let context = [decoder.upload(self.spans, &batch.spans), decoder.upload(self.tables, &batch.tables)];
+        let (rows, picks) = (batch.tokens.len(), decoder.pick(&batch.last_rows));
+
+        if !(repeats && decoder.backend.replay(rows)) {
+            self.pass(decoder, rows, context, picks);
+            decoder.backend.end_recording();
+        }
+        let drawn = decoder.backend.read_words(self.drawn.flat(0..batch.drawing.len()))?;
+        let logprobs = decoder.backend.read_floats(self.logprobs.flat(0..batch.drawing.len()))?;
+        let is_finite = logprobs.iter().all(|logp| logp.is_finite());
+        is_finite.then(|| drawn.into_iter().zip(logprobs).collect()).ok_or(Error::NotFinite)
     }
 
-    /// The next token of each drawing sequence, and its log-probability.
-    fn draw(&self, decoder: &mut Decoder, batch: &Batch) -> Result<Vec<(u32, f32)>> {
-        let (space, mut results) = (self.space.forward, Vec::new());
-        let chunk = space.head.logits.rows;
-        for (rows, drawing) in batch.last_rows.chunks(chunk).zip(batch.drawing.chunks(chunk)) {
-            let draws: Vec<Draw> =
-                drawing.iter().map(|&index| next_draw(&self.scheduler.running[index])).collect();
-            let (draws, logits) =
-                (decoder.upload(self.draws, &draws), decoder.head(space.stream, rows, space.head));
-            let (drawn, logprobs) = (self.drawn.flat(0..rows.len()), self.logprobs.flat(0..rows.len()));
-            decoder.backend.sample(
-                logits,
-                draws,
-                self.vocabulary.decodable.min(logits.cols),
-                drawn,
-                logprobs,
-            );
-            results.extend(
-                decoder.backend.read_words(drawn)?.into_iter().zip(decoder.backend.read_floats(logprobs)?),
-            );
+    /// From what was uploaded to the drawn tokens, with no transfer on the way.
+    fn pass(&self, decoder: &mut Decoder, rows: usize, [spans, tables]: [Words; 2], picks: Words) {
+        let (space, layout) = (self.space.forward, decoder.layout);
+        let x = space.stream.top(rows);
+        decoder.embed(x);
+        for (i, layer) in layout.layers.iter().enumerate() {
+            let cache = PagedCache { pages: self.space.pages_of(i), spans, tables };
+            decoder.layer(layer, x, Context::Cache(cache), space.kept, space.passing, Some(x));
         }
-        if results.iter().all(|(_, logp)| logp.is_finite()) { Ok(results) } else { Err(Error::NotFinite) }
+        for start in (0..picks.len()).step_by(space.head.logits.rows) {
+            let chunk = start..picks.len().min(start + space.head.logits.rows);
+            let logits = decoder.head(x, picks.flat(chunk.clone()), space.head);
+            let draws = self.draws.flat(chunk.start * width::<Draw>()..chunk.end * width::<Draw>());
+            let (drawn, logprobs) = (self.drawn.flat(chunk.clone()), self.logprobs.flat(chunk));
+            decoder.backend.sample(logits, draws, self.vocabulary.decodable.min(logits.cols), drawn, logprobs);
+        }
     }
 }
 

@@ -9,7 +9,6 @@ use cohort_ops::{PAGE_TOKENS, Span};
 
 use super::pages::{PageId, Pages};
 use super::{RequestId, SamplerStats, Sampling};
-use crate::plan::PASS_TOKENS;
 
 pub struct Sequence {
     pub id: RequestId,
@@ -38,18 +37,35 @@ pub struct Batch {
     pub last_rows: Vec<u32>,
 }
 
+impl Batch {
+    /// Whether each sequence adds one token and draws the next. Such passes differ only in their buffers' contents.
+    pub fn only_decodes(&self) -> bool {
+        self.drawing.len() == self.tokens.len()
+    }
+
+    /// Adds rows that belong to no sequence, so that fewer sizes of pass occur.
+    pub fn pad(&mut self, multiple: usize) {
+        let (end, rows) = (self.tokens.len() as u32, self.tokens.len().next_multiple_of(multiple));
+        self.spans.resize(rows, Span { start: end, end, position: 0, table: 0 });
+        for words in [&mut self.tokens, &mut self.positions, &mut self.last_rows] {
+            words.resize(rows, 0);
+        }
+    }
+}
+
 pub struct Scheduler {
     pub waiting: BTreeMap<RequestId, Sequence>,
     pub running: Vec<Sequence>,
     pub stats: SamplerStats,
     pages: Pages,
     most_running: usize,
+    pass_tokens: usize,
 }
 
 impl Scheduler {
-    pub fn new(pages: usize, most_running: usize) -> Self {
-        let stats = SamplerStats::default();
-        Self { waiting: BTreeMap::new(), running: Vec::new(), stats, pages: Pages::new(pages), most_running }
+    pub fn new(pages: usize, most_running: usize, pass_tokens: usize) -> Self {
+        let (stats, pages) = (SamplerStats::default(), Pages::new(pages));
+        Self { waiting: BTreeMap::new(), running: Vec::new(), stats, pages, most_running, pass_tokens }
     }
 
     pub fn is_idle(&self) -> bool {
@@ -106,7 +122,7 @@ impl Scheduler {
             let shared = prefix.whole.iter().filter(|&&page| self.pages.is_held(page)).count();
             // A spare page for each running sequence, or the newcomer would be sent back at once.
             let needed = tokens.len().div_ceil(PAGE_TOKENS) - shared + self.running.len();
-            if batch.tokens.len() == PASS_TOKENS || needed > self.pages.available() {
+            if batch.tokens.len() == self.pass_tokens || needed > self.pages.available() {
                 return;
             }
             let mut sequence = self.waiting.remove(&id).expect("a candidate is waiting");
@@ -138,7 +154,7 @@ impl Scheduler {
         }
         // Only the youngest can have more than one token left, so there is always room for at least one.
         let (start, position) = (batch.tokens.len(), sequence.cached);
-        sequence.cached = sequence.tokens.len().min(position + PASS_TOKENS - start);
+        sequence.cached = sequence.tokens.len().min(position + self.pass_tokens - start);
         let tokens = &sequence.tokens[position..sequence.cached];
         self.pages.append(&sequence.pages, position, tokens);
 

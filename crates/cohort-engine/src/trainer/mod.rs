@@ -11,7 +11,7 @@ use cohort_ops::{Activations, Backend, Branch, Draw, Floats, Score, Slope, Tree,
 use self::targets::Targets;
 use self::tree::{TokenTree, leaves, micro_batches};
 use crate::decoder::{Context, Decoder, width};
-use crate::workspace::{Backward, TrainerSpace, head_rows};
+use crate::workspace::{Backward, TrainerSpace};
 use crate::{MemoryPlan, ModelConfig, Result};
 
 #[derive(Clone, Copy, Debug)]
@@ -54,7 +54,7 @@ impl Trainer {
         plan: &MemoryPlan,
         space: TrainerSpace,
     ) -> Result<Self> {
-        let (tokens, chunk) = (plan.tree_tokens(), head_rows(config));
+        let (tokens, chunk) = (plan.tree_tokens(), space.forward.head.logits.rows);
         let log_sums = backend.alloc_floats(config.layers * tokens * config.heads)?;
         let of_layer = |layer| log_sums.shaped(layer * tokens * config.heads, tokens, config.heads);
         Ok(Self {
@@ -124,7 +124,8 @@ impl Pass<'_, '_> {
 
     fn forward(&mut self, nodes: &TokenTree) {
         let (layout, space) = (self.decoder.layout, self.trainer.space.forward);
-        self.decoder.embed(&nodes.tokens, &nodes.positions, self.stream(0));
+        self.decoder.feed(&nodes.tokens, &nodes.positions);
+        self.decoder.embed(self.stream(0));
         for (i, layer) in layout.layers.iter().enumerate() {
             let kept = *self.backward.and_then(|(space, _)| space.kept.get(i)).unwrap_or(&space.kept);
             let context = Context::Tree(self.tree, self.log_sums(i));
@@ -206,8 +207,9 @@ impl Pass<'_, '_> {
     /// Leaves a chunk's logits, tokens and scores in their buffers.
     fn score(&mut self, targets: &Targets, chunk: Range<usize>) {
         let (trainer, output) = (self.trainer, self.stream(self.decoder.config.layers));
-        let logits = self.decoder.head(output, &targets.nodes[chunk.clone()], trainer.space.forward.head);
+        let picks = self.decoder.pick(&targets.nodes[chunk.clone()]);
         let tokens = self.decoder.upload(trainer.targets, &targets.tokens[chunk]);
+        let logits = self.decoder.head(output, picks, trainer.space.forward.head);
         self.decoder.backend.log_probs(logits, tokens, self.scale, trainer.scores.top(logits.rows));
     }
 }

@@ -6,7 +6,7 @@ use bytemuck::{Pod, cast, cast_slice};
 
 use self::formulas::{Rows, dot};
 use crate::{
-    Activations, AdamState, AdamStep, Backend, Draw, Floats, Matrix, PAGE_TOKENS, PagedCache, Precision, Qkv,
+    Activations, AdamState, AdamStep, Backend, Draw, Floats, Matrix, PAGE_TOKENS, PagedCache, Precision, Profile, Qkv,
     Result, Score, Slope, Span, Start, Tree, View, Words,
 };
 
@@ -126,8 +126,8 @@ fn matrix_view(matrix: Matrix) -> Floats {
 }
 
 impl Backend for Reference {
-    fn precision(&self) -> Precision {
-        self.precision
+    fn profile(&self) -> Profile {
+        Profile::cpu(self.precision)
     }
 
     fn alloc_floats(&mut self, len: usize) -> Result<Floats> {

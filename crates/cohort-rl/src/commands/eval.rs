@@ -9,7 +9,7 @@ use cohort_tasks::printable;
 use crate::error::{Error, Result};
 use crate::evaluation::Evaluation;
 use crate::judge::Judge;
-use crate::model::{BUSY_SEQUENCES, Model};
+use crate::model::{Model};
 use crate::run_folder::{unwritable, write_lines};
 use crate::session::Session;
 use crate::settings::{Arguments, Purpose};
@@ -34,9 +34,9 @@ pub fn run(args: Args) -> Result<()> {
     let problems = data::prepare_test(test, settings, &model, &judge)?;
     let workload = Workload::Inference {
         longest_row: problems.limits.row,
-        sequences: (problems.all.len() * settings.eval.samples).min(BUSY_SEQUENCES),
+        sequences: (problems.all.len() * settings.eval.samples).min(model.device.profile.busy_sequences),
     };
-    let plan = model.plan(settings, &workload)?;
+    let plan = model.plan(&workload, None)?;
     let mut session = Session::load(settings, model, plan, judge, &problems.all[0])?;
 
     let evaluation = Evaluation::run(&mut session, settings, &problems)?;

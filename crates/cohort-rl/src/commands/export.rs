@@ -7,6 +7,7 @@ use cohort_engine::Workload;
 use crate::error::{Error, Result, tell};
 use crate::model::Model;
 use crate::run_folder::{ADAPTER, is_cohorts, replace_folder};
+use crate::settings::DeviceKind;
 use crate::train::State;
 use crate::{checkpoint, interrupt, settings};
 
@@ -45,12 +46,14 @@ pub fn run(Args { checkpoint: path, output, model }: Args) -> Result<()> {
     }
     let mut settings = settings::of_run(&run)?.settings;
     settings.model = model.unwrap_or(settings.model);
+    // Nothing is computed, and the GPU that the run had may be busy or elsewhere.
+    (settings.device, settings.memory) = (DeviceKind::Cpu, None);
     let settings = &settings;
     interrupt::listen()?;
     let model = Model::open(settings)?;
     State::read(&source)?.ground.check_model_is(model.checksum()?)?;
     let plan =
-        model.plan(settings, &Workload::Training { longest_row: 1, sequences: 1, reference: false })?;
+        model.plan(&Workload::Training { longest_row: 1, sequences: 1, reference: false }, None)?;
     let (mut engine, tokenizer) = model.load(settings, plan)?;
     engine.restore(&source, 0)?;
 

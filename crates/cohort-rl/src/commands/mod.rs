@@ -1,6 +1,7 @@
 //! One module for each command: its arguments, and `run`.
 
 pub mod algorithms;
+pub mod doctor;
 pub mod eval;
 pub mod export;
 pub mod generate;

@@ -52,14 +52,13 @@ record! {
         output: PathBuf = "null", Destination;
         /// Fixes the order of the data and every random draw.
         seed: u64 = "0", Whole(0, u64::MAX);
-        /// Where to compute. This version has the CPU only.
-        #[expect(dead_code, reason = "both values mean the CPU")]
-        device: String = "auto", Choice(&["auto", "cpu"]);
+        /// Where to compute. `auto`: an NVIDIA GPU if there is one, and else the CPU.
+        device: DeviceKind = "auto", Choice(&["auto", "cpu", "cuda"]);
         /// The number format of the arithmetic. Master weights are always f32.
         precision: Precision = "bf16", Choice(&["bf16", "f32"]);
-        /// Threads for the arithmetic. Unset: one per core.
+        /// Threads for the arithmetic on the CPU. Unset: one per core.
         threads: Option<usize> = "null", Whole(1, 1024);
-        /// The memory budget, such as `4GB`. Unset: chosen from the machine.
+        /// The memory budget, such as `4GB`; on a GPU, of its memory. Unset: 85% of the machine's, or 95% of what the GPU has free.
         memory: Option<u64> = "null", Size;
     }
 
@@ -263,4 +262,12 @@ pub enum Schedule {
 pub enum Precision {
     Bf16,
     F32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum DeviceKind {
+    Auto,
+    Cpu,
+    Cuda,
 }

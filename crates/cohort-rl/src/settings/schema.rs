@@ -28,13 +28,13 @@ macro_rules! record {
     ($(
         $(#[$doc:meta])*
         pub struct $record:ident {
-            $($(#[doc = $help:literal])* $(#[expect $lint:tt])? $name:ident: $type:ty = $default:literal, $kind:expr;)*
+            $($(#[doc = $help:literal])* $name:ident: $type:ty = $default:literal, $kind:expr;)*
         }
     )*) => {$(
         $(#[$doc])*
         #[derive(Clone, Debug, serde::Deserialize)]
         pub struct $record {
-            $($(#[doc = $help])* $(#[expect $lint])? pub $name: $type,)*
+            $($(#[doc = $help])* pub $name: $type,)*
         }
 
         impl $record {

@@ -15,6 +15,8 @@ const PATIENCE: usize = 5;
 const MOSTLY_TRUNCATED: f64 = 0.95;
 /// In nats per token: about one token in 300 departs from the likeliest.
 const COLLAPSED_ENTROPY: f64 = 0.02;
+/// In nats per token. Rounding to bf16 gives about a fifth of this.
+const WIDE_GAP: f64 = 0.1;
 /// Updates in a row with a non-finite gradient that end the run.
 const MOST_SKIPPED_UPDATES: usize = 3;
 
@@ -24,6 +26,7 @@ pub struct Health {
     no_signal: Streak,
     truncated: Streak,
     collapsed: Streak,
+    disagreeing: Streak,
     /// The lowest and the highest reward since there was last a signal.
     flat_rewards: Option<(f64, f64)>,
     skipped_updates: usize,
@@ -70,6 +73,13 @@ impl Health {
                 "entropy has collapsed for {steps}: the model always writes the same, so it finds nothing \
                  better. Lower optimizer.lr, raise rollout.temperature, or set algorithm.entropy_coef or \
                  algorithm.kl_coef."
+            ));
+        }
+        if self.disagreeing.is_due(metrics.logprob_gap_mean > WIDE_GAP, 1) {
+            progress.warn(format!(
+                "sampler and trainer disagree by {:.2} nats a token, so the samples are not quite the policy's own \
+                 and the update is biased. Set algorithm.correction or precision=f32, and run `cohort doctor`.",
+                metrics.logprob_gap_mean
             ));
         }
         self.has_scored |= episodes().any(|episode| !episode.score.failed());

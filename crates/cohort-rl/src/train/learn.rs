@@ -31,7 +31,9 @@ pub fn learn(engine: &mut Engine, settings: &Settings, batch: &Batch, lr: f64) -
     let (algorithm, optimizer) = (&settings.algorithm, &settings.optimizer);
     let places = places(&batch.groups);
     let rows = places.iter().map(|place| place.row(settings.seed, batch.step)).collect();
-    let mut learner = Learner { engine, settings, places, rows };
+    // Where sampler and trainer round differently, that alone would move an on-policy ratio from 1, and trip clips.
+    let rescores_old = algorithm.recomputes_old() || (batch.staleness() == 0 && !engine.profile().is_exact);
+    let mut learner = Learner { engine, settings, places, rows, rescores_old };
 
     if algorithm.reward_needs_logp() {
         learner.score_constants(&(0..learner.rows.len()).collect::<Vec<_>>(), &[])?;
@@ -76,6 +78,8 @@ struct Learner<'a> {
     places: Vec<Place<'a>>,
     /// One for each of `places`.
     rows: Vec<Row>,
+    /// Whether the old policy's log-probabilities are the trainer's, rather than the sampler's.
+    rescores_old: bool,
 }
 
 impl<'a> Learner<'a> {
@@ -95,11 +99,10 @@ impl<'a> Learner<'a> {
     /// Gives `rows` the reference's and the old policy's log-probabilities, where the algorithm reads them.
     /// The rows of the `first` update get the latter from its forward pass.
     fn score_constants(&mut self, rows: &[usize], first: &[usize]) -> Result<()> {
-        let algorithm = &self.settings.algorithm;
-        if algorithm.needs_reference() {
+        if self.settings.algorithm.needs_reference() {
             self.score(rows, Weights::Reference, |row| &mut row.ref_logp)?;
         }
-        if algorithm.recomputes_old() {
+        if self.rescores_old {
             let first: BTreeSet<&usize> = first.iter().collect();
             let later: Vec<usize> = rows.iter().filter(|i| !first.contains(i)).copied().collect();
             self.score(&later, Weights::Policy, |row| &mut row.old_logp)?;
@@ -132,7 +135,7 @@ impl<'a> Learner<'a> {
             if probes {
                 lesson.probe.observe(self.places[i].turn, scores);
             }
-            if self.settings.algorithm.recomputes_old() {
+            if self.rescores_old {
                 row.old_logp.get_or_insert_with(|| logp.clone());
             }
             let advantage = lesson.assessment.rows[i].advantage;

@@ -28,12 +28,13 @@ pub use self::state::State;
 use self::state::{Ground, Resumed};
 use self::testing::Testing;
 use crate::data::{self, Problems};
+use crate::device::Device;
 use crate::error::{Error, Result, tell};
 use crate::figures::headline;
 use crate::interrupt;
 use crate::judge::Judge;
 use crate::library::Outcome;
-use crate::model::{self, BUSY_SEQUENCES, Model};
+use crate::model::Model;
 use crate::run_folder::{self, RunFolder};
 use crate::session::Session;
 use crate::settings::{Resolved, Settings};
@@ -71,11 +72,11 @@ pub fn train(resolved: &Resolved, resumes: bool, own_rewards: &[RewardSpec]) -> 
     let train = data::prepare_train(train, settings, &model, &judge)?;
     let test = test.map(|test| data::prepare_test(test, settings, &model, &judge)).transpose()?;
     let earlier = resumed.as_ref().map(|resumed| &resumed.state.ground);
-    let split = earlier.map(|ground| (ground.micro_batch_tokens, ground.recompute));
-    let plan = model.plan_with_split(settings, &workload(settings, &train, test.as_ref()), split)?;
-    let ground = Ground::new(model.checksum()?, &train, test.as_ref(), &plan);
+    let split = earlier.and_then(|ground| ground.split_on(&model.device));
+    let plan = model.plan(&workload(settings, &model.device, &train, test.as_ref()), split)?;
+    let ground = Ground::new(&model, &train, test.as_ref(), &plan)?;
     earlier.map_or(Ok(()), |earlier| ground.check_is_as(earlier))?;
-    tell(format!("memory: {plan}; the budget is {:.2} GB", model::budget(settings) as f64 / 1e9));
+    tell(format!("memory: {plan}; the budget is {:.2} GB", model.device.budget as f64 / 1e9));
     let plan_json = serde_json::to_string(&plan).map_err(Error::failure)? + "\n";
 
     let example = summary::example(test.iter().chain([&train]).flat_map(|problems| &problems.all));
@@ -109,10 +110,10 @@ pub fn train(resolved: &Resolved, resumes: bool, own_rewards: &[RewardSpec]) -> 
     Ok(Finished { outcome, summary: summary::text(&run, &example) })
 }
 
-fn workload(settings: &Settings, train: &Problems, test: Option<&Problems>) -> Workload {
+fn workload(settings: &Settings, device: &Device, train: &Problems, test: Option<&Problems>) -> Workload {
     let Settings { algorithm, rollout, eval, .. } = settings;
     let prompts = algorithm.prompts_per_batch(rollout.prompts).min(train.all.len());
-    let test_sequences = test.map_or(0, |test| test.all.len() * eval.samples).min(BUSY_SEQUENCES);
+    let test_sequences = test.map_or(0, |test| test.all.len() * eval.samples).min(device.profile.busy_sequences);
     Workload::Training {
         longest_row: train.limits.row.max(test.map_or(0, |test| test.limits.row)),
         sequences: (prompts * algorithm.rollouts_per_prompt(rollout.group_size)).max(test_sequences),

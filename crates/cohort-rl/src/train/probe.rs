@@ -11,6 +11,9 @@ use crate::error::Result;
 pub struct Probe {
     /// The largest difference between the trainer's log-probability of a token and the sampler's.
     pub logprob_gap: f32,
+    /// The sum of those differences.
+    #[serde(default)]
+    pub logprob_gaps: f64,
     pub entropy: f64,
     pub tokens: usize,
 }
@@ -32,6 +35,7 @@ impl Probe {
 
     pub fn observe(&mut self, turn: &Turn, scores: &Scores) {
         let gaps = turn.logprobs.iter().zip(&scores.logp).map(|(sampler, trainer)| (sampler - trainer).abs());
+        self.logprob_gaps += gaps.clone().map(f64::from).sum::<f64>();
         // Unlike `f32::max`, this order lets a NaN through.
         self.logprob_gap = gaps.fold(self.logprob_gap, |a, b| std::cmp::max_by(a, b, f32::total_cmp));
         self.entropy += scores.entropy.iter().copied().map(f64::from).sum::<f64>();

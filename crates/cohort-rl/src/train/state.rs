@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use cohort_engine::MemoryPlan;
+use cohort_engine::{MemoryPlan, Split};
 use serde::{Deserialize, Serialize};
 
 use super::health::Health;
@@ -12,7 +12,9 @@ use super::rollouts::Position;
 use super::testing::History;
 use crate::checkpoint;
 use crate::data::Problems;
+use crate::device::Device;
 use crate::error::{Error, Result};
+use crate::model::Model;
 use crate::run_folder::{MODEL, unwritable};
 
 const FILE: &str = "state.json";
@@ -40,8 +42,10 @@ pub struct Ground {
     train: u32,
     test: u32,
     /// These decide how a gradient is rounded.
-    pub micro_batch_tokens: usize,
-    pub recompute: bool,
+    micro_batch_tokens: usize,
+    recompute: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    was_on_gpu: bool,
 }
 
 /// The checkpoint that a run goes on from.
@@ -85,7 +89,7 @@ impl Resumed {
 }
 
 impl Ground {
-    pub fn new(model: u32, train: &Problems, test: Option<&Problems>, plan: &MemoryPlan) -> Self {
+    pub fn new(model: &Model, train: &Problems, test: Option<&Problems>, plan: &MemoryPlan) -> Result<Self> {
         let checksum = |problems: &Problems| {
             let mut hasher = crc32fast::Hasher::new();
             for task in &problems.all {
@@ -97,8 +101,19 @@ impl Ground {
             }
             hasher.finalize()
         };
-        let (micro_batch_tokens, recompute) = (plan.micro_batch_tokens, plan.recompute);
-        Self { model, train: checksum(train), test: test.map_or(0, checksum), micro_batch_tokens, recompute }
+        Ok(Self {
+            model: model.checksum()?,
+            train: checksum(train),
+            test: test.map_or(0, checksum),
+            micro_batch_tokens: plan.micro_batch_tokens,
+            recompute: plan.recompute,
+            was_on_gpu: model.device.is_gpu(),
+        })
+    }
+
+    /// A run repeats to the byte only from CPU to CPU. Any other move is free to plan anew.
+    pub fn split_on(&self, device: &Device) -> Option<Split> {
+        (!self.was_on_gpu && !device.is_gpu()).then_some((self.micro_batch_tokens, self.recompute))
     }
 
     pub fn check_model_is(&self, checksum: u32) -> Result<()> {

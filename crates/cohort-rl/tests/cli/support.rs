@@ -45,11 +45,11 @@ impl Scratch {
         parse_lines(str::from_utf8(&self.read(name)).unwrap())
     }
 
-    /// The binary, started here, with an empty hub cache and the hub switched off.
+    /// The binary, started here, with an empty hub cache, the hub switched off and no GPU in sight.
     pub fn command(&self, args: &[&str]) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_cohort"));
         command.args(args).current_dir(self.0.path());
-        command.env("HF_HOME", self.path("hub-home")).env("HF_HUB_OFFLINE", "1");
+        command.env("HF_HOME", self.path("hub-home")).env("HF_HUB_OFFLINE", "1").env("CUDA_VISIBLE_DEVICES", "");
         command.env_remove("HF_HUB_CACHE").env_remove("HF_TOKEN");
         command
     }

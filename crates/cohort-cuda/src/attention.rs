@@ -1,0 +1,140 @@
+//! The launches of attention, over a tree and over the cache.
+
+use cohort_ops::{Activations, Branch, Floats, PAGE_TOKENS, PagedCache, Qkv, Span, Tree};
+
+use crate::compile::{HEAD_SIZES, MOST_WARPS, Module, TILE, step};
+use crate::launch::Grid;
+use crate::memory::{Region, int};
+use crate::{Cuda, SCRATCH_BYTES};
+
+/// `Query` in tree_attention.cu.
+const QUERY_BYTES: usize = 8;
+
+/// These three are laid out as their namesakes in the kernels.
+#[derive(Clone, Copy)]
+#[repr(C)]
+struct KernelQkv {
+    views: [Region; 3],
+    head_dim: i32,
+    group: i32,
+    scale: f32,
+}
+
+#[derive(Clone, Copy)]
+#[repr(C)]
+struct KernelTree {
+    branches: u64,
+    ends: u64,
+    branch_count: i32,
+    rows: i32,
+}
+
+#[derive(Clone, Copy)]
+#[repr(C)]
+struct KernelCache {
+    pages: Region,
+    spans: u64,
+    tables: u64,
+    span_count: i32,
+    head_dim: i32,
+}
+
+fn padded(qkv: Qkv) -> usize {
+    HEAD_SIZES.into_iter().find(|&size| size >= qkv.head_dim).expect("the plan refuses larger heads")
+}
+
+impl Cuda {
+    fn qkv(&self, qkv: Qkv) -> KernelQkv {
+        let [k, v] = [qkv.k, qkv.v].map(|x| self.memory.sized(x, qkv.q.rows, qkv.k.cols));
+        let views = [self.memory.region(qkv.q), k, v];
+        KernelQkv { views, head_dim: int(qkv.head_dim), group: int(qkv.group()), scale: qkv.scale() }
+    }
+
+    fn tree(&self, tree: Tree, rows: usize) -> KernelTree {
+        KernelTree {
+            branches: self.memory.address(tree.branches),
+            ends: self.memory.array(tree.subtree_ends, rows),
+            branch_count: int(tree.branches.len() * size_of::<u32>() / size_of::<Branch>()),
+            rows: int(rows),
+        }
+    }
+
+    fn like_queries(&self, x: Activations, qkv: Qkv) -> Region {
+        self.memory.sized(x, qkv.q.rows, qkv.q.cols)
+    }
+
+    /// Of one row of a `Tile` in tiles.cuh.
+    fn row_bytes(&self, qkv: Qkv) -> usize {
+        padded(qkv) * self.precision.bytes() + 16
+    }
+
+    /// A block for each query head and each [`TILE`] of the rows, which keeps `own` tiles and streams two more.
+    fn tiled(&self, qkv: Qkv, rows: usize, own: usize) -> Grid {
+        Grid {
+            blocks: [qkv.heads(), rows.div_ceil(TILE), 1],
+            threads: [TILE / 16 * 32, 1],
+            shared_bytes: (own * TILE + 4 * step(self.precision)) * self.row_bytes(qkv),
+        }
+    }
+
+    pub(crate) fn attend_tree(&mut self, qkv: Qkv, tree: Tree, out: Activations, log_sums: Floats) {
+        let (rows, module) = (out.rows, Module::Tree(padded(qkv)));
+        let (out, log_sums) = (self.like_queries(out, qkv), self.memory.sized(log_sums, rows, qkv.heads()));
+        let (inputs, tree) = (self.qkv(qkv), self.tree(tree, rows));
+        self.launch(module, "tree_attention", self.tiled(qkv, rows, 1), &[&inputs, &tree, &out, &log_sums]);
+    }
+
+    pub(crate) fn attend_tree_backward(
+        &mut self,
+        qkv: Qkv,
+        tree: Tree,
+        [out, d_out]: [Activations; 2],
+        log_sums: Floats,
+        d_qkv: Qkv,
+    ) {
+        let (rows, module) = (out.rows, Module::Tree(padded(qkv)));
+        // The scratch holds what is known of each query, and then each query head's shares for as many rows as fit.
+        let known_bytes = (rows * qkv.heads() * QUERY_BYTES).next_multiple_of(256);
+        let share_bytes = 2 * qkv.q.cols * self.precision.bytes();
+        let turn = SCRATCH_BYTES.saturating_sub(known_bytes) / share_bytes / TILE * TILE;
+        if turn == 0 {
+            return self.stream.refuse(format!("a row of {rows} tokens is too long to train on a GPU; shorten it"));
+        }
+        let [out, d_out, d_q] = [out, d_out, d_qkv.q].map(|x| self.like_queries(x, qkv));
+        let (inputs, tree, known) = (self.qkv(qkv), self.tree(tree, rows), self.scratch);
+        let (grid, log_sums) = (self.tiled(qkv, rows, 2), self.memory.sized(log_sums, rows, qkv.heads()));
+        self.launch(module, "query_gradients", grid, &[&inputs, &tree, &out, &log_sums, &d_out, &d_q, &known]);
+        for start in (0..rows).step_by(turn) {
+            let len = turn.min(rows - start);
+            let (grid, shares) = (self.tiled(qkv, len, 2), Region::dense(known + known_bytes as u64, len, 2 * qkv.q.cols));
+            self.launch(module, "key_gradients", grid, &[&inputs, &tree, &d_out, &known, &int(start), &shares]);
+            let [d_k, d_v] = [d_qkv.k, d_qkv.v].map(|x| self.memory.sized(x.rows(start..start + len), len, qkv.k.cols));
+            let grid = Grid::of_packs(len * 2 * qkv.kv_heads(), qkv.head_dim);
+            self.launch(module, "add_shares", grid, &[&shares, &inputs.head_dim, &d_k, &d_v]);
+        }
+    }
+
+    pub(crate) fn attend_cache(&mut self, qkv: Qkv, cache: PagedCache, out: Activations) {
+        let (rows, module) = (out.rows, Module::Paged(padded(qkv)));
+        let spans = cache.spans.len() * size_of::<u32>() / size_of::<Span>();
+        let (inputs, out) = (self.qkv(qkv), self.like_queries(out, qkv));
+        let cache = KernelCache {
+            pages: self.memory.sized(cache.pages, cache.pages.rows, 2 * PAGE_TOKENS * qkv.k.cols),
+            spans: self.memory.address(cache.spans),
+            tables: self.memory.address(cache.tables),
+            span_count: int(spans),
+            head_dim: inputs.head_dim,
+        };
+        self.launch(module, "store_keys", Grid::of_packs(rows * 2 * qkv.kv_heads(), qkv.head_dim), &[&inputs, &cache]);
+        if rows > spans {
+            self.launch(module, "attend_spans", self.tiled(qkv, rows, 1), &[&inputs, &cache, &out]);
+        }
+        // With few sequences, each gets more warps, so that every multiprocessor still has about as many.
+        let blocks = [qkv.kv_heads(), spans, qkv.group().div_ceil(16)];
+        let sharing = blocks.iter().product::<usize>().div_ceil(self.kernels.multiprocessors).max(1);
+        let fitting = (self.kernels.shared_bytes / self.row_bytes(qkv) - 16) / 32;
+        let warps = (MOST_WARPS / sharing).max(2).min(fitting);
+        let grid = Grid { blocks, threads: [32 * warps, 1], shared_bytes: (16 + 32 * warps) * self.row_bytes(qkv) };
+        self.launch(module, "attend_single", grid, &[&inputs, &cache, &out]);
+    }
+}

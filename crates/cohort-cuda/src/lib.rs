@@ -1,0 +1,96 @@
+//! The backend for NVIDIA GPUs. Internal to Cohort: it may change in any release.
+//!
+//! Activations have the compute precision, and sums are f32. No kernel adds atomically, so the same operations
+//! give the same bits on one kind of GPU. A token's result does depend on its batch, by which cuBLAS picks a kernel.
+//!
+//! [`Gpu`] finds a device and its `libraries`, and has `compile` turn `kernels/*.cu` into machine code.
+//! `backend` and `attention` map each operation to launches on a `stream`, or to one of cuBLAS's `products`.
+
+#![expect(unsafe_code, reason = "the driver, cuBLAS and NVRTC are C libraries")]
+
+mod attention;
+mod backend;
+mod cache;
+mod compile;
+mod gpu;
+mod launch;
+mod libraries;
+mod memory;
+mod products;
+mod stream;
+
+use cohort_ops::{Error, Precision, Profile, Result};
+
+pub use compile::compile_all;
+pub use gpu::{Absence, Gpu};
+pub use libraries::{Library, Version};
+
+use crate::launch::Kernels;
+use crate::memory::Memory;
+use crate::products::Products;
+use crate::stream::Stream;
+
+/// Working space for partial sums. Attention's backward pass takes more turns where it is short of room.
+const SCRATCH_BYTES: usize = 128 << 20;
+
+pub struct Cuda {
+    precision: Precision,
+    kernels: Kernels,
+    products: Products,
+    memory: Memory,
+    scratch: u64,
+    /// Last, since the others are released in its context.
+    stream: Stream,
+}
+
+impl Cuda {
+    /// Compiles the kernels, unless they are in the cache.
+    pub fn new(gpu: &Gpu, precision: Precision) -> Result<Self> {
+        let (stream, mut memory) = (Stream::new(gpu)?, Memory::default());
+        let kernels = Kernels::load(gpu, precision)?;
+        let products = Products::new(&mut memory)?;
+        Ok(Self { precision, kernels, products, scratch: memory.reserve(SCRATCH_BYTES)?, memory, stream })
+    }
+
+    pub fn profile_for(precision: Precision) -> Profile {
+        Profile {
+            precision,
+            activations: precision,
+            is_exact: false,
+            largest_head: compile::HEAD_SIZES[1],
+            // cuBLAS is fastest on rows that begin at multiples of 128 bytes.
+            stride: |cols| cols.next_multiple_of(64),
+            // The scratch, cuBLAS's workspace and code, the graphs, and a pass's positions and log-sums.
+            reserve_bytes: 800_000_000,
+            ample_tokens: 17_408,
+            ample_tokens_with_adapter: 8704,
+            few_tokens: 2048,
+            chunk_logits: 5 << 28,
+            chunk_targets: 8704,
+            pass_tokens: 4096,
+            most_sequences: 1024,
+            busy_sequences: 512,
+            row_multiple: 16,
+        }
+    }
+}
+
+impl Drop for Cuda {
+    fn drop(&mut self) {
+        // Nothing is released under running kernels, or from a thread that lacks the context.
+        self.stream.finish().ok();
+    }
+}
+
+/// For `map_err`: says what was being done when the driver or a library failed.
+fn failed<E: std::fmt::Display>(doing: impl std::fmt::Display) -> impl FnOnce(E) -> Error {
+    move |cause| {
+        let cause = cause.to_string();
+        let fix = if cause.contains("OUT_OF_MEMORY") || cause.contains("ALLOC_FAILED") {
+            "free some of the GPU's memory (`nvidia-smi` shows who holds it), or set a smaller `memory` budget"
+        } else {
+            "`cohort doctor` checks the GPU, and `device=cpu` does without it"
+        };
+        Error::Device(format!("the GPU failed {doing}: {cause}; {fix}"))
+    }
+}

@@ -1,0 +1,176 @@
+//! Each operation's trial. The sizes are awkward on purpose: they leave remainders in every tile, and cross every
+//! block boundary.
+
+use bytemuck::cast_slice;
+
+use super::Trial;
+use crate::{AdamState, AdamStep, Branch, Draw, PAGE_TOKENS, PagedCache, Result, Span, Start, Tree};
+
+pub(super) const CASES: [fn(&mut Trial) -> Result<()>; 8] =
+    [linear, lookups, rms_norm, rope_and_swiglu, tree_attention, paged_attention, head, adamw];
+
+fn linear(t: &mut Trial) -> Result<()> {
+    let edges = (1..=13).map(|rows| (rows, 7 + rows, 29 + rows));
+    for (rows, inputs, outputs) in
+        edges.chain([(1, 1, 1), (37, 833, 70), (811, 21, 35), (30, 33, 4201), (4130, 3, 2), (48, 64, 80)])
+    {
+        let (x, weight) = (t.activations(rows, inputs)?, t.matrix(outputs, inputs)?);
+        let (bias, residual) = (t.floats(1, outputs)?, t.activations(rows, outputs)?);
+        for start in [Start::Zero, Start::Bias(bias), Start::Residual(residual), Start::Output] {
+            let out = t.activations(rows, outputs)?;
+            t.backend.linear(x, weight, start, out);
+            t.record("linear", out)?;
+        }
+        let (d_out, d_x, d_weight) = (residual, t.activations(rows, inputs)?, t.floats(outputs, inputs)?);
+        t.backend.linear_backward_input(weight, d_out, Start::Zero, d_x);
+        t.backend.scale(d_x, 0.3);
+        t.backend.linear_backward_input(weight, d_out, Start::Output, d_x);
+        t.backend.linear_backward_weight(x, d_out, d_weight);
+        t.backend.linear_backward_bias(d_out, bias);
+        t.record("linear_backward_input", d_x)?;
+        t.record_floats("linear_backward_weight", d_weight)?;
+        t.record_floats("linear_backward_bias", bias)?;
+    }
+    Ok(())
+}
+
+fn lookups(t: &mut Trial) -> Result<()> {
+    let (table, indices, out) = (t.matrix(75, 37)?, t.indices(90, 75)?, t.activations(90, 37)?);
+    let (d_table, x, copy) = (t.floats(75, 37)?, t.activations(75, 37)?, t.activations(75, 37)?);
+    t.backend.embed(table, indices, out);
+    t.backend.embed_backward(indices, out, d_table);
+    t.record("embed", out)?;
+    t.record_floats("embed_backward", d_table)?;
+    t.backend.gather(x, indices, out);
+    t.backend.gather_backward(indices, out, x);
+    t.backend.copy(x, copy);
+    t.backend.clear(copy.rows(3..9));
+    t.record_each([("gather", out), ("gather_backward", x), ("copy", copy)])
+}
+
+fn rms_norm(t: &mut Trial) -> Result<()> {
+    for (rows, width, runs) in [(1, 5, 1), (150, 83, 1), (9, 24, 3), (5, 1100, 1), (2, 8300, 1)] {
+        let (x, out, d_x) = (
+            t.activations(rows, width * runs)?,
+            t.activations(rows, width * runs)?,
+            t.activations(rows, width * runs)?,
+        );
+        let (weight, d_weight) = (t.floats(1, width)?, t.floats(1, width)?);
+        t.backend.rms_norm_backward(x, weight, 0.01, out, d_x, d_weight);
+        t.backend.rms_norm(x, weight, 0.01, out);
+        t.record_each([("rms_norm", out), ("rms_norm_backward", d_x)])?;
+        t.record_floats("rms_norm_backward", d_weight)?;
+    }
+    Ok(())
+}
+
+fn rope_and_swiglu(t: &mut Trial) -> Result<()> {
+    let (positions, frequencies, rotations) = (t.indices(11, 5000)?, t.floats(1, 19)?, t.floats(11, 38)?);
+    let (x, d_x, out) = (t.activations(11, 114)?, t.activations(11, 114)?, t.activations(11, 57)?);
+    t.backend.rotations(positions, frequencies, rotations);
+    t.record_floats("rotations", rotations)?;
+    t.backend.rope(x, rotations);
+    t.backend.swiglu_backward(x, out, d_x);
+    t.backend.swiglu(x, out);
+    t.record_each([("rope", x), ("swiglu", out), ("swiglu_backward", d_x)])?;
+    t.backend.rope_backward(d_x, rotations);
+    t.record("rope_backward", d_x)
+}
+
+/// Heads, key heads and head size.
+const ATTENTION_SHAPES: [[usize; 3]; 5] = [[6, 2, 10], [2, 2, 64], [7, 1, 88], [4, 2, 128], [17, 1, 2]];
+
+fn tree_attention(t: &mut Trial) -> Result<()> {
+    // A long trunk, forks at its middle and near its start, a fork of a fork, and a second root.
+    let branches =
+        [(0, 150, 0, 0), (150, 171, 0, 40), (171, 172, 1, 155), (172, 180, 0, 3), (180, 185, 0, 0)]
+            .map(|(start, end, parent, fork)| Branch { start, end, parent, fork });
+    let rows = 185;
+    let mut ends = vec![0; rows];
+    for branch in &branches {
+        branch
+            .path(&branches, branch.end as usize)
+            .into_iter()
+            .flatten()
+            .for_each(|row| ends[row] = branch.end);
+    }
+    let tree = Tree { branches: t.words(cast_slice(&branches))?, subtree_ends: t.words(&ends)? };
+    for shape in ATTENTION_SHAPES {
+        let (qkv, d_qkv, log_sums) = (t.qkv(rows, shape)?, t.qkv(rows, shape)?, t.floats(rows, shape[0])?);
+        let (out, d_out) = (t.activations(rows, qkv.q.cols)?, t.activations(rows, qkv.q.cols)?);
+        t.backend.tree_attention(qkv, tree, out, log_sums);
+        t.backend.tree_attention_backward(qkv, tree, out, log_sums, d_out, d_qkv);
+        t.record_floats("tree_attention", log_sums)?;
+        t.record("tree_attention", out)?;
+        t.record_each([d_qkv.q, d_qkv.k, d_qkv.v].map(|view| ("tree_attention_backward", view)))?;
+    }
+    Ok(())
+}
+
+fn paged_attention(t: &mut Trial) -> Result<()> {
+    // The second sequence shares the first one's first page, which the same pass fills.
+    let tables = t.words(&[7, 3, 4, 7, 2, 5, 0, 8, 1].into_iter().chain(9..21).collect::<Vec<_>>())?;
+    let passes = [
+        [(0, 79, 0, 3), (79, 84, 16, 0)],
+        [(0, 1, 79, 3), (1, 15, 21, 0)],
+        [(0, 1, 35, 0), (1, 201, 80, 3)],
+        [(0, 1, 280, 3), (1, 2, 36, 0)],
+    ];
+    for shape @ [_, kv_heads, head_dim] in ATTENTION_SHAPES {
+        let pages = t.activations(21, 2 * PAGE_TOKENS * kv_heads * head_dim)?;
+        for spans in passes {
+            let spans = spans.map(|(start, end, position, table)| Span { start, end, position, table });
+            let rows = spans[1].end as usize;
+            let (qkv, out) = (t.qkv(rows, shape)?, t.activations(rows, shape[0] * head_dim)?);
+            let cache = PagedCache { pages, spans: t.words(cast_slice(&spans))?, tables };
+            t.backend.paged_attention(qkv, cache, out);
+            t.record("paged_attention", out)?;
+        }
+    }
+    Ok(())
+}
+
+fn head(t: &mut Trial) -> Result<()> {
+    let (rows, vocabulary) = (48, 1237);
+    let (logits, tokens) = (t.activations(rows, vocabulary)?, t.indices(rows, vocabulary)?);
+    let settings =
+        [(0.0, 1.0, 0), (1.0, 1.0, 0), (0.3, 0.8, 0), (0.7, 1.0, 5), (1.3, 0.5, 40), (1.0, 1.0, 9999)];
+    let draws: Vec<Draw> = (settings.into_iter().cycle().take(rows))
+        .map(|(temperature, top_p, top_k)| Draw { temperature, top_p, top_k, random: t.random.u32(..) })
+        .collect();
+    let (draws, drawn, logp) = (t.words(cast_slice(&draws))?, t.indices(rows, 1)?, t.floats(1, rows)?);
+    t.backend.sample(logits, draws, 1100, drawn, logp);
+    let drawn = t.backend.read_words(drawn)?.into_iter().map(|id| id as f32).collect();
+    t.record_values("sample", drawn);
+    t.record_floats("sample", logp)?;
+
+    let (scores, slopes) = (t.floats(rows, 3)?, t.floats(rows, 2)?);
+    t.backend.log_probs(logits, tokens, 2.5, scores);
+    t.backend.log_probs_backward(logits, tokens, 2.5, scores, slopes);
+    t.record_floats("log_probs", scores)?;
+    t.record("log_probs_backward", logits)
+}
+
+fn adamw(t: &mut Trial) -> Result<()> {
+    let len = 150_001;
+    let (weights, gradients, mean) = (t.floats(1, len)?, t.floats(1, len)?, t.floats(1, len)?);
+    let state = AdamState { weights, gradients, mean, variance: t.backend.alloc_floats(len)? };
+    let squares = t.backend.sum_of_squares(gradients)?;
+    t.record_values("sum_of_squares", vec![squares as f32]);
+    let step = AdamStep {
+        gradient_scale: 0.5,
+        decay: 0.01,
+        mean_rate: 0.1,
+        variance_rate: 0.001,
+        step_size: 0.1,
+        deviation_scale: 30.0,
+        eps: 0.01,
+    };
+    t.backend.adamw(state.range(3..len), step);
+    state.arrays().into_iter().try_for_each(|array| t.record_floats("adamw", array))?;
+    // Fresh values: those just computed may differ in their last bit, and so round to different neighbours.
+    let unrounded = t.floats(1, len)?;
+    t.backend.round(unrounded, mean);
+    t.backend.clear_floats(mean.flat(5..70_000));
+    t.record_floats("round", mean)
+}

@@ -1,0 +1,156 @@
+//! Runs every operation on a backend and on [`Reference`] with the same random inputs, and compares them.
+
+mod cases;
+
+use std::fmt;
+
+use self::cases::CASES;
+use crate::{Activations, Backend, Floats, Matrix, PACK_ROWS, Precision, Qkv, Reference, Result, Words};
+
+/// For what is computed and stored in f32.
+const TOLERANCE: f32 = 2e-5;
+/// For what is stored in bf16: three roundings, each by up to 2^-8.
+const BF16_TOLERANCE: f32 = 3.0 / 256.0;
+
+/// How far one operation is from the reference, at its worst.
+#[derive(Debug)]
+pub struct Agreement {
+    pub operation: &'static str,
+    /// The largest difference in an output, relative to that output's largest value.
+    pub error: f32,
+    pub tolerance: f32,
+}
+
+impl Agreement {
+    pub fn holds(&self) -> bool {
+        self.error <= self.tolerance
+    }
+
+    /// Of the tolerance.
+    pub fn share(&self) -> f32 {
+        (self.error / self.tolerance).abs()
+    }
+}
+
+impl fmt::Display for Agreement {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{} is off by {:.1e}, where {:.1e} is allowed", self.operation, self.error, self.tolerance)
+    }
+}
+
+/// Each operation, with rows laid out as the engine has them and with rows that are aligned to nothing.
+pub fn check(backend: &mut dyn Backend) -> Result<Vec<Agreement>> {
+    compare(&[backend.profile().stride, |cols| cols + 3], backend)
+}
+
+/// The first half of [`check`].
+pub fn check_briefly(backend: &mut dyn Backend) -> Result<Vec<Agreement>> {
+    compare(&[backend.profile().stride], backend)
+}
+
+fn compare(strides: &[fn(usize) -> usize], backend: &mut dyn Backend) -> Result<Vec<Agreement>> {
+    let mut worst: Vec<Agreement> = Vec::new();
+    for (case, &stride) in CASES.into_iter().flat_map(|case| strides.iter().map(move |stride| (case, stride))) {
+        let outputs = |backend: &mut dyn Backend| {
+            let mut trial = Trial { backend, stride, random: fastrand::Rng::with_seed(7), outputs: Vec::new() };
+            case(&mut trial).map(|()| trial.outputs)
+        };
+        let expected = outputs(&mut Reference::new(backend.profile().precision))?;
+        for (Output { operation, values, tolerance }, want) in outputs(backend)?.into_iter().zip(expected) {
+            let largest = |values: &mut dyn Iterator<Item = f32>| values.map(f32::abs).max_by(f32::total_cmp);
+            let difference = largest(&mut values.iter().zip(&want.values).map(|(got, want)| got - want));
+            let size = largest(&mut want.values.iter().copied());
+            let error = difference.unwrap_or(0.0) / size.unwrap_or(0.0).max(f32::MIN_POSITIVE);
+            let new = Agreement { operation, error, tolerance };
+            match worst.iter_mut().find(|old| old.operation == operation) {
+                // This order puts NaN above every number.
+                Some(old) if new.share().total_cmp(&old.share()).is_gt() => *old = new,
+                Some(_) => {}
+                None => worst.push(new),
+            }
+        }
+    }
+    Ok(worst)
+}
+
+struct Output {
+    operation: &'static str,
+    values: Vec<f32>,
+    tolerance: f32,
+}
+
+struct Trial<'a> {
+    backend: &'a mut dyn Backend,
+    stride: fn(usize) -> usize,
+    random: fastrand::Rng,
+    outputs: Vec<Output>,
+}
+
+impl Trial<'_> {
+    fn values(&mut self, len: usize) -> Vec<f32> {
+        (0..len).map(|_| 4.0 * self.random.f32() - 2.0).collect()
+    }
+
+    fn floats(&mut self, rows: usize, cols: usize) -> Result<Floats> {
+        let (view, values) = (self.backend.alloc_floats(rows * cols)?, self.values(rows * cols));
+        self.backend.write_floats(view, &values);
+        Ok(view.shaped(0, rows, cols))
+    }
+
+    /// Random activations inside a wider buffer, so that strides and stray writes show. They are exact in the
+    /// compute precision: a backend may round them before a product, and one tolerance still serves all.
+    fn activations(&mut self, rows: usize, cols: usize) -> Result<Activations> {
+        let (precision, stride) = (self.backend.profile().precision, (self.stride)(cols));
+        let len = rows * stride;
+        let values: Vec<f32> = self.values(len).into_iter().map(|value| precision.round(value)).collect();
+        let view = self.backend.alloc_activations(len)?;
+        self.backend.write_activations(view, &values);
+        Ok(view.shaped(0, rows, stride).columns(0..cols))
+    }
+
+    fn words(&mut self, values: &[u32]) -> Result<Words> {
+        let view = self.backend.alloc_words(values.len())?;
+        self.backend.write_words(view, values);
+        Ok(view)
+    }
+
+    fn indices(&mut self, len: usize, limit: usize) -> Result<Words> {
+        let values: Vec<u32> = (0..len).map(|_| self.random.u32(..limit as u32)).collect();
+        self.words(&values)
+    }
+
+    fn matrix(&mut self, rows: usize, cols: usize) -> Result<Matrix> {
+        let (master, matrix) = (self.floats(rows, cols)?, self.backend.alloc_matrix(rows, cols)?);
+        for first in (0..rows).step_by(PACK_ROWS) {
+            self.backend.pack(master.rows(first..rows.min(first + PACK_ROWS)), matrix, first);
+        }
+        Ok(matrix)
+    }
+
+    fn qkv(&mut self, rows: usize, [heads, kv_heads, head_dim]: [usize; 3]) -> Result<Qkv> {
+        let q = self.activations(rows, heads * head_dim)?;
+        let (k, v) =
+            (self.activations(rows, kv_heads * head_dim)?, self.activations(rows, kv_heads * head_dim)?);
+        Ok(Qkv { q, k, v, head_dim })
+    }
+
+    /// Records a view made by [`Self::activations`], margins included.
+    fn record(&mut self, operation: &'static str, x: Activations) -> Result<()> {
+        let values = self.backend.read_activations(Activations::whole(x.buffer, x.rows * x.stride))?;
+        let is_rounded = self.backend.profile().activations == Precision::Bf16;
+        self.outputs.push(Output { operation, values, tolerance: if is_rounded { BF16_TOLERANCE } else { TOLERANCE } });
+        Ok(())
+    }
+
+    fn record_each(&mut self, views: impl IntoIterator<Item = (&'static str, Activations)>) -> Result<()> {
+        views.into_iter().try_for_each(|(operation, x)| self.record(operation, x))
+    }
+
+    fn record_floats(&mut self, operation: &'static str, x: Floats) -> Result<()> {
+        self.backend.read_floats(x).map(|values| self.record_values(operation, values))
+    }
+
+    fn record_values(&mut self, operation: &'static str, values: Vec<f32>) {
+        self.outputs.push(Output { operation, values, tolerance: TOLERANCE });
+    }
+}

@@ -1,0 +1,231 @@
+//! Times a backend's main operations at the shapes of a real model.
+
+use std::time::Instant;
+
+use bytemuck::{Pod, cast_slice};
+
+use crate::{
+    Activations, AdamState, AdamStep, Backend, Branch, Draw, Floats, Matrix, PACK_ROWS, PAGE_TOKENS, PagedCache,
+    Qkv, Result, Span, Start, Tree, Words,
+};
+
+const GROUP: usize = 8;
+const PROMPT: usize = 96;
+/// A timed burst of an operation lasts about this long. The best of three counts.
+const BURST_SECONDS: f64 = 0.02;
+
+/// A model, and the work that it is given.
+#[derive(Clone, Copy)]
+pub struct Shape {
+    pub name: &'static str,
+    hidden: usize,
+    intermediate: usize,
+    vocabulary: usize,
+    /// Heads, key heads and head size.
+    attention: [usize; 3],
+    /// In one micro-batch.
+    groups: usize,
+    completion: usize,
+    /// Decoded at once.
+    sequences: usize,
+}
+
+impl Shape {
+    pub const FOR_CPU: Self = Self {
+        name: "SmolLM2-135M",
+        hidden: 576,
+        intermediate: 1536,
+        vocabulary: 49152,
+        attention: [9, 3, 64],
+        groups: 1,
+        completion: 128,
+        sequences: 32,
+    };
+    pub const FOR_GPU: Self = Self {
+        name: "Qwen2.5-1.5B",
+        hidden: 1536,
+        intermediate: 8960,
+        vocabulary: 151_936,
+        attention: [12, 2, 128],
+        groups: 3,
+        completion: 512,
+        sequences: 256,
+    };
+
+    fn tokens(&self) -> usize {
+        self.groups * (PROMPT + GROUP * self.completion)
+    }
+}
+
+/// What limits an operation, and the least of it that the operation needs.
+#[derive(Clone, Copy)]
+pub enum Work {
+    Flops(usize),
+    Bytes(usize),
+}
+
+pub struct Timing {
+    pub operation: String,
+    pub work: Work,
+    pub seconds: f64,
+}
+
+pub fn measure(backend: &mut dyn Backend, shape: Shape) -> Result<Vec<Timing>> {
+    let mut bench = Bench { backend, shape, timings: Vec::new() };
+    bench.products()?;
+    bench.tree_attention()?;
+    bench.decoding()?;
+    bench.rows()?;
+    Ok(bench.timings)
+}
+
+struct Bench<'a> {
+    backend: &'a mut dyn Backend,
+    shape: Shape,
+    timings: Vec<Timing>,
+}
+
+impl Bench<'_> {
+    fn time(&mut self, operation: &str, work: Work, run: impl Fn(&mut dyn Backend)) -> Result<()> {
+        let (backend, key) = (&mut *self.backend, self.timings.len());
+        let flag = backend.alloc_floats(1)?;
+        let mut burst = |repeats: usize| {
+            let start = Instant::now();
+            if !backend.replay(key << 16 | repeats) {
+                (0..repeats).for_each(|_| run(backend));
+                backend.end_recording();
+            }
+            backend.read_floats(flag).map(|_| start.elapsed().as_secs_f64() / repeats as f64)
+        };
+        let repeats = (BURST_SECONDS / burst(1)?.min(burst(1)?)).clamp(1.0, 500.0) as usize;
+        let seconds = burst(repeats)?.min(burst(repeats)?).min(burst(repeats)?);
+        self.timings.push(Timing { operation: operation.to_owned(), work, seconds });
+        Ok(())
+    }
+
+    fn bytes(&self, activations: usize) -> Work {
+        Work::Bytes(activations * self.backend.profile().activations.bytes())
+    }
+
+    fn words<R: Pod>(&mut self, records: &[R]) -> Result<Words> {
+        let view = self.backend.alloc_words(size_of_val(records) / size_of::<u32>())?;
+        self.backend.write_words(view, cast_slice(records));
+        Ok(view)
+    }
+
+    /// Random, since a device multiplies zeros faster. A few rows are drawn, and the device repeats them.
+    fn activations(&mut self, rows: usize, cols: usize) -> Result<Activations> {
+        let stride = (self.backend.profile().stride)(cols);
+        let (x, drawn) = (self.backend.alloc_activations(rows * stride)?.shaped(0, rows, stride), rows.min(31));
+        self.backend.write_activations(x.top(drawn), &random(drawn * stride));
+        for first in (drawn..rows).step_by(drawn) {
+            let rows = drawn.min(rows - first);
+            self.backend.copy(x.top(rows), x.rows(first..first + rows));
+        }
+        Ok(x.columns(0..cols))
+    }
+
+    fn floats(&mut self, rows: usize, cols: usize) -> Result<Floats> {
+        Ok(self.backend.alloc_floats(rows * cols)?.shaped(0, rows, cols))
+    }
+
+    fn matrix(&mut self, rows: usize, cols: usize) -> Result<Matrix> {
+        let (piece, matrix) = (self.floats(PACK_ROWS, cols)?, self.backend.alloc_matrix(rows, cols)?);
+        self.backend.write_floats(piece, &random(piece.len()));
+        (0..rows).step_by(PACK_ROWS).for_each(|first| self.backend.pack(piece, matrix, first));
+        Ok(matrix)
+    }
+
+    fn qkv(&mut self, rows: usize) -> Result<Qkv> {
+        let [heads, kv_heads, head_dim] = self.shape.attention;
+        let mut of = |heads| self.activations(rows, heads * head_dim);
+        Ok(Qkv { q: of(heads)?, k: of(kv_heads)?, v: of(kv_heads)?, head_dim })
+    }
+
+    fn products(&mut self) -> Result<()> {
+        let (rows, Shape { hidden, intermediate, .. }) = (self.shape.tokens(), self.shape);
+        let (weight, d_weight) = (self.matrix(2 * intermediate, hidden)?, self.floats(2 * intermediate, hidden)?);
+        let (x, d_x) = (self.activations(rows, hidden)?, self.activations(rows, hidden)?);
+        let (out, work) = (self.activations(rows, weight.rows)?, Work::Flops(2 * rows * d_weight.len()));
+        self.time("linear", work, |b| b.linear(x, weight, Start::Zero, out))?;
+        self.time("linear_backward_input", work, |b| b.linear_backward_input(weight, out, Start::Zero, d_x))?;
+        self.time("linear_backward_weight", work, |b| b.linear_backward_weight(x, out, d_weight))
+    }
+
+    fn tree_attention(&mut self) -> Result<()> {
+        let (rows, completion, [heads, ..]) = (self.shape.tokens(), self.shape.completion, self.shape.attention);
+        let (mut branches, mut ends) = (Vec::new(), Vec::new());
+        for _ in 0..self.shape.groups {
+            let [start, parent, fork] = [ends.len(), branches.len(), ends.len() + PROMPT].map(|x| x as u32);
+            branches.push(Branch { start, end: fork, parent: 0, fork: 0 });
+            ends.resize(fork as usize, fork + (GROUP * completion) as u32);
+            for _ in 0..GROUP {
+                let [start, end] = [ends.len(), ends.len() + completion].map(|x| x as u32);
+                branches.push(Branch { start, end, parent, fork });
+                ends.resize(end as usize, end);
+            }
+        }
+        let tree = Tree { branches: self.words(&branches)?, subtree_ends: self.words(&ends)? };
+        let (qkv, d_qkv, log_sums) = (self.qkv(rows)?, self.qkv(rows)?, self.floats(rows, heads)?);
+        let (out, d_out) = (self.activations(rows, qkv.q.cols)?, self.activations(rows, qkv.q.cols)?);
+        // Two products forward and four back; what the backward pass recomputes does not count.
+        let product = 2 * qkv.q.cols * ends.iter().enumerate().map(|(row, &end)| end as usize - row).sum::<usize>();
+        self.time("tree_attention", Work::Flops(2 * product), |b| b.tree_attention(qkv, tree, out, log_sums))?;
+        self.time("tree_attention_backward", Work::Flops(4 * product), |b| {
+            b.tree_attention_backward(qkv, tree, out, log_sums, d_out, d_qkv)
+        })
+    }
+
+    fn decoding(&mut self) -> Result<()> {
+        let Shape { sequences: rows, hidden, vocabulary, completion, .. } = self.shape;
+        let (head, x) = (self.matrix(vocabulary, hidden)?, self.activations(rows, hidden)?);
+        let logits = self.activations(rows, vocabulary)?;
+        let weights = Work::Bytes(vocabulary * hidden * self.backend.profile().precision.bytes());
+        self.time("linear, 1 row", weights, |b| b.linear(x.top(1), head, Start::Zero, logits.top(1)))?;
+        let work = Work::Flops(2 * rows * vocabulary * hidden);
+        self.time(&format!("linear, {rows} rows"), work, |b| b.linear(x, head, Start::Zero, logits))?;
+
+        let (len, qkv) = (PROMPT + completion, self.qkv(rows)?);
+        let span = |i: u32| Span { start: i, end: i + 1, position: len as u32 - 1, table: i * (len / PAGE_TOKENS) as u32 };
+        let pages = self.activations(rows * len / PAGE_TOKENS, 2 * PAGE_TOKENS * qkv.k.cols)?;
+        let spans = self.words(&Vec::from_iter((0..rows as u32).map(span)))?;
+        let cache = PagedCache { pages, spans, tables: self.words(&Vec::from_iter(0..pages.rows as u32))? };
+        let out = self.activations(rows, qkv.q.cols)?;
+        self.time("paged_attention", self.bytes(pages.len()), |b| b.paged_attention(qkv, cache, out))?;
+
+        let (tokens, scores) = (self.words(&vec![0u32; rows])?, self.floats(rows, 3)?);
+        let (logp, work) = (scores.flat(0..rows), self.bytes(logits.len()));
+        for (name, top_p) in [("sample", 1.0), ("sample, with top_p", 0.9)] {
+            let draws = self.words(&vec![Draw { temperature: 1.0, top_p, top_k: 0, random: 1 << 31 }; rows])?;
+            self.time(name, work, |b| b.sample(logits, draws, vocabulary, tokens, logp))?;
+        }
+        self.time("log_probs", work, |b| b.log_probs(logits, tokens, 1.0, scores))
+    }
+
+    fn rows(&mut self) -> Result<()> {
+        let (rows, Shape { hidden, intermediate, .. }) = (self.shape.tokens(), self.shape);
+        let (gate_up, gated) = (self.activations(rows, 2 * intermediate)?, self.activations(rows, intermediate)?);
+        self.time("swiglu", self.bytes(3 * gated.len()), |b| b.swiglu(gate_up, gated))?;
+        let (x, out, weight) = (gate_up.columns(0..hidden), gated.columns(0..hidden), self.floats(1, hidden)?);
+        self.time("rms_norm", self.bytes(2 * x.len()), |b| b.rms_norm(x, weight, 1e-6, out))?;
+
+        let mut array = || self.floats(intermediate, hidden);
+        let state = AdamState { weights: array()?, gradients: array()?, mean: array()?, variance: array()? };
+        let step = AdamStep {
+            gradient_scale: 1.0,
+            decay: 0.0,
+            mean_rate: 0.1,
+            variance_rate: 0.001,
+            step_size: 1e-6,
+            deviation_scale: 1.0,
+            eps: 1e-8,
+        };
+        let len = state.weights.len();
+        self.time("adamw", Work::Bytes(32 * len), |b| b.adamw(state.range(0..len), step))
+    }
+}
+
+fn random(len: usize) -> Vec<f32> {
+    let mut random = fastrand::Rng::with_seed(len as u64);
+    (0..len).map(|_| random.f32() - 0.5).collect()
+}
