@@ -2,8 +2,8 @@
 
 use bytemuck::Pod;
 use cohort_ops::{
-    Activations, AdamState, AdamStep, Backend, Draw, Floats, Matrix, PagedCache, Profile, Qkv, Result,
-    Score, Slope, Start, Tree, Words,
+    Activations, AdamState, AdamStep, Backend, Draw, Floats, Matrix, PagedCache, Profile, Qkv, Result, Score,
+    Slope, Start, Tree, Words,
 };
 
 use crate::attention::Heads;

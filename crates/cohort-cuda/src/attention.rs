@@ -98,17 +98,31 @@ impl Cuda {
         let share_bytes = 2 * qkv.q.cols * self.precision.bytes();
         let turn = SCRATCH_BYTES.saturating_sub(known_bytes) / share_bytes / TILE * TILE;
         if turn == 0 {
-            return self.stream.refuse(format!("a row of {rows} tokens is too long to train on a GPU; shorten it"));
+            return self
+                .stream
+                .refuse(format!("a row of {rows} tokens is too long to train on a GPU; shorten it"));
         }
         let [out, d_out, d_q] = [out, d_out, d_qkv.q].map(|x| self.like_queries(x, qkv));
         let (inputs, tree, known) = (self.qkv(qkv), self.tree(tree, rows), self.scratch);
         let (grid, log_sums) = (self.tiled(qkv, rows, 2), self.memory.sized(log_sums, rows, qkv.heads()));
-        self.launch(module, "query_gradients", grid, &[&inputs, &tree, &out, &log_sums, &d_out, &d_q, &known]);
+        self.launch(
+            module,
+            "query_gradients",
+            grid,
+            &[&inputs, &tree, &out, &log_sums, &d_out, &d_q, &known],
+        );
         for start in (0..rows).step_by(turn) {
             let len = turn.min(rows - start);
-            let (grid, shares) = (self.tiled(qkv, len, 2), Region::dense(known + known_bytes as u64, len, 2 * qkv.q.cols));
-            self.launch(module, "key_gradients", grid, &[&inputs, &tree, &d_out, &known, &int(start), &shares]);
-            let [d_k, d_v] = [d_qkv.k, d_qkv.v].map(|x| self.memory.sized(x.rows(start..start + len), len, qkv.k.cols));
+            let (grid, shares) =
+                (self.tiled(qkv, len, 2), Region::dense(known + known_bytes as u64, len, 2 * qkv.q.cols));
+            self.launch(
+                module,
+                "key_gradients",
+                grid,
+                &[&inputs, &tree, &d_out, &known, &int(start), &shares],
+            );
+            let [d_k, d_v] =
+                [d_qkv.k, d_qkv.v].map(|x| self.memory.sized(x.rows(start..start + len), len, qkv.k.cols));
             let grid = Grid::of_packs(len * 2 * qkv.kv_heads(), qkv.head_dim);
             self.launch(module, "add_shares", grid, &[&shares, &inputs.head_dim, &d_k, &d_v]);
         }
@@ -125,7 +139,12 @@ impl Cuda {
             span_count: int(spans),
             head_dim: inputs.head_dim,
         };
-        self.launch(module, "store_keys", Grid::of_packs(rows * 2 * qkv.kv_heads(), qkv.head_dim), &[&inputs, &cache]);
+        self.launch(
+            module,
+            "store_keys",
+            Grid::of_packs(rows * 2 * qkv.kv_heads(), qkv.head_dim),
+            &[&inputs, &cache],
+        );
         if rows > spans {
             self.launch(module, "attend_spans", self.tiled(qkv, rows, 1), &[&inputs, &cache, &out]);
         }
@@ -134,7 +153,8 @@ impl Cuda {
         let sharing = blocks.iter().product::<usize>().div_ceil(self.kernels.multiprocessors).max(1);
         let fitting = (self.kernels.shared_bytes / self.row_bytes(qkv) - 16) / 32;
         let warps = (MOST_WARPS / sharing).max(2).min(fitting);
-        let grid = Grid { blocks, threads: [32 * warps, 1], shared_bytes: (16 + 32 * warps) * self.row_bytes(qkv) };
+        let grid =
+            Grid { blocks, threads: [32 * warps, 1], shared_bytes: (16 + 32 * warps) * self.row_bytes(qkv) };
         self.launch(module, "attend_single", grid, &[&inputs, &cache, &out]);
     }
 }

@@ -2,8 +2,8 @@
 
 use bytemuck::Pod;
 use cohort_ops::{
-    Activations, AdamState, AdamStep, Backend, Floats, Matrix, PagedCache, Precision, Profile, Qkv, Result, Start,
-    Tree, View, Words,
+    Activations, AdamState, AdamStep, Backend, Floats, Matrix, PagedCache, Precision, Profile, Qkv, Result,
+    Start, Tree, View, Words,
 };
 use half::bf16;
 
@@ -72,7 +72,12 @@ impl Cuda {
 
     fn scatter<T: Copy>(&mut self, kernel: &'static str, rows: Words, d_out: Activations, d_x: View<T>) {
         let (grid, rows) = (Grid::of(d_out.rows, THREADS), self.memory.array(rows, d_out.rows));
-        self.launch(Rows, kernel, grid, &[&rows, &self.memory.region(d_out), &self.memory.sized(d_x, d_x.rows, d_out.cols)]);
+        self.launch(
+            Rows,
+            kernel,
+            grid,
+            &[&rows, &self.memory.region(d_out), &self.memory.sized(d_x, d_x.rows, d_out.cols)],
+        );
     }
 
     fn factor<T: Copy>(&self, view: View<T>) -> Factor {
@@ -95,7 +100,13 @@ impl Cuda {
 
     /// Adds the rows of terms, which have the shape of `like`, to `total`, taking each run of its width as a row.
     /// `kernel` takes `arguments` and then a place for its partial sums, which is the scratch's second half.
-    fn add_terms(&mut self, kernel: &'static str, arguments: &[&dyn Argument], like: Activations, total: Floats) {
+    fn add_terms(
+        &mut self,
+        kernel: &'static str,
+        arguments: &[&dyn Argument],
+        like: Activations,
+        total: Floats,
+    ) {
         let (at, room) = (self.scratch + SCRATCH_BYTES as u64 / 2, SCRATCH_BYTES / 2 / size_of::<f32>());
         let (parts, width) = (like.rows.min(PARTIAL_SUMS).min(room / like.cols), total.cols);
         let (sums, runs) = (Region::dense(at, parts, like.cols), parts * like.cols / width);
@@ -155,7 +166,9 @@ impl Backend for Cuda {
 
     fn write_activations(&mut self, to: Activations, values: &[f32]) {
         match self.precision {
-            Precision::Bf16 => self.write(to, &Vec::from_iter(values.iter().map(|&x| bf16::from_f32(x).to_bits()))),
+            Precision::Bf16 => {
+                self.write(to, &Vec::from_iter(values.iter().map(|&x| bf16::from_f32(x).to_bits())))
+            }
             Precision::F32 => self.write(to, values),
         }
     }
@@ -170,7 +183,9 @@ impl Backend for Cuda {
 
     fn read_activations(&mut self, from: Activations) -> Result<Vec<f32>> {
         match self.precision {
-            Precision::Bf16 => Ok(self.read(from)?.into_iter().map(|bits| bf16::from_bits(bits).to_f32()).collect()),
+            Precision::Bf16 => {
+                Ok(self.read(from)?.into_iter().map(|bits| bf16::from_bits(bits).to_f32()).collect())
+            }
             Precision::F32 => self.read(from),
         }
     }
@@ -209,7 +224,12 @@ impl Backend for Cuda {
 
     fn gather(&mut self, x: Activations, rows: Words, out: Activations) {
         let (x, rows) = (self.memory.sized(x, x.rows, out.cols), self.memory.array(rows, out.rows));
-        self.launch(Rows, "gather", Grid::of_packs(out.rows, out.cols), &[&x, &rows, &self.memory.region(out)]);
+        self.launch(
+            Rows,
+            "gather",
+            Grid::of_packs(out.rows, out.cols),
+            &[&x, &rows, &self.memory.region(out)],
+        );
     }
 
     fn gather_backward(&mut self, rows: Words, d_out: Activations, d_x: Activations) {
@@ -260,7 +280,8 @@ impl Backend for Cuda {
 
     fn rotations(&mut self, positions: Words, frequencies: Floats, out: Floats) {
         let grid = Grid::of(out.rows, frequencies.cols.next_multiple_of(32).min(THREADS));
-        let (positions, out) = (self.memory.array(positions, out.rows), self.memory.sized(out, out.rows, 2 * frequencies.cols));
+        let (positions, out) =
+            (self.memory.array(positions, out.rows), self.memory.sized(out, out.rows, 2 * frequencies.cols));
         self.launch(Rows, "rotations", grid, &[&positions, &self.memory.region(frequencies), &out]);
     }
 
@@ -273,12 +294,14 @@ impl Backend for Cuda {
     }
 
     fn swiglu(&mut self, gate_up: Activations, out: Activations) {
-        let (grid, gate_up) = (Grid::of_packs(out.rows, out.cols), self.memory.sized(gate_up, out.rows, 2 * out.cols));
+        let (grid, gate_up) =
+            (Grid::of_packs(out.rows, out.cols), self.memory.sized(gate_up, out.rows, 2 * out.cols));
         self.launch(Rows, "swiglu", grid, &[&gate_up, &self.memory.region(out)]);
     }
 
     fn swiglu_backward(&mut self, gate_up: Activations, d_out: Activations, d_gate_up: Activations) {
-        let [gate_up, d_gate_up] = [gate_up, d_gate_up].map(|x| self.memory.sized(x, d_out.rows, 2 * d_out.cols));
+        let [gate_up, d_gate_up] =
+            [gate_up, d_gate_up].map(|x| self.memory.sized(x, d_out.rows, 2 * d_out.cols));
         let grid = Grid::of_packs(d_out.rows, d_out.cols);
         self.launch(Rows, "swiglu_backward", grid, &[&gate_up, &self.memory.region(d_out), &d_gate_up]);
     }
@@ -304,11 +327,24 @@ impl Backend for Cuda {
     }
 
     fn log_probs(&mut self, logits: Activations, tokens: Words, scale: f32, scores: Floats) {
-        let (tokens, scores) = (self.memory.array(tokens, logits.rows), self.memory.array(scores, 3 * logits.rows));
-        self.launch(Head, "log_probs", head_grid(logits), &[&self.memory.region(logits), &tokens, &scale, &scores]);
+        let (tokens, scores) =
+            (self.memory.array(tokens, logits.rows), self.memory.array(scores, 3 * logits.rows));
+        self.launch(
+            Head,
+            "log_probs",
+            head_grid(logits),
+            &[&self.memory.region(logits), &tokens, &scale, &scores],
+        );
     }
 
-    fn log_probs_backward(&mut self, logits: Activations, tokens: Words, scale: f32, scores: Floats, slopes: Floats) {
+    fn log_probs_backward(
+        &mut self,
+        logits: Activations,
+        tokens: Words,
+        scale: f32,
+        scores: Floats,
+        slopes: Floats,
+    ) {
         let (grid, rows, logits) = (head_grid(logits), logits.rows, self.memory.region(logits));
         let (scores, slopes) = (self.memory.array(scores, 3 * rows), self.memory.array(slopes, 2 * rows));
         let tokens = self.memory.array(tokens, rows);
@@ -319,7 +355,12 @@ impl Backend for Cuda {
         assert!(decodable <= logits.cols);
         let (grid, rows, logits) = (head_grid(logits), logits.rows, self.memory.region(logits));
         let (draws, tokens) = (self.memory.array(draws, 4 * rows), self.memory.array(tokens, rows));
-        self.launch(Head, "sample", grid, &[&logits, &draws, &int(decodable), &tokens, &self.memory.array(logp, rows)]);
+        self.launch(
+            Head,
+            "sample",
+            grid,
+            &[&logits, &draws, &int(decodable), &tokens, &self.memory.array(logp, rows)],
+        );
     }
 
     fn sum_of_squares(&mut self, x: Floats) -> Result<f64> {
@@ -331,7 +372,13 @@ impl Backend for Cuda {
 
     fn adamw(&mut self, state: AdamState, step: AdamStep) {
         let len = state.weights.len();
-        let [weights, gradients, means, variances] = state.arrays().map(|array| self.memory.array(array, len));
-        self.launch(Optimizer, "adamw", self.flat_grid(len), &[&weights, &gradients, &means, &variances, &(len as i64), &step]);
+        let [weights, gradients, means, variances] =
+            state.arrays().map(|array| self.memory.array(array, len));
+        self.launch(
+            Optimizer,
+            "adamw",
+            self.flat_grid(len),
+            &[&weights, &gradients, &means, &variances, &(len as i64), &step],
+        );
     }
 }

@@ -11,7 +11,9 @@ impl Entry {
     pub fn new(kind: &str, key: impl Hash) -> Self {
         let mut hasher = DefaultHasher::new();
         (env!("CARGO_PKG_VERSION"), key).hash(&mut hasher);
-        Self(dirs::cache_dir().map(|cache| cache.join(format!("cohort/cuda/{:016x}.{kind}", hasher.finish()))))
+        Self(
+            dirs::cache_dir().map(|cache| cache.join(format!("cohort/cuda/{:016x}.{kind}", hasher.finish()))),
+        )
     }
 
     /// A damaged entry counts as none.
@@ -23,7 +25,9 @@ impl Entry {
 
     /// Where it cannot be written, the work is done again next time.
     pub fn write(&self, content: &[u8]) {
-        let Some((path, folder)) = self.0.as_ref().and_then(|path| Some((path, path.parent()?))) else { return };
+        let Some((path, folder)) = self.0.as_ref().and_then(|path| Some((path, path.parent()?))) else {
+            return;
+        };
         let write = || -> io::Result<()> {
             std::fs::create_dir_all(folder)?;
             let mut file = tempfile::NamedTempFile::new_in(folder)?;

@@ -84,7 +84,11 @@ pub fn fingerprint() -> impl Hash {
 }
 
 /// Every module's machine code, from the cache or compiled side by side. It needs no GPU.
-pub fn compile_all(nvrtc: &Library, capability: Version, precision: Precision) -> Result<Vec<(Module, Vec<u8>)>> {
+pub fn compile_all(
+    nvrtc: &Library,
+    capability: Version,
+    precision: Precision,
+) -> Result<Vec<(Module, Vec<u8>)>> {
     let cached = |module: Module| {
         let (file, options) = (module.file(), module.options(capability, precision));
         let entry = Entry::new("cubin", (nvrtc.version, HEADERS, file, &options));
@@ -106,15 +110,22 @@ pub fn compile_all(nvrtc: &Library, capability: Version, precision: Precision) -
 /// Fails with the compiler's words.
 fn compile((name, source): (&str, &str), options: &[String]) -> std::result::Result<Vec<u8>, String> {
     let text = |text: &str| CString::new(text).expect("source has no NUL");
-    let (name, source, headers) = (text(name), text(source), HEADERS.map(|(name, source)| (text(name), text(source))));
+    let (name, source, headers) =
+        (text(name), text(source), HEADERS.map(|(name, source)| (text(name), text(source))));
     let names = headers.each_ref().map(|(name, _)| name.as_ptr());
     let sources = headers.each_ref().map(|(_, source)| source.as_ptr());
     let (mut program, count) = (std::ptr::null_mut(), headers.len() as i32);
     // SAFETY: the strings outlive the program, which is destroyed once, after its last use. NVRTC says how many
     // bytes of code it will write, and ends its log with a NUL.
     unsafe {
-        let created =
-            sys::nvrtcCreateProgram(&mut program, source.as_ptr(), name.as_ptr(), count, sources.as_ptr(), names.as_ptr());
+        let created = sys::nvrtcCreateProgram(
+            &mut program,
+            source.as_ptr(),
+            name.as_ptr(),
+            count,
+            sources.as_ptr(),
+            names.as_ptr(),
+        );
         created.result().map_err(|cause| cause.to_string())?;
         let code = nvrtc::compile_program(program, options).and_then(|()| {
             let mut len = 0;

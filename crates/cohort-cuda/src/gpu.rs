@@ -50,7 +50,9 @@ impl Gpu {
             return Err(Absence::NoGpu("the NVIDIA driver (libcuda.so.1) is missing"));
         }
         match driver::init().and_then(|()| driver::device::get_count()) {
-            Ok(0) | Err(DriverError(CUresult::CUDA_ERROR_NO_DEVICE)) => Err(Absence::NoGpu("the NVIDIA driver shows no GPU")),
+            Ok(0) | Err(DriverError(CUresult::CUDA_ERROR_NO_DEVICE)) => {
+                Err(Absence::NoGpu("the NVIDIA driver shows no GPU"))
+            }
             Ok(count) => Ok(count as usize),
             Err(cause) => Err(unusable(cause)),
         }
@@ -91,7 +93,8 @@ impl Gpu {
             multiprocessors: attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)? as usize,
             shared_bytes: attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)? as usize,
             // Two transfers a cycle, and eight bits a byte.
-            bandwidth: 1e3 * kilohertz * f64::from(attribute(CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH)?) / 4.0,
+            bandwidth: 1e3 * kilohertz * f64::from(attribute(CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH)?)
+                / 4.0,
             total_bytes: total as u64,
             free_bytes: free as u64,
             name,
@@ -105,7 +108,9 @@ impl Gpu {
 
     /// Whether a kernel may start while the one before it ends.
     pub(crate) fn overlaps_launches(&self) -> bool {
-        self.capability.major >= 9 && self.driver >= OVERLAPPING_DRIVER && std::env::var_os("TEMP_NO_PDL").is_none()
+        self.capability.major >= 9
+            && self.driver >= OVERLAPPING_DRIVER
+            && std::env::var_os("TEMP_NO_PDL").is_none()
     }
 
     /// Compares the operations with the reference, unless these kernels have passed on this GPU and its libraries.
@@ -131,7 +136,9 @@ impl Gpu {
 
 fn unusable(cause: DriverError) -> Absence {
     let fix = match cause.0 {
-        CUresult::CUDA_ERROR_OUT_OF_MEMORY => "free some of the GPU's memory (`nvidia-smi` shows who holds it)",
+        CUresult::CUDA_ERROR_OUT_OF_MEMORY => {
+            "free some of the GPU's memory (`nvidia-smi` shows who holds it)"
+        }
         _ => "see whether `nvidia-smi` works; a driver that was just updated needs a restart",
     };
     Absence::Unusable(format!("the NVIDIA driver cannot start the GPU: {cause}; {fix}"))

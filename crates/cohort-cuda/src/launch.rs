@@ -61,13 +61,18 @@ impl Kernels {
         Ok(kernels)
     }
 
-    fn function(&mut self, module: Module, name: &'static str) -> std::result::Result<sys::CUfunction, DriverError> {
+    fn function(
+        &mut self,
+        module: Module,
+        name: &'static str,
+    ) -> std::result::Result<sys::CUfunction, DriverError> {
         if let Some(&function) = self.functions.get(&(module, name)) {
             return Ok(function);
         }
         // SAFETY: the module is loaded, and the function is one of its own.
         let function = unsafe {
-            let function = driver::module::get_function(self.modules[&module], CString::new(name).expect("a name"))?;
+            let function =
+                driver::module::get_function(self.modules[&module], CString::new(name).expect("a name"))?;
             if matches!(module, Module::Tree(_) | Module::Paged(_)) {
                 let limit = sys::CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
                 driver::function::set_function_attribute(function, limit, int(self.shared_bytes))?;
@@ -90,7 +95,13 @@ impl Cuda {
     /// `arguments` are laid out as the kernel's parameters, and name memory through [`Memory`](crate::Memory),
     /// which checks its bounds. Indices that lie on the device are the engine's to keep in range: a wrong one can
     /// spoil the device's memory, but never the host's.
-    pub(crate) fn launch(&mut self, module: Module, name: &'static str, grid: Grid, arguments: &[&dyn Argument]) {
+    pub(crate) fn launch(
+        &mut self,
+        module: Module,
+        name: &'static str,
+        grid: Grid,
+        arguments: &[&dyn Argument],
+    ) {
         if grid.blocks.contains(&0) {
             return;
         }

@@ -107,8 +107,10 @@ impl Kind {
         let pythons = python.map(Path::to_owned).into_iter().chain(beside).chain(["python3".into()]);
         let own = self.package.replace('-', "_");
         let packages = pythons.flat_map(|python| package_folders(&python));
-        (toolkits.flat_map(|root| [root.join("lib64"), root.join("lib")]))
-            .chain(packages.flat_map(move |site| ["cu13", &own].map(|name| site.join("nvidia").join(name).join("lib"))))
+        (toolkits.flat_map(|root| [root.join("lib64"), root.join("lib")])).chain(
+            packages
+                .flat_map(move |site| ["cu13", &own].map(|name| site.join("nvidia").join(name).join("lib"))),
+        )
     }
 
     fn open(&self, folder: &Path, major: i32) -> bool {

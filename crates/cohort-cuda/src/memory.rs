@@ -64,7 +64,10 @@ impl Memory {
     /// Where a view begins. Panics if it leaves its buffer.
     pub fn address<T: Copy>(&self, view: View<T>) -> u64 {
         let buffer = &self.0[view.buffer];
-        assert!(view.is_empty() || view.row_range(view.rows - 1).end <= buffer.len, "a view leaves its buffer");
+        assert!(
+            view.is_empty() || view.row_range(view.rows - 1).end <= buffer.len,
+            "a view leaves its buffer"
+        );
         buffer.at + (view.offset * buffer.element_bytes) as u64
     }
 

@@ -10,7 +10,9 @@ use std::ptr::{from_ref, null_mut};
 
 use cohort_ops::{Result, View};
 use cudarc::cublaslt::result::{self as blas, CublasError};
-use cudarc::cublaslt::sys::{self, cublasLtMatmulDescAttributes_t::*, cublasLtMatmulPreferenceAttributes_t::*};
+use cudarc::cublaslt::sys::{
+    self, cublasLtMatmulDescAttributes_t::*, cublasLtMatmulPreferenceAttributes_t::*,
+};
 
 use crate::memory::Memory;
 use crate::{Cuda, failed};
@@ -69,7 +71,11 @@ impl Products {
     /// In the current context.
     pub fn new(memory: &mut Memory) -> Result<Self> {
         let workspace = memory.reserve(WORKSPACE_BYTES)?;
-        Ok(Self { handle: blas::create_handle().map_err(failed("to start cuBLAS"))?, workspace, plans: HashMap::new() })
+        Ok(Self {
+            handle: blas::create_handle().map_err(failed("to start cuBLAS"))?,
+            workspace,
+            plans: HashMap::new(),
+        })
     }
 
     fn plan(&mut self, forms: [Form; 4]) -> std::result::Result<&Plan, CublasError> {
@@ -95,7 +101,10 @@ impl Cuda {
     pub(crate) fn multiply(&mut self, left: Factor, right: Factor, start: Option<Factor>, out: Factor) {
         let ([rows, inner], [depth, cols]) = (left.shape(), right.shape());
         let operands = [right, left, start.unwrap_or(out), out];
-        assert!(inner == depth && operands[2..].iter().all(|x| x.shape() == [rows, cols]), "the shapes of a product");
+        assert!(
+            inner == depth && operands[2..].iter().all(|x| x.shape() == [rows, cols]),
+            "the shapes of a product"
+        );
         if rows * inner * cols == 0 {
             return;
         }
@@ -104,12 +113,27 @@ impl Cuda {
         self.stream.queue(format_args!("in cuBLAS's product of {rows} x {inner} x {cols}"), |stream| {
             let Plan { operation, layouts, algorithm } = self.products.plan(operands.map(|x| x.form))?;
             let [a, b, c, d] = operands.map(|x| x.at as *mut c_void);
-            let ([alpha, beta], [of_a, of_b, of_c, of_d]) = ([&alpha, &beta].map(|x| from_ref(x).cast()), *layouts);
+            let ([alpha, beta], [of_a, of_b, of_c, of_d]) =
+                ([&alpha, &beta].map(|x| from_ref(x).cast()), *layouts);
             // SAFETY: each layout describes its operand, which lies inside a buffer. The scalars are read at once.
             unsafe {
                 blas::matmul(
-                    handle, *operation, alpha, beta, a, of_a, b, of_b, c, of_c, d, of_d, algorithm, workspace,
-                    WORKSPACE_BYTES, stream.cast(),
+                    handle,
+                    *operation,
+                    alpha,
+                    beta,
+                    a,
+                    of_a,
+                    b,
+                    of_b,
+                    c,
+                    of_c,
+                    d,
+                    of_d,
+                    algorithm,
+                    workspace,
+                    WORKSPACE_BYTES,
+                    stream.cast(),
                 )
             }
         });
@@ -125,20 +149,35 @@ struct Plan {
 impl Plan {
     fn new(handle: sys::cublasLtHandle_t, forms: [Form; 4]) -> std::result::Result<Self, CublasError> {
         // Plain 32F never rounds f32 factors to TF32.
-        let operation = blas::create_matmul_desc(sys::cublasComputeType_t::CUBLAS_COMPUTE_32F, sys::cudaDataType::CUDA_R_32F)?;
-        let mut plan = Self { operation, layouts: [null_mut(); 4], algorithm: sys::cublasLtMatmulAlgo_t { data: [0; 8] } };
+        let operation = blas::create_matmul_desc(
+            sys::cublasComputeType_t::CUBLAS_COMPUTE_32F,
+            sys::cudaDataType::CUDA_R_32F,
+        )?;
+        let mut plan = Self {
+            operation,
+            layouts: [null_mut(); 4],
+            algorithm: sys::cublasLtMatmulAlgo_t { data: [0; 8] },
+        };
         for (layout, form) in plan.layouts.iter_mut().zip(forms) {
-            let kind = if form.element_bytes == 2 { sys::cudaDataType::CUDA_R_16BF } else { sys::cudaDataType::CUDA_R_32F };
-            *layout = blas::create_matrix_layout(kind, form.cols as u64, form.rows as u64, form.stride as i64)?;
+            let kind = if form.element_bytes == 2 {
+                sys::cudaDataType::CUDA_R_16BF
+            } else {
+                sys::cudaDataType::CUDA_R_32F
+            };
+            *layout =
+                blas::create_matrix_layout(kind, form.cols as u64, form.rows as u64, form.stride as i64)?;
         }
         // Split sums are joined in f32, by a second kernel: never in bf16, and never in a changing order.
         let reductions = sys::cublasLtReductionScheme_t::CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE as u32;
         let (workspace_bytes, [a, b, c, d]) = (WORKSPACE_BYTES as u64, plan.layouts);
-        let (preference, [of_a, of_b, of_c, of_d]) = (blas::create_matmul_pref()?, forms.map(|form| form.alignment));
+        let (preference, [of_a, of_b, of_c, of_d]) =
+            (blas::create_matmul_pref()?, forms.map(|form| form.alignment));
         // SAFETY: the descriptors are alive, and each attribute has the size that cublasLt.h gives for it.
         unsafe {
             let found = (|| {
-                for (name, form) in [(CUBLASLT_MATMUL_DESC_TRANSA, forms[0]), (CUBLASLT_MATMUL_DESC_TRANSB, forms[1])] {
+                for (name, form) in
+                    [(CUBLASLT_MATMUL_DESC_TRANSA, forms[0]), (CUBLASLT_MATMUL_DESC_TRANSB, forms[1])]
+                {
                     // CUBLAS_OP_N is 0, and CUBLAS_OP_T is 1.
                     let value = i32::from(form.is_transposed);
                     blas::set_matmul_desc_attribute(operation, name, from_ref(&value).cast(), 4)?;
@@ -167,7 +206,10 @@ impl Drop for Plan {
     fn drop(&mut self) {
         // SAFETY: each is destroyed once. A product that is queued or recorded no longer needs them.
         unsafe {
-            self.layouts.iter().filter(|layout| !layout.is_null()).for_each(|&x| _ = blas::destroy_matrix_layout(x));
+            self.layouts
+                .iter()
+                .filter(|layout| !layout.is_null())
+                .for_each(|&x| _ = blas::destroy_matrix_layout(x));
             blas::destroy_matmul_desc(self.operation).ok();
         }
     }

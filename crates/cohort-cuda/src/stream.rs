@@ -44,13 +44,20 @@ unsafe impl Send for Stream {}
 
 impl Stream {
     pub fn new(gpu: &Gpu) -> Result<Self> {
-        let created = gpu.context.enter().and_then(|()| driver::stream::create(driver::stream::StreamKind::NonBlocking));
+        let created = gpu
+            .context
+            .enter()
+            .and_then(|()| driver::stream::create(driver::stream::StreamKind::NonBlocking));
         let handle = created.map_err(failed("to start"))?;
         Ok(Self { context: gpu.context, handle, fault: None, graphs: HashMap::new(), recording: None })
     }
 
     /// Makes a call in the context, unless one has failed.
-    pub fn queue<E: Display>(&mut self, doing: impl Display, call: impl FnOnce(sys::CUstream) -> std::result::Result<(), E>) {
+    pub fn queue<E: Display>(
+        &mut self,
+        doing: impl Display,
+        call: impl FnOnce(sys::CUstream) -> std::result::Result<(), E>,
+    ) {
         if self.fault.is_none() {
             self.fault = self.enter().and_then(|()| call(self.handle).map_err(failed(doing))).err();
         }
@@ -88,7 +95,9 @@ impl Stream {
         let mut values = vec![T::zeroed(); len];
         if len > 0 {
             // SAFETY: a copy to pageable memory is over when the driver returns.
-            self.queue("in its work", |stream| unsafe { driver::memcpy_dtoh_async(&mut values, from, stream) });
+            self.queue("in its work", |stream| unsafe {
+                driver::memcpy_dtoh_async(&mut values, from, stream)
+            });
         }
         self.finish().map(|()| values)
     }
@@ -117,7 +126,9 @@ impl Stream {
         // Relaxed, because cuBLAS may load a kernel on the way.
         let mode = sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
         // SAFETY: the stream is alive.
-        self.queue("to record a graph", |stream| unsafe { sys::cuStreamBeginCapture_v2(stream, mode) }.result());
+        self.queue("to record a graph", |stream| {
+            unsafe { sys::cuStreamBeginCapture_v2(stream, mode) }.result()
+        });
         self.recording = self.fault.is_none().then_some(key);
         false
     }

@@ -7,7 +7,9 @@ use cohort_ops::Precision;
 #[ignore = "needs NVRTC: pip install nvidia-cuda-nvrtc"]
 fn every_kernel_compiles_for_ampere_and_hopper() {
     let nvrtc = Library::nvrtc(13, None).unwrap();
-    for (major, precision) in [8, 9].into_iter().flat_map(|major| [(major, Precision::Bf16), (major, Precision::F32)]) {
+    for (major, precision) in
+        [8, 9].into_iter().flat_map(|major| [(major, Precision::Bf16), (major, Precision::F32)])
+    {
         for (module, code) in compile_all(&nvrtc, Version { major, minor: 0 }, precision).unwrap() {
             assert!(code.starts_with(b"\x7fELF"), "{module:?} for sm_{major}0 in {precision:?}");
         }

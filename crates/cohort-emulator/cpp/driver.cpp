@@ -99,7 +99,11 @@ int cuGetErrorString(int, const char** text) { return *text = "emulated", SUCCES
 int cuDriverGetVersion(int* version) { return *version = setting("EMULATED_DRIVER", 13000), SUCCESS; }
 int cuDeviceGetCount(int* count) { return *count = 1, SUCCESS; }
 int cuDeviceGet(int* device, int ordinal) { return *device = ordinal, SUCCESS; }
-int cuDeviceGetName(char* name, int room, int) { return snprintf(name, room, "Emulated GPU"), SUCCESS; }
+
+// Under another name, a broken GPU does not count as checked.
+int cuDeviceGetName(char* name, int room, int) {
+  return snprintf(name, room, getenv("EMULATED_IGNORE_TRANSPOSE") ? "Broken GPU" : "Emulated GPU"), SUCCESS;
+}
 
 int cuDeviceGetAttribute(int* value, int attribute, int) {
   int capability = setting("EMULATED_CAPABILITY", 90);

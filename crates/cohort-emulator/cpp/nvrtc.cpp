@@ -31,7 +31,7 @@ extern "C" {
 
 // An edit is another version, so that it is cached apart.
 int nvrtcVersion(int* major, int* minor) {
-  const char* edit = getenv("EMULATED_EDIT") ?: getenv("EMULATED_IGNORE_TRANSPOSE");
+  const char* edit = getenv("EMULATED_EDIT");
   return *major = 13, *minor = edit ? std::hash<std::string>()(edit) % 1'000'000 + 1 : 0, SUCCESS;
 }
 

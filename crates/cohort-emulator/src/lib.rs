@@ -24,7 +24,8 @@ const SOURCES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/cpp");
 pub fn folder(scratch: &str) -> &'static Path {
     static FOLDER: OnceLock<PathBuf> = OnceLock::new();
     FOLDER.get_or_init(|| {
-        let mut files: Vec<PathBuf> = fs::read_dir(SOURCES).unwrap().map(|entry| entry.unwrap().path()).collect();
+        let mut files: Vec<PathBuf> =
+            fs::read_dir(SOURCES).unwrap().map(|entry| entry.unwrap().path()).collect();
         let mut hasher = DefaultHasher::new();
         files.sort();
         files.iter().for_each(|file| (file, fs::read(file).unwrap()).hash(&mut hasher));
@@ -42,13 +43,19 @@ pub fn folder(scratch: &str) -> &'static Path {
 
 /// Makes `command` run on the emulated GPU. Its kernels are cached apart from those of a real one.
 pub fn surround<'a>(command: &'a mut Command, scratch: &str) -> &'a mut Command {
-    command.env("LD_LIBRARY_PATH", folder(scratch)).env("XDG_CACHE_HOME", folder(scratch)).env_remove("CUDA_VISIBLE_DEVICES")
+    command
+        .env("LD_LIBRARY_PATH", folder(scratch))
+        .env("XDG_CACHE_HOME", folder(scratch))
+        .env_remove("CUDA_VISIBLE_DEVICES")
 }
 
-/// Makes this process use the emulated GPU.
+/// Makes this process use the emulated GPU, unless `COHORT_REAL_GPU` is set.
 #[expect(unsafe_code, reason = "it loads libraries and sets a variable")]
 pub fn install(scratch: &str) {
     static INSTALLED: OnceLock<[libloading::Library; 3]> = OnceLock::new();
+    if env::var_os("COHORT_REAL_GPU").is_some() {
+        return;
+    }
     // SAFETY: the libraries are ours. Rust locks its own reads of the environment, and the emulator's begin later.
     INSTALLED.get_or_init(|| unsafe {
         env::set_var("XDG_CACHE_HOME", folder(scratch));
@@ -62,9 +69,13 @@ fn build(folder: &Path, sources: &[PathBuf]) {
     let link = |name: &str, more: &dyn Fn(&mut Command) -> &mut Command| {
         let mut command = Command::new("g++");
         command.current_dir(folder).args(["-shared", "-fPIC", "-o", name, &format!("-Wl,-soname,{name}")]);
-        assert!(more(&mut command).status().expect("the emulator needs g++").success(), "cannot build {name}");
+        assert!(
+            more(&mut command).status().expect("the emulator needs g++").success(),
+            "cannot build {name}"
+        );
     };
-    let options = ["-std=c++17", "-O2", "-Wall", "-Werror", "-U_FORTIFY_SOURCE", &format!("-DSOURCES=\"{SOURCES}\"")];
+    let options =
+        ["-std=c++17", "-O2", "-Wall", "-Werror", "-U_FORTIFY_SOURCE", &format!("-DSOURCES=\"{SOURCES}\"")];
     link("libemulator.so", &|command| command.args(options).args(sources).arg("-ldl"));
     for name in LIBRARIES {
         link(name, &|command| command.args(["-Wl,--no-as-needed,-rpath,$ORIGIN", "libemulator.so"]));

@@ -7,7 +7,9 @@ use std::path::PathBuf;
 use std::time::Instant;
 
 use cohort_cpu::Cpu;
-use cohort_engine::{Profile, AdamW, Engine, MemoryPlan, ModelConfig, Row, Scores, Slopes, Vocabulary, Workload};
+use cohort_engine::{
+    AdamW, Engine, MemoryPlan, ModelConfig, Profile, Row, Scores, Slopes, Vocabulary, Workload,
+};
 use cohort_ops::Precision;
 
 const CONVERSATIONS: usize = 2;

@@ -9,9 +9,12 @@ pub type Result<T> = std::result::Result<T, Error>;
 pub enum Error {
     #[error("{}: {cause}", path.display())]
     ModelFile { path: PathBuf, cause: String },
-    /// A request or a budget that cannot be met.
+    /// A request that cannot be met.
     #[error("{0}")]
     Refused(String),
+    /// `least` is in GB, and `cuts` are the ways to need less.
+    #[error("{cause}. Set `memory={least}GB` or more, or use {cuts}")]
+    TooLarge { cause: String, least: f64, cuts: String },
     #[error("cannot write {}: {cause}", path.display())]
     Write { path: PathBuf, cause: std::io::Error },
     #[error(
@@ -33,7 +36,7 @@ impl Error {
     /// Whether the user's settings or files are at fault.
     pub fn is_input(&self) -> bool {
         match self {
-            Self::ModelFile { .. } | Self::Refused(_) => true,
+            Self::ModelFile { .. } | Self::Refused(_) | Self::TooLarge { .. } => true,
             Self::Write { .. } | Self::NotFinite | Self::Misuse(_) => false,
             Self::Backend(error) => error.is_input(),
         }

@@ -80,7 +80,8 @@ impl MemoryPlan {
             sequences: sequences.clamp(1, profile.most_sequences),
             training,
             reference,
-            weight_bytes: (frozen + parameters * (1 + u64::from(reference))) * profile.precision.bytes() as u64,
+            weight_bytes: (frozen + parameters * (1 + u64::from(reference)))
+                * profile.precision.bytes() as u64,
             optimizer_bytes: if training { 16 * parameters } else { 0 },
             workspace_bytes: 0,
             other_bytes: profile.reserve_bytes,
@@ -162,12 +163,15 @@ impl MemoryPlan {
     fn does_not_fit(&self, config: &ModelConfig, budget_bytes: u64) -> Error {
         let least = (self.total_bytes() as f64 / 1e7).ceil() / 100.0;
         let adapter = if self.training && config.adapter.is_none() { "LoRA (`lora.rank=16`), " } else { "" };
-        Error::Refused(format!(
-            "a memory budget of {} GB is too small: the least that fits is {least} GB ({}). \
-             Set `memory={least}GB` or more, or use {adapter}fewer tokens or a smaller model",
-            gigabytes(budget_bytes),
-            self.parts(),
-        ))
+        Error::TooLarge {
+            cause: format!(
+                "a memory budget of {} GB is too small: the least that fits is {least} GB ({})",
+                (budget_bytes as f64 / 1e6).floor() / 1e3,
+                self.parts()
+            ),
+            least,
+            cuts: format!("{adapter}fewer tokens or a smaller model"),
+        }
     }
 
     fn parts(&self) -> String {

@@ -98,12 +98,7 @@ impl Forward {
     fn carve(carver: &mut Carver, config: &ModelConfig, [tokens, head_rows]: Rows) -> Self {
         let [picked, normed, d_picked] = [(); 3].map(|()| carver.take(head_rows, config.hidden));
         Self {
-            head: HeadSpace {
-                picked,
-                normed,
-                d_picked,
-                logits: carver.take(head_rows, config.vocab_size),
-            },
+            head: HeadSpace { picked, normed, d_picked, logits: carver.take(head_rows, config.vocab_size) },
             stream: carver.take(tokens, config.hidden),
             kept: Kept::carve(carver, config, tokens),
             passing: Passing {
@@ -128,7 +123,11 @@ pub struct SamplerSpace {
 impl SamplerSpace {
     pub fn carve(carver: &mut Carver, config: &ModelConfig, rows: Rows, pages: usize) -> Self {
         let forward = Forward::carve(carver, config, rows);
-        Self { forward, cache: carver.take(config.layers * pages, 2 * PAGE_TOKENS * config.kv_width()), pages }
+        Self {
+            forward,
+            cache: carver.take(config.layers * pages, 2 * PAGE_TOKENS * config.kv_width()),
+            pages,
+        }
     }
 
     pub fn pages_of(&self, layer: usize) -> Activations {

@@ -5,8 +5,8 @@ use std::time::Instant;
 use bytemuck::{Pod, cast_slice};
 
 use crate::{
-    Activations, AdamState, AdamStep, Backend, Branch, Draw, Floats, Matrix, PACK_ROWS, PAGE_TOKENS, PagedCache,
-    Qkv, Result, Span, Start, Tree, Words,
+    Activations, AdamState, AdamStep, Backend, Branch, Draw, Floats, Matrix, PACK_ROWS, PAGE_TOKENS,
+    PagedCache, Qkv, Result, Span, Start, Tree, Words,
 };
 
 const GROUP: usize = 8;
@@ -116,7 +116,8 @@ impl Bench<'_> {
     /// Random, since a device multiplies zeros faster. A few rows are drawn, and the device repeats them.
     fn activations(&mut self, rows: usize, cols: usize) -> Result<Activations> {
         let stride = (self.backend.profile().stride)(cols);
-        let (x, drawn) = (self.backend.alloc_activations(rows * stride)?.shaped(0, rows, stride), rows.min(31));
+        let (x, drawn) =
+            (self.backend.alloc_activations(rows * stride)?.shaped(0, rows, stride), rows.min(31));
         self.backend.write_activations(x.top(drawn), &random(drawn * stride));
         for first in (drawn..rows).step_by(drawn) {
             let rows = drawn.min(rows - first);
@@ -144,7 +145,8 @@ impl Bench<'_> {
 
     fn products(&mut self) -> Result<()> {
         let (rows, Shape { hidden, intermediate, .. }) = (self.shape.tokens(), self.shape);
-        let (weight, d_weight) = (self.matrix(2 * intermediate, hidden)?, self.floats(2 * intermediate, hidden)?);
+        let (weight, d_weight) =
+            (self.matrix(2 * intermediate, hidden)?, self.floats(2 * intermediate, hidden)?);
         let (x, d_x) = (self.activations(rows, hidden)?, self.activations(rows, hidden)?);
         let (out, work) = (self.activations(rows, weight.rows)?, Work::Flops(2 * rows * d_weight.len()));
         self.time("linear", work, |b| b.linear(x, weight, Start::Zero, out))?;
@@ -153,7 +155,8 @@ impl Bench<'_> {
     }
 
     fn tree_attention(&mut self) -> Result<()> {
-        let (rows, completion, [heads, ..]) = (self.shape.tokens(), self.shape.completion, self.shape.attention);
+        let (rows, completion, [heads, ..]) =
+            (self.shape.tokens(), self.shape.completion, self.shape.attention);
         let (mut branches, mut ends) = (Vec::new(), Vec::new());
         for _ in 0..self.shape.groups {
             let [start, parent, fork] = [ends.len(), branches.len(), ends.len() + PROMPT].map(|x| x as u32);
@@ -169,8 +172,11 @@ impl Bench<'_> {
         let (qkv, d_qkv, log_sums) = (self.qkv(rows)?, self.qkv(rows)?, self.floats(rows, heads)?);
         let (out, d_out) = (self.activations(rows, qkv.q.cols)?, self.activations(rows, qkv.q.cols)?);
         // Two products forward and four back; what the backward pass recomputes does not count.
-        let product = 2 * qkv.q.cols * ends.iter().enumerate().map(|(row, &end)| end as usize - row).sum::<usize>();
-        self.time("tree_attention", Work::Flops(2 * product), |b| b.tree_attention(qkv, tree, out, log_sums))?;
+        let product =
+            2 * qkv.q.cols * ends.iter().enumerate().map(|(row, &end)| end as usize - row).sum::<usize>();
+        self.time("tree_attention", Work::Flops(2 * product), |b| {
+            b.tree_attention(qkv, tree, out, log_sums)
+        })?;
         self.time("tree_attention_backward", Work::Flops(4 * product), |b| {
             b.tree_attention_backward(qkv, tree, out, log_sums, d_out, d_qkv)
         })
@@ -186,7 +192,12 @@ impl Bench<'_> {
         self.time(&format!("linear, {rows} rows"), work, |b| b.linear(x, head, Start::Zero, logits))?;
 
         let (len, qkv) = (PROMPT + completion, self.qkv(rows)?);
-        let span = |i: u32| Span { start: i, end: i + 1, position: len as u32 - 1, table: i * (len / PAGE_TOKENS) as u32 };
+        let span = |i: u32| Span {
+            start: i,
+            end: i + 1,
+            position: len as u32 - 1,
+            table: i * (len / PAGE_TOKENS) as u32,
+        };
         let pages = self.activations(rows * len / PAGE_TOKENS, 2 * PAGE_TOKENS * qkv.k.cols)?;
         let spans = self.words(&Vec::from_iter((0..rows as u32).map(span)))?;
         let cache = PagedCache { pages, spans, tables: self.words(&Vec::from_iter(0..pages.rows as u32))? };
@@ -196,7 +207,8 @@ impl Bench<'_> {
         let (tokens, scores) = (self.words(&vec![0u32; rows])?, self.floats(rows, 3)?);
         let (logp, work) = (scores.flat(0..rows), self.bytes(logits.len()));
         for (name, top_p) in [("sample", 1.0), ("sample, with top_p", 0.9)] {
-            let draws = self.words(&vec![Draw { temperature: 1.0, top_p, top_k: 0, random: 1 << 31 }; rows])?;
+            let draws =
+                self.words(&vec![Draw { temperature: 1.0, top_p, top_k: 0, random: 1 << 31 }; rows])?;
             self.time(name, work, |b| b.sample(logits, draws, vocabulary, tokens, logp))?;
         }
         self.time("log_probs", work, |b| b.log_probs(logits, tokens, 1.0, scores))
@@ -204,9 +216,11 @@ impl Bench<'_> {
 
     fn rows(&mut self) -> Result<()> {
         let (rows, Shape { hidden, intermediate, .. }) = (self.shape.tokens(), self.shape);
-        let (gate_up, gated) = (self.activations(rows, 2 * intermediate)?, self.activations(rows, intermediate)?);
+        let (gate_up, gated) =
+            (self.activations(rows, 2 * intermediate)?, self.activations(rows, intermediate)?);
         self.time("swiglu", self.bytes(3 * gated.len()), |b| b.swiglu(gate_up, gated))?;
-        let (x, out, weight) = (gate_up.columns(0..hidden), gated.columns(0..hidden), self.floats(1, hidden)?);
+        let (x, out, weight) =
+            (gate_up.columns(0..hidden), gated.columns(0..hidden), self.floats(1, hidden)?);
         self.time("rms_norm", self.bytes(2 * x.len()), |b| b.rms_norm(x, weight, 1e-6, out))?;
 
         let mut array = || self.floats(intermediate, hidden);

@@ -33,7 +33,7 @@ impl Device {
         let found = (settings.device != DeviceKind::Cpu).then(|| Gpu::open(0, settings.python.as_deref()));
         let is_fallback = found.is_some();
         match (found, settings.device) {
-            (Some(Ok(gpu)), _) => return Self::gpu(gpu, precision, settings.memory),
+            (Some(Ok(gpu)), _) => return Ok(Self::gpu(gpu, precision, settings.memory)),
             (Some(Err(Absence::NoGpu(cause))), DeviceKind::Cuda) => {
                 return Err(Error::input(format!(
                     "device=cuda, but {cause}. Install the driver (525 or later) and see that `nvidia-smi` works; in \
@@ -41,20 +41,43 @@ impl Device {
                 )));
             }
             (Some(Err(Absence::Unusable(cause))), DeviceKind::Cuda) => return Err(Error::input(cause)),
-            (Some(Err(Absence::Unusable(cause))), _) => tell(format!("warning: the GPU is not used: {cause}")),
+            (Some(Err(Absence::Unusable(cause))), _) => {
+                tell(format!("warning: the GPU is not used: {cause}"))
+            }
             _ => {}
         }
-        let kind = Kind::Cpu { threads: settings.threads.unwrap_or_else(cores), isa: Isa::choose()?, is_fallback };
-        Ok(Self { profile: Profile::cpu(precision), budget: settings.memory.unwrap_or_else(host_budget), kind })
+        let kind =
+            Kind::Cpu { threads: settings.threads.unwrap_or_else(cores), isa: Isa::choose()?, is_fallback };
+        Ok(Self {
+            profile: Profile::cpu(precision),
+            budget: settings.memory.unwrap_or_else(host_budget),
+            kind,
+        })
     }
 
-    fn gpu(gpu: Gpu, precision: Precision, memory: Option<u64>) -> Result<Self> {
+    fn gpu(gpu: Gpu, precision: Precision, memory: Option<u64>) -> Self {
         let budget = memory.unwrap_or((gpu.free_bytes as f64 * GPU_SHARE) as u64).min(gpu.free_bytes);
-        Ok(Self { profile: Cuda::profile_for(precision), budget, kind: Kind::Gpu(Box::new(gpu)) })
+        Self { profile: Cuda::profile_for(precision), budget, kind: Kind::Gpu(Box::new(gpu)) }
     }
 
     pub fn is_gpu(&self) -> bool {
         matches!(self.kind, Kind::Gpu(_))
+    }
+
+    /// A larger budget is no advice where the GPU has no more to give.
+    pub fn explain(&self, error: cohort_engine::Error) -> Error {
+        match (&self.kind, error) {
+            (Kind::Gpu(gpu), cohort_engine::Error::TooLarge { cause, least, cuts })
+                if least * 1e9 > gpu.free_bytes as f64 =>
+            {
+                Error::input(format!(
+                    "{cause}, and the GPU has {:.1} of its {:.1} GB free. Use {cuts}, or device=cpu",
+                    gpu.free_bytes as f64 / 1e9,
+                    gpu.total_bytes as f64 / 1e9
+                ))
+            }
+            (_, error) => error.into(),
+        }
     }
 
     pub fn start(&self) -> Result<Box<dyn Backend>> {

@@ -38,7 +38,8 @@ impl Model {
 
     /// `split` is that of the run that is resumed.
     pub fn plan(&self, workload: &Workload, split: Option<Split>) -> Result<MemoryPlan> {
-        Ok(MemoryPlan::new(&self.config, self.device.profile, workload, self.device.budget, split)?)
+        let plan = MemoryPlan::new(&self.config, self.device.profile, workload, self.device.budget, split);
+        plan.map_err(|error| self.device.explain(error))
     }
 
     pub fn load(self, settings: &Settings, plan: MemoryPlan) -> Result<(Engine, Tokenizer)> {

@@ -175,7 +175,8 @@ impl Sampler {
         if repeats {
             batch.pad(decoder.backend.profile().row_multiple);
         }
-        let mut draws: Vec<Draw> = batch.drawing.iter().map(|&i| next_draw(&self.scheduler.running[i])).collect();
+        let mut draws: Vec<Draw> =
+            batch.drawing.iter().map(|&i| next_draw(&self.scheduler.running[i])).collect();
         draws.resize(batch.last_rows.len(), Draw::zeroed());
         decoder.upload(self.draws, &draws);
         decoder.feed(&batch.tokens, &batch.positions);
@@ -206,7 +207,13 @@ impl Sampler {
             let logits = decoder.head(x, picks.flat(chunk.clone()), space.head);
             let draws = self.draws.flat(chunk.start * width::<Draw>()..chunk.end * width::<Draw>());
             let (drawn, logprobs) = (self.drawn.flat(chunk.clone()), self.logprobs.flat(chunk));
-            decoder.backend.sample(logits, draws, self.vocabulary.decodable.min(logits.cols), drawn, logprobs);
+            decoder.backend.sample(
+                logits,
+                draws,
+                self.vocabulary.decodable.min(logits.cols),
+                drawn,
+                logprobs,
+            );
         }
     }
 }

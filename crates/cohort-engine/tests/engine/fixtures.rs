@@ -78,6 +78,10 @@ pub fn recorded(family: &str) -> Recorded {
     serde_json::from_value(read_json(&path(&format!("references/{family}.json")))).unwrap()
 }
 
+pub fn recorded_bf16_error() -> f64 {
+    read_json(&path("references/bf16.json"))["mean_logp_error"].as_f64().unwrap()
+}
+
 /// `kind` is `gradient`, of all the rows, or `change`, in the weights over the steps.
 pub fn recorded_tensors(family: &str, kind: &str) -> Tensors {
     let stored = read_weights(&path(&format!("references/{family}.safetensors")));

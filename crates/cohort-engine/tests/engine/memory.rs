@@ -40,7 +40,8 @@ fn an_engine_for_inference_needs_less_and_gives_the_same_results() {
     let setup = Setup { precision: Precision::Bf16, ..Setup::of("qwen2") };
     let workload = Workload::Inference { longest_row: setup.longest_row, sequences: setup.sequences };
     let config = ModelConfig::read(&setup.folder).unwrap();
-    let plan = MemoryPlan::new(&config, setup.backend().profile(), &workload, setup.budget_bytes, None).unwrap();
+    let plan =
+        MemoryPlan::new(&config, setup.backend().profile(), &workload, setup.budget_bytes, None).unwrap();
     assert!(plan.total_bytes() < setup.plan().unwrap().total_bytes());
 
     let batch = random_batch(3, 3);

@@ -4,14 +4,17 @@ use cohort_engine::{AdamW, Engine, Precision, Weights};
 use cohort_ops::Reference;
 
 use crate::compare::{assert_each_within, assert_within, difference, largest_gap};
-use crate::fixtures::{FAMILIES, recorded, recorded_tensors};
+use crate::fixtures::{FAMILIES, recorded, recorded_bf16_error, recorded_tensors};
 use crate::setup::{Setup, accumulate, rows};
 
-/// Runs `check(name, family, engine)` for each family, on each instruction set and on the plain backend.
-fn on_every_backend(precision: Precision, check: impl Fn(&str, &str, &mut Engine)) {
+/// Runs `check(name, family, engine)` for each family, on some backends.
+type Backends = fn(Precision, &dyn Fn(&str, &str, &mut Engine));
+
+/// Each instruction set, and the plain backend.
+fn on_cpu(precision: Precision, check: &dyn Fn(&str, &str, &mut Engine)) {
     for family in FAMILIES {
         let setup = Setup { precision, ..Setup::of(family) };
-        let mut plain = setup.load_with(Reference::new(precision), setup.plan().unwrap()).unwrap();
+        let mut plain = setup.load_with(Box::new(Reference::new(precision)), setup.plan().unwrap()).unwrap();
         check(&format!("{family} {precision:?} reference"), family, &mut plain);
         for (name, setup) in setup.on_every_isa() {
             check(&format!("{family} {name}"), family, &mut setup.load());
@@ -19,8 +22,15 @@ fn on_every_backend(precision: Precision, check: impl Fn(&str, &str, &mut Engine
     }
 }
 
-fn check_scores(precision: Precision, limit: f64) {
-    on_every_backend(precision, |name, family, engine| {
+fn on_gpu(precision: Precision, check: &dyn Fn(&str, &str, &mut Engine)) {
+    for family in FAMILIES {
+        let setup = Setup { precision, on_gpu: true, ..Setup::of(family) };
+        check(&format!("{family} {precision:?} GPU"), family, &mut setup.load());
+    }
+}
+
+fn check_scores(backends: Backends, precision: Precision, limit: f64) {
+    backends(precision, &|name, family, engine| {
         let recorded = recorded(family);
         for expected in &recorded.scores {
             let scores = engine.score(&rows(&recorded.rows), expected.temperature, Weights::Policy).unwrap();
@@ -38,8 +48,8 @@ fn check_scores(precision: Precision, limit: f64) {
     });
 }
 
-fn check_gradients(precision: Precision, limit: f64) {
-    on_every_backend(precision, |name, family, engine| {
+fn check_gradients(backends: Backends, precision: Precision, limit: f64) {
+    backends(precision, &|name, family, engine| {
         let recorded = recorded(family);
         accumulate(engine, &recorded.rows, recorded.gradient_temperature);
         let expected = recorded_tensors(family, "gradient");
@@ -49,29 +59,59 @@ fn check_gradients(precision: Precision, limit: f64) {
 
 #[test]
 fn scores_match() {
-    check_scores(Precision::F32, 1e-4);
+    check_scores(on_cpu, Precision::F32, 1e-4);
 }
 
 #[test]
 fn every_parameters_gradient_matches() {
-    check_gradients(Precision::F32, 1e-3);
+    check_gradients(on_cpu, Precision::F32, 1e-3);
 }
 
 /// The bf16 limits are about what PyTorch loses on these models when it computes in bf16.
 #[test]
 fn bf16_scores_stay_near() {
-    check_scores(Precision::Bf16, 2e-1);
+    check_scores(on_cpu, Precision::Bf16, 2e-1);
 }
 
 #[test]
 fn bf16_gradients_stay_near() {
-    check_gradients(Precision::Bf16, 1e-1);
+    check_gradients(on_cpu, Precision::Bf16, 1e-1);
+}
+
+#[test]
+fn ten_adamw_steps_match() {
+    check_steps(on_cpu);
+}
+
+#[test]
+#[ignore = "needs Linux and g++"]
+fn a_gpu_keeps_the_same_limits() {
+    check_scores(on_gpu, Precision::F32, 1e-4);
+    check_gradients(on_gpu, Precision::F32, 1e-3);
+    check_steps(on_gpu);
+    check_gradients(on_gpu, Precision::Bf16, 1e-1);
+}
+
+/// Unlike the CPU, a GPU also stores activations in bf16. So does PyTorch, which is therefore the yardstick.
+#[test]
+#[ignore = "needs Linux and g++"]
+fn a_gpu_loses_no_more_in_bf16_than_pytorch_does() {
+    let mut errors = Vec::new();
+    for family in FAMILIES {
+        let mut engine = Setup { precision: Precision::Bf16, on_gpu: true, ..Setup::of(family) }.load();
+        let recorded = recorded(family);
+        for exact in &recorded.scores {
+            let scores = engine.score(&rows(&recorded.rows), exact.temperature, Weights::Policy).unwrap();
+            let pairs = scores.iter().flat_map(|row| &row.logp).zip(exact.logp.concat());
+            errors.extend(pairs.map(|(ours, exact)| f64::from(ours - exact).abs()));
+        }
+    }
+    assert_within("mean error", errors.iter().sum::<f64>() / errors.len() as f64, recorded_bf16_error());
 }
 
 /// The steps have weight decay, and about half of them are clipped.
-#[test]
-fn ten_adamw_steps_match() {
-    on_every_backend(Precision::F32, |name, family, engine| {
+fn check_steps(backends: Backends) {
+    backends(Precision::F32, &|name, family, engine| {
         let recorded = recorded(family);
         let adamw = AdamW {
             lr: recorded.lr,

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use cohort_engine::{Finish, Precision, Request, Row, Sampling, Weights};
 use cohort_ops::PAGE_TOKENS;
 
-use crate::compare::{assert_refused, assert_same_samples, bits};
+use crate::compare::{assert_refused, assert_same_samples, assert_within, bits, largest_gap};
 use crate::fixtures::{FAMILIES, random_ids, wide_model};
 use crate::setup::{PRECISIONS, Setup, drain, group, plain, sample, submit};
 
@@ -202,4 +202,24 @@ fn requests_that_cannot_be_run_are_refused() {
     assert_refused(submit(&[1], usize::MAX), "context");
     assert!(!engine.is_sampling());
     assert_eq!(sample(&mut engine, &group(&vec![1; setup.longest_row - 2], plain(2), 1))[0].ids.len(), 2);
+}
+
+/// Prompts that share whole and partial pages, every way to narrow a draw, graphs of two sizes, and a cache so
+/// small that sequences are sent back.
+#[test]
+#[ignore = "needs Linux and g++"]
+fn a_gpu_draws_what_the_cpu_draws() {
+    let cpu = Setup { longest_row: 80, adjust_plan: |plan| plan.cache_pages = 36, ..Setup::of("qwen3") };
+    let prompt: Vec<u32> = (0..37).map(|i| i * 7 % 200).collect();
+    let ways = [(37, 0.0, 1.0, 0), (33, 1.0, 1.0, 0), (9, 0.7, 0.8, 0), (1, 1.3, 0.9, 12), (30, 1.0, 1.0, 3)];
+    let requests = ways.map(|(len, temperature, top_p, top_k)| {
+        group(&prompt[..len], Sampling { temperature, top_p, top_k, max_tokens: 10 + len / 2 }, 5)
+    });
+    let mut gpu = Setup { on_gpu: true, ..cpu.clone() }.load();
+    let [ours, expected] = [&mut gpu, &mut cpu.load()].map(|engine| sample(engine, &requests.concat()));
+    for (ours, expected) in ours.iter().zip(&expected) {
+        assert_eq!(ours.ids, expected.ids);
+        assert_within("logp", largest_gap(&ours.logprobs, &expected.logprobs), 1e-4);
+    }
+    assert!(gpu.sampler_stats().preemptions > 0);
 }

@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use cohort_cpu::{Cpu, Isa};
+use cohort_cuda::{Cuda, Gpu};
 use cohort_engine::{
-    AdamW, Backend, Engine, Error, MemoryPlan, ModelConfig, Precision, Request, RequestId, Row, Sampled,
-    Sampling, Slopes, Vocabulary, Weights, Workload,
+    AdamW, Backend, Engine, Error, MemoryPlan, ModelConfig, Precision, Profile, Request, RequestId, Row,
+    Sampled, Sampling, Slopes, Vocabulary, Weights, Workload,
 };
 
 use crate::compare::Tensors;
@@ -22,6 +23,7 @@ pub struct Setup {
     pub precision: Precision,
     /// `None` is the best one.
     pub isa: Option<Isa>,
+    pub on_gpu: bool,
     pub threads: usize,
     pub longest_row: usize,
     pub sequences: usize,
@@ -40,6 +42,7 @@ impl Setup {
             folder: folder.as_ref().to_owned(),
             precision: Precision::F32,
             isa: None,
+            on_gpu: false,
             threads: 1,
             longest_row: 400,
             sequences: 32,
@@ -60,22 +63,28 @@ impl Setup {
     pub fn plan(&self) -> Result<MemoryPlan, Error> {
         let workload =
             Workload::Training { longest_row: self.longest_row, sequences: self.sequences, reference: true };
+        let profile = if self.on_gpu { Cuda::profile_for } else { Profile::cpu }(self.precision);
         let mut plan =
-            MemoryPlan::new(&ModelConfig::read(&self.folder)?, self.precision, &workload, self.budget_bytes)?;
+            MemoryPlan::new(&ModelConfig::read(&self.folder)?, profile, &workload, self.budget_bytes, None)?;
         (self.adjust_plan)(&mut plan);
         Ok(plan)
     }
 
-    pub fn load_with(&self, backend: impl Backend + 'static, plan: MemoryPlan) -> Result<Engine, Error> {
+    pub fn load_with(&self, backend: Box<dyn Backend>, plan: MemoryPlan) -> Result<Engine, Error> {
         let vocabulary = Vocabulary { end_tokens: self.end_tokens.clone(), decodable: TOKENIZER_SIZE };
-        Engine::load(Box::new(backend), &self.folder, ModelConfig::read(&self.folder)?, plan, vocabulary)
+        Engine::load(backend, &self.folder, ModelConfig::read(&self.folder)?, plan, vocabulary)
     }
 
-    pub fn backend(&self) -> Cpu {
-        match self.isa {
-            Some(isa) => Cpu::with_isa(self.precision, self.threads, isa),
-            None => Cpu::new(self.precision, self.threads).unwrap(),
+    pub fn backend(&self) -> Box<dyn Backend> {
+        if self.on_gpu {
+            cohort_emulator::install(env!("CARGO_TARGET_TMPDIR"));
+            return Box::new(Cuda::new(&Gpu::open(0, None).unwrap(), self.precision).unwrap());
         }
+        Box::new(Cpu::with_isa(
+            self.precision,
+            self.threads,
+            self.isa.unwrap_or_else(|| Isa::choose().unwrap()),
+        ))
     }
 
     pub fn try_load(&self) -> Result<Engine, Error> {

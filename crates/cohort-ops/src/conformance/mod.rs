@@ -50,9 +50,11 @@ pub fn check_briefly(backend: &mut dyn Backend) -> Result<Vec<Agreement>> {
 
 fn compare(strides: &[fn(usize) -> usize], backend: &mut dyn Backend) -> Result<Vec<Agreement>> {
     let mut worst: Vec<Agreement> = Vec::new();
-    for (case, &stride) in CASES.into_iter().flat_map(|case| strides.iter().map(move |stride| (case, stride))) {
+    for (case, &stride) in CASES.into_iter().flat_map(|case| strides.iter().map(move |stride| (case, stride)))
+    {
         let outputs = |backend: &mut dyn Backend| {
-            let mut trial = Trial { backend, stride, random: fastrand::Rng::with_seed(7), outputs: Vec::new() };
+            let mut trial =
+                Trial { backend, stride, random: fastrand::Rng::with_seed(7), outputs: Vec::new() };
             case(&mut trial).map(|()| trial.outputs)
         };
         let expected = outputs(&mut Reference::new(backend.profile().precision))?;
@@ -138,7 +140,11 @@ impl Trial<'_> {
     fn record(&mut self, operation: &'static str, x: Activations) -> Result<()> {
         let values = self.backend.read_activations(Activations::whole(x.buffer, x.rows * x.stride))?;
         let is_rounded = self.backend.profile().activations == Precision::Bf16;
-        self.outputs.push(Output { operation, values, tolerance: if is_rounded { BF16_TOLERANCE } else { TOLERANCE } });
+        self.outputs.push(Output {
+            operation,
+            values,
+            tolerance: if is_rounded { BF16_TOLERANCE } else { TOLERANCE },
+        });
         Ok(())
     }
 

@@ -6,8 +6,8 @@ use bytemuck::{Pod, cast, cast_slice};
 
 use self::formulas::{Rows, dot};
 use crate::{
-    Activations, AdamState, AdamStep, Backend, Draw, Floats, Matrix, PAGE_TOKENS, PagedCache, Precision, Profile, Qkv,
-    Result, Score, Slope, Span, Start, Tree, View, Words,
+    Activations, AdamState, AdamStep, Backend, Draw, Floats, Matrix, PAGE_TOKENS, PagedCache, Precision,
+    Profile, Qkv, Result, Score, Slope, Span, Start, Tree, View, Words,
 };
 
 /// The backend that others are tested against. In bf16 it rounds the weights and nothing else.

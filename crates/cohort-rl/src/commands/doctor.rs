@@ -55,12 +55,16 @@ impl Args {
     ) -> Result<()> {
         for (name, precision) in [("bf16", Precision::Bf16), ("f32", Precision::F32)] {
             let agreements = conformance::check(&mut *start(precision)?)?;
-            let wrong: Vec<String> = agreements.iter().filter(|a| !a.holds()).map(Agreement::to_string).collect();
+            let wrong: Vec<String> =
+                agreements.iter().filter(|a| !a.holds()).map(Agreement::to_string).collect();
             if !wrong.is_empty() {
                 print(&format!("  {name}: WRONG\n    {}\n", wrong.join("\n    ")))?;
                 return Err(Error::failure(format!("in {name}, {}; do not train on that device", wrong[0])));
             }
-            let worst = agreements.iter().max_by(|a, b| a.share().total_cmp(&b.share())).expect("there are operations");
+            let worst = agreements
+                .iter()
+                .max_by(|a, b| a.share().total_cmp(&b.share()))
+                .expect("there are operations");
             let count = agreements.len();
             print(&format!("  {name}: all {count} operations match the reference. At worst, {worst}\n"))?;
         }
@@ -100,7 +104,8 @@ fn table(timings: &[Timing], bandwidth: Option<f64>) -> String {
     };
     let line = |timing: &Timing| {
         let (unit, own) = rate(timing);
-        let best = timings.iter().map(rate).filter(|other| other.0 == unit).map(|other| other.1).fold(0.0, f64::max);
+        let best =
+            timings.iter().map(rate).filter(|other| other.0 == unit).map(|other| other.1).fold(0.0, f64::max);
         let (limit, name) = match (timing.work, bandwidth) {
             (Work::Flops(_), _) => (best, "the fastest product"),
             (Work::Bytes(_), Some(bandwidth)) => (bandwidth, "the memory's bandwidth"),

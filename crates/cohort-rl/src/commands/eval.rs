@@ -9,7 +9,7 @@ use cohort_tasks::printable;
 use crate::error::{Error, Result};
 use crate::evaluation::Evaluation;
 use crate::judge::Judge;
-use crate::model::{Model};
+use crate::model::Model;
 use crate::run_folder::{unwritable, write_lines};
 use crate::session::Session;
 use crate::settings::{Arguments, Purpose};

@@ -52,8 +52,7 @@ pub fn run(Args { checkpoint: path, output, model }: Args) -> Result<()> {
     interrupt::listen()?;
     let model = Model::open(settings)?;
     State::read(&source)?.ground.check_model_is(model.checksum()?)?;
-    let plan =
-        model.plan(&Workload::Training { longest_row: 1, sequences: 1, reference: false }, None)?;
+    let plan = model.plan(&Workload::Training { longest_row: 1, sequences: 1, reference: false }, None)?;
     let (mut engine, tokenizer) = model.load(settings, plan)?;
     engine.restore(&source, 0)?;
 

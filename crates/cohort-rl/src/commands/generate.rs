@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::error::{Error, Result};
-use crate::model::{Model};
+use crate::model::Model;
 use crate::random::Stream;
 use crate::service::finish;
 use crate::session::sampling;
@@ -51,7 +51,10 @@ pub fn run(args: Args) -> Result<()> {
     let context = model.config.context;
     let row = |prompt: &Vec<u32>| (prompt.len() + settings.rollout.max_tokens).min(context);
     let Some(longest_row) = prompts.iter().map(row).max() else { return Ok(()) };
-    let workload = Workload::Inference { longest_row, sequences: prompts.len().min(model.device.profile.busy_sequences) };
+    let workload = Workload::Inference {
+        longest_row,
+        sequences: prompts.len().min(model.device.profile.busy_sequences),
+    };
     let plan = model.plan(&workload, None)?;
     let (mut engine, tokenizer) = model.load(settings, plan)?;
 

@@ -45,7 +45,10 @@ pub fn run(args: Args) -> Result<()> {
     let rollout = &settings.rollout;
     let prompt = rollout.max_prompt_tokens.unwrap_or(0).max(USUAL_PROMPT_TOKENS);
     let row = (prompt + rollout.max_tokens).min(model.config.context);
-    let plan = model.plan(&Workload::Inference { longest_row: row, sequences: model.device.profile.busy_sequences }, None)?;
+    let plan = model.plan(
+        &Workload::Inference { longest_row: row, sequences: model.device.profile.busy_sequences },
+        None,
+    )?;
     let (mut engine, tokenizer) = model.load(settings, plan)?;
 
     let limits = Limits { prompt: prompt.min(row - 1), completion: row, row };

@@ -78,7 +78,7 @@ impl Health {
         if self.disagreeing.is_due(metrics.logprob_gap_mean > WIDE_GAP, 1) {
             progress.warn(format!(
                 "sampler and trainer disagree by {:.2} nats a token, so the samples are not quite the policy's own \
-                 and the update is biased. Set algorithm.correction or precision=f32, and run `cohort doctor`.",
+                 and the update is biased. Set algorithm.correction=token_truncate or precision=f32, and run `cohort doctor`.",
                 metrics.logprob_gap_mean
             ));
         }

@@ -113,7 +113,8 @@ pub fn train(resolved: &Resolved, resumes: bool, own_rewards: &[RewardSpec]) -> 
 fn workload(settings: &Settings, device: &Device, train: &Problems, test: Option<&Problems>) -> Workload {
     let Settings { algorithm, rollout, eval, .. } = settings;
     let prompts = algorithm.prompts_per_batch(rollout.prompts).min(train.all.len());
-    let test_sequences = test.map_or(0, |test| test.all.len() * eval.samples).min(device.profile.busy_sequences);
+    let test_sequences =
+        test.map_or(0, |test| test.all.len() * eval.samples).min(device.profile.busy_sequences);
     Workload::Training {
         longest_row: train.limits.row.max(test.map_or(0, |test| test.limits.row)),
         sequences: (prompts * algorithm.rollouts_per_prompt(rollout.group_size)).max(test_sequences),

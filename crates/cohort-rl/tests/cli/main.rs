@@ -6,6 +6,7 @@ mod dialects;
 mod dry_run;
 mod eval;
 mod generate;
+mod gpu;
 mod loss;
 mod recipes;
 mod resume;

@@ -197,7 +197,7 @@ fn a_bad_value_is_refused_with_what_would_do() {
         ("data.shuffle=maybe", "true or false"),
         ("data.holdout=1", "below 1"),
         ("memory=4", "4GB"),
-        ("device=cuda", "auto, cpu"),
+        ("device=tpu", "auto, cpu, cuda"),
         ("algorithm.scale=std", "group_std"),
         ("algorithm.prune_rate=1", "below 1"),
         ("rollout=3", "group_size"),

@@ -49,7 +49,10 @@ impl Scratch {
     pub fn command(&self, args: &[&str]) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_cohort"));
         command.args(args).current_dir(self.0.path());
-        command.env("HF_HOME", self.path("hub-home")).env("HF_HUB_OFFLINE", "1").env("CUDA_VISIBLE_DEVICES", "");
+        command
+            .env("HF_HOME", self.path("hub-home"))
+            .env("HF_HUB_OFFLINE", "1")
+            .env("CUDA_VISIBLE_DEVICES", "");
         command.env_remove("HF_HUB_CACHE").env_remove("HF_TOKEN");
         command
     }

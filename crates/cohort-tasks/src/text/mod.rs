@@ -120,8 +120,9 @@ impl Tokenizer {
         Ok(Some(self.encode(&text, prompt)?).filter(|ids| ids.len() <= limit))
     }
 
+    /// A token may also swallow the space before it.
     pub(crate) fn could_fit(&self, text: &str, tokens: usize) -> bool {
-        text.len() <= tokens.saturating_mul(self.longest_token_bytes)
+        text.len() <= tokens.saturating_mul(self.longest_token_bytes + 1)
     }
 
     /// The text of a completion, without special tokens or the token that ended it.
