@@ -2,8 +2,8 @@
 
 use bytemuck::Pod;
 use cohort_ops::{
-    Activations, AdamState, AdamStep, Backend, Draw, Floats, Matrix, PagedCache, Profile, Qkv, Result, Score,
-    Slope, Start, Tree, Words,
+    Activations, AdamState, AdamStep, Backend, Draw, Floats, Matrix, PagedCache, Profile, Qkv, Ranks, Result,
+    Score, Slope, Start, Tree, Words,
 };
 
 use crate::attention::Heads;
@@ -395,5 +395,20 @@ impl Backend for Cpu {
             let [weights, gradients, mean, variance] = arrays.each_mut().map(|array| array.records());
             vectorised!(isa, math::adamw(step, weights, gradients, mean, variance));
         });
+    }
+
+    fn reduce_scatter(&mut self, ranks: &Ranks, array: Floats) {
+        borrow!(self, [] -> [mut array]);
+        ranks.link.reduce_scatter(array.records());
+    }
+
+    fn all_gather(&mut self, ranks: &Ranks, own: Floats, array: Floats) {
+        if own.buffer != array.buffer {
+            let place = array.shaped(ranks.own * own.len(), 1, own.len());
+            borrow!(self, [own] -> [mut place]);
+            place.records::<f32>().copy_from_slice(own.records());
+        }
+        borrow!(self, [] -> [mut array]);
+        ranks.link.all_gather(array.records());
     }
 }

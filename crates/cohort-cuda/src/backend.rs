@@ -2,8 +2,8 @@
 
 use bytemuck::Pod;
 use cohort_ops::{
-    Activations, AdamState, AdamStep, Backend, Floats, Matrix, PagedCache, Precision, Profile, Qkv, Result,
-    Start, Tree, View, Words,
+    Activations, AdamState, AdamStep, Backend, Floats, Matrix, PagedCache, Precision, Profile, Qkv, Ranks,
+    Result, Start, Tree, View, Words,
 };
 use half::bf16;
 
@@ -138,6 +138,14 @@ impl Backend for Cuda {
 
     fn end_recording(&mut self) {
         self.stream.end_recording();
+    }
+
+    fn finish(&mut self) -> Result<()> {
+        self.stream.finish()
+    }
+
+    fn lend(&mut self, floats: Floats) -> Activations {
+        self.memory.retyped(floats, self.precision.bytes())
     }
 
     fn alloc_floats(&mut self, len: usize) -> Result<Floats> {
@@ -380,5 +388,13 @@ impl Backend for Cuda {
             self.flat_grid(len),
             &[&weights, &gradients, &means, &variances, &(len as i64), &step],
         );
+    }
+
+    fn reduce_scatter(&mut self, ranks: &Ranks, array: Floats) {
+        self.sum_shards(ranks, array);
+    }
+
+    fn all_gather(&mut self, ranks: &Ranks, own: Floats, array: Floats) {
+        self.gather_shards(ranks, own, array);
     }
 }

@@ -58,9 +58,10 @@ impl Gpu {
         }
     }
 
-    /// `python` is asked for NVIDIA's packages, if the system lacks their libraries.
+    /// `index` wraps round, since a launcher may show each rank its own GPU alone. `python` is asked for NVIDIA's
+    /// packages, if the system lacks their libraries.
     pub fn open(index: usize, python: Option<&Path>) -> std::result::Result<Self, Absence> {
-        Self::count()?;
+        let index = index % Self::count()?;
         let mut number = 0;
         // SAFETY: it writes one integer.
         unsafe { sys::cuDriverGetVersion(&mut number) }.result().map_err(unusable)?;

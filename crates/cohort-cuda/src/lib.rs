@@ -16,6 +16,7 @@ mod gpu;
 mod launch;
 mod libraries;
 mod memory;
+mod nccl;
 mod products;
 mod stream;
 
@@ -27,6 +28,7 @@ pub use libraries::{Library, Version};
 
 use crate::launch::Kernels;
 use crate::memory::Memory;
+use crate::nccl::Nccl;
 use crate::products::Products;
 use crate::stream::Stream;
 
@@ -35,6 +37,8 @@ const SCRATCH_BYTES: usize = 128 << 20;
 
 pub struct Cuda {
     precision: Precision,
+    /// Once it is connected to other ranks.
+    nccl: Option<Nccl>,
     kernels: Kernels,
     products: Products,
     memory: Memory,
@@ -49,7 +53,15 @@ impl Cuda {
         let (stream, mut memory) = (Stream::new(gpu)?, Memory::default());
         let kernels = Kernels::load(gpu, precision)?;
         let products = Products::new(&mut memory)?;
-        Ok(Self { precision, kernels, products, scratch: memory.reserve(SCRATCH_BYTES)?, memory, stream })
+        Ok(Self {
+            precision,
+            nccl: None,
+            kernels,
+            products,
+            scratch: memory.reserve(SCRATCH_BYTES)?,
+            memory,
+            stream,
+        })
     }
 
     pub fn profile_for(precision: Precision) -> Profile {
@@ -57,6 +69,7 @@ impl Cuda {
             precision,
             activations: precision,
             is_exact: false,
+            has_own_memory: true,
             largest_head: compile::HEAD_SIZES[1],
             // cuBLAS is fastest on rows that begin at multiples of 128 bytes.
             stride: |cols| cols.next_multiple_of(64),

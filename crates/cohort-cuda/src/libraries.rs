@@ -83,7 +83,7 @@ impl Kind {
         // SAFETY: this runs the initialisers of NVIDIA's library, which are sound in any process.
         let is_present = || unsafe { (self.is_present)() };
         let opens = |folder: &PathBuf| majors().any(|major| self.open(folder, major));
-        let folder = if is_present() { None } else { self.folders(python).find(opens) };
+        let folder = if is_present() { None } else { folders(self.package, python).find(opens) };
         let suffix = if newest == 12 { "-cu12" } else { "" };
         let fix = format!(
             "run `pip install nvidia-cublas{suffix} nvidia-cuda-nvrtc{suffix}`, or put the lib folder of CUDA {} \
@@ -97,20 +97,6 @@ impl Kind {
             version if majors().any(|major| major == version.major) => Ok(Library { name, version, folder }),
             version => Err(format!("{name} {version} does not go with a driver for CUDA {newest}; {fix}")),
         }
-    }
-
-    fn folders(&self, python: Option<&Path>) -> impl Iterator<Item = PathBuf> {
-        let toolkits = ["CUDA_HOME", "CUDA_PATH", "CONDA_PREFIX"].into_iter().filter_map(std::env::var_os);
-        let toolkits = toolkits.map(PathBuf::from).chain(["/usr/local/cuda".into()]);
-        // `pip install` puts the binary beside its environment's interpreter.
-        let beside = std::env::current_exe().ok().map(|binary| binary.with_file_name("python3"));
-        let pythons = python.map(Path::to_owned).into_iter().chain(beside).chain(["python3".into()]);
-        let own = self.package.replace('-', "_");
-        let packages = pythons.flat_map(|python| package_folders(&python));
-        (toolkits.flat_map(|root| [root.join("lib64"), root.join("lib")])).chain(
-            packages
-                .flat_map(move |site| ["cu13", &own].map(|name| site.join("nvidia").join(name).join("lib"))),
-        )
     }
 
     fn open(&self, folder: &Path, major: i32) -> bool {
@@ -127,6 +113,19 @@ impl Kind {
         }
         true
     }
+}
+
+/// Where the library of the Python package `nvidia-{package}` may lie. An interpreter starts only if need be.
+pub fn folders(package: &str, python: Option<&Path>) -> impl Iterator<Item = PathBuf> + use<> {
+    let toolkits = ["CUDA_HOME", "CUDA_PATH", "CONDA_PREFIX"].into_iter().filter_map(std::env::var_os);
+    let toolkits = toolkits.map(PathBuf::from).chain(["/usr/local/cuda".into()]);
+    // `pip install` puts the binary beside its environment's interpreter.
+    let beside = std::env::current_exe().ok().map(|binary| binary.with_file_name("python3"));
+    let pythons = python.map(Path::to_owned).into_iter().chain(beside).chain(["python3".into()]);
+    let own = package.replace('-', "_");
+    let in_site = move |site: PathBuf| ["cu13", &own].map(|name| site.join("nvidia").join(name).join("lib"));
+    let packages = pythons.flat_map(|python| package_folders(&python)).flat_map(in_site);
+    toolkits.flat_map(|root| [root.join("lib64"), root.join("lib")]).chain(packages)
 }
 
 /// Where an interpreter imports from, apart from the working directory.

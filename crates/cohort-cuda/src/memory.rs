@@ -30,6 +30,8 @@ struct Buffer {
     at: u64,
     len: usize,
     element_bytes: usize,
+    /// Not if it is another buffer's memory.
+    is_own: bool,
 }
 
 #[derive(Default)]
@@ -53,8 +55,15 @@ impl Memory {
             }
             cause => failed("to allocate memory")(cause),
         })?;
-        self.0.push(Buffer { at, len, element_bytes });
+        self.0.push(Buffer { at, len, element_bytes, is_own: true });
         Ok(View::whole(self.0.len() - 1, len))
+    }
+
+    /// The memory of a contiguous view, as values of another size.
+    pub fn retyped<A: Copy, B: Copy>(&mut self, view: View<A>, element_bytes: usize) -> View<B> {
+        let (at, len) = (self.array(view, view.len()), view.len() * self.element_bytes(view) / element_bytes);
+        self.0.push(Buffer { at, len, element_bytes, is_own: false });
+        View::whole(self.0.len() - 1, len)
     }
 
     pub fn element_bytes<T>(&self, view: View<T>) -> usize {
@@ -91,6 +100,9 @@ impl Memory {
 impl Drop for Memory {
     fn drop(&mut self) {
         // SAFETY: each is freed once, and the driver first waits for work that may use it.
-        self.0.iter().for_each(|buffer| _ = unsafe { driver::free_sync(buffer.at) });
+        self.0
+            .iter()
+            .filter(|buffer| buffer.is_own)
+            .for_each(|buffer| _ = unsafe { driver::free_sync(buffer.at) });
     }
 }

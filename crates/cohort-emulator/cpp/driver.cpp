@@ -43,10 +43,13 @@ constexpr size_t PAGE = 4096;
 constexpr int SHARED_BYTES = 99 << 10;
 
 std::recursive_mutex device;
-std::map<char*, size_t> allocations;
-thread_local void* context;
+// A device's context is its allocations.
+using Allocations = std::map<char*, size_t>;
+Allocations of_devices[8];
+thread_local Allocations* context;
 long updates;
-bool has_failed;
+// The context in which the failure came.
+Allocations* failed;
 
 void log(const char* event, size_t bytes = 0) {
   static FILE* file = getenv("EMULATED_LOG") ? fopen(getenv("EMULATED_LOG"), "w") : nullptr;
@@ -58,7 +61,7 @@ size_t total_bytes() { return setting("EMULATED_MEGABYTES", 4000) * 1'000'000; }
 size_t free_bytes() {
   std::lock_guard guard(device);
   size_t free = total_bytes();
-  for (auto [_, bytes] : allocations) free -= bytes;
+  for (auto [_, bytes] : *context) free -= bytes;
   return free;
 }
 
@@ -75,14 +78,16 @@ int transfer(const char* event, void* to, const void* from, const void* on_devic
 
 bool is_allocated(const void* at, size_t bytes) {
   std::lock_guard guard(device);
-  auto after = allocations.upper_bound((char*)at);
-  return after != allocations.begin() && (char*)at + bytes <= std::prev(after)->first + std::prev(after)->second;
+  auto after = context->upper_bound((char*)at);
+  return after != context->begin() && (char*)at + bytes <= std::prev(after)->first + std::prev(after)->second;
 }
+
+int current_device() { return context - of_devices; }
 
 int enqueue(void* stream, std::function<void()> work) {
   std::lock_guard guard(device);
   if (!context) return INVALID_CONTEXT;
-  if (has_failed) return ILLEGAL_ADDRESS;
+  if (context == failed) return ILLEGAL_ADDRESS;
   if (Graph* graph = ((Stream*)stream)->recording) graph->push_back(work);
   else work();
   return SUCCESS;
@@ -97,7 +102,7 @@ int cuInit(unsigned) {
 
 int cuGetErrorString(int, const char** text) { return *text = "emulated", SUCCESS; }
 int cuDriverGetVersion(int* version) { return *version = setting("EMULATED_DRIVER", 13000), SUCCESS; }
-int cuDeviceGetCount(int* count) { return *count = 1, SUCCESS; }
+int cuDeviceGetCount(int* count) { return *count = setting("EMULATED_GPUS", 1), SUCCESS; }
 int cuDeviceGet(int* device, int ordinal) { return *device = ordinal, SUCCESS; }
 
 // Under another name, a broken GPU does not count as checked.
@@ -112,11 +117,11 @@ int cuDeviceGetAttribute(int* value, int attribute, int) {
   return values.count(attribute) ? *value = values[attribute], SUCCESS : INVALID_VALUE;
 }
 
-int cuDevicePrimaryCtxRetain(void** primary, int) { return *primary = &device, SUCCESS; }
-int cuCtxSetCurrent(void* chosen) { return context = chosen, SUCCESS; }
+int cuDevicePrimaryCtxRetain(Allocations** primary, int device) { return *primary = of_devices + device, SUCCESS; }
+int cuCtxSetCurrent(Allocations* chosen) { return context = chosen, SUCCESS; }
 
 int cuMemGetInfo_v2(size_t* free, size_t* total) {
-  return *free = free_bytes(), *total = total_bytes(), context ? SUCCESS : INVALID_CONTEXT;
+  return context ? *free = free_bytes(), *total = total_bytes(), SUCCESS : INVALID_CONTEXT;
 }
 
 // A buffer begins as NaN, and ends just before a page that cannot be touched.
@@ -130,14 +135,14 @@ int cuMemAlloc_v2(char** at, size_t bytes) {
   mprotect(start + mapped, PAGE, PROT_NONE);
   *at = start + mapped - round_up(bytes, 256);
   memset(*at, 0xff, std::min<size_t>(round_up(bytes, 256), 1 << 20));
-  allocations[*at] = bytes;
+  (*context)[*at] = bytes;
   return log("allocate", bytes), SUCCESS;
 }
 
 int cuMemFree_v2(char* at) {
   std::lock_guard guard(device);
-  munmap(at - size_t(at) % PAGE, round_up(allocations.at(at), PAGE) + PAGE);
-  return allocations.erase(at), SUCCESS;
+  munmap(at - size_t(at) % PAGE, round_up(context->at(at), PAGE) + PAGE);
+  return context->erase(at), SUCCESS;
 }
 
 int cuStreamCreate(Stream** stream, unsigned) { return *stream = new Stream, context ? SUCCESS : INVALID_CONTEXT; }
@@ -200,7 +205,7 @@ int cuLaunchKernelEx(const LaunchConfig* config, Kernel* kernel, void** paramete
   bool fits = threads > 0 && threads <= kernel->most_threads && shared_bytes <= kernel->most_shared_bytes;
   if (!fits || !grid.x || !grid.y || !grid.z || grid.y > 65535 || grid.z > 65535) return INVALID_VALUE;
   std::lock_guard guard(device);
-  if (kernel == gradient_norm) log("update"), has_failed |= ++updates == setting("EMULATED_FAILURE", 0);
+  if (kernel == gradient_norm) log("update"), failed = ++updates == setting("EMULATED_FAILURE", 0) ? context : failed;
   return enqueue(stream, [c = *config, body = kernel->bind(parameters)] { run_grid(c.grid, c.block, c.shared_bytes, body); });
 }
 

@@ -27,7 +27,9 @@ void run_grid(Dim grid, Dim block, size_t shared_bytes, const std::function<void
 
 // Runs `work` now, or keeps it if the stream is recording. Gives the driver's status.
 int enqueue(void* stream, std::function<void()> work);
+// On the device whose context is current.
 bool is_allocated(const void* at, size_t bytes);
+int current_device();
 
 inline long setting(const char* name, long otherwise) {
   const char* value = getenv(name);

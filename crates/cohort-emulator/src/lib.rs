@@ -1,4 +1,4 @@
-//! Stand-ins for NVIDIA's driver, NVRTC and cuBLAS, built from `cpp/` with g++. Only tests use this crate.
+//! Stand-ins for NVIDIA's driver, NVRTC, cuBLAS and NCCL, built from `cpp/` with g++. Only tests use this crate.
 //!
 //! They have the real libraries' names and entry points, so the product runs on them unchanged. "NVRTC" compiles the
 //! real kernels as host C++, and "the driver" runs a block's threads as fibers. These variables change its ways:
@@ -6,6 +6,7 @@
 //! | variable | effect |
 //! |---|---|
 //! | `EMULATED_DRIVER`, `EMULATED_CAPABILITY`, `EMULATED_MEGABYTES` | what the GPU claims, as `13000`, `90`, `4000` |
+//! | `EMULATED_GPUS` | how many there are |
 //! | `EMULATED_EDIT` | `old=>new`: changes the kernels' source |
 //! | `EMULATED_IGNORE_TRANSPOSE` | products treat A as not transposed |
 //! | `EMULATED_FAILURE` | the device fails at this update of the optimiser, from 1 |
@@ -17,7 +18,7 @@ use std::process::Command;
 use std::sync::OnceLock;
 use std::{env, fs};
 
-pub const LIBRARIES: [&str; 3] = ["libcuda.so", "libnvrtc.so", "libcublasLt.so"];
+pub const LIBRARIES: [&str; 4] = ["libcuda.so", "libnvrtc.so", "libcublasLt.so", "libnccl.so.2"];
 const SOURCES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/cpp");
 
 /// Holds [`LIBRARIES`], for `LD_LIBRARY_PATH`. It is built under `scratch` once for each version of the source.
@@ -52,7 +53,7 @@ pub fn surround<'a>(command: &'a mut Command, scratch: &str) -> &'a mut Command 
 /// Makes this process use the emulated GPU, unless `COHORT_REAL_GPU` is set.
 #[expect(unsafe_code, reason = "it loads libraries and sets a variable")]
 pub fn install(scratch: &str) {
-    static INSTALLED: OnceLock<[libloading::Library; 3]> = OnceLock::new();
+    static INSTALLED: OnceLock<[libloading::Library; 4]> = OnceLock::new();
     if env::var_os("COHORT_REAL_GPU").is_some() {
         return;
     }
@@ -64,7 +65,7 @@ pub fn install(scratch: &str) {
     });
 }
 
-/// One library does the work. The three others are empty: they have NVIDIA's names, and depend on it.
+/// One library does the work. The others are empty: they have NVIDIA's names, and depend on it.
 fn build(folder: &Path, sources: &[PathBuf]) {
     let link = |name: &str, more: &dyn Fn(&mut Command) -> &mut Command| {
         let mut command = Command::new("g++");

@@ -8,7 +8,7 @@ use std::time::Instant;
 
 use cohort_cpu::Cpu;
 use cohort_engine::{
-    AdamW, Engine, MemoryPlan, ModelConfig, Profile, Row, Scores, Slopes, Vocabulary, Workload,
+    AdamW, Engine, MemoryPlan, ModelConfig, Profile, Ranks, Row, Scores, Slopes, Vocabulary, Workload,
 };
 use cohort_ops::Precision;
 
@@ -31,11 +31,11 @@ fn main() -> Result<(), Box<dyn Error>> {
         let rows: Vec<Row> = ids.chunks(TURNS * TURN_TOKENS).flat_map(turns).collect();
 
         let workload =
-            Workload::Training { longest_row: TURNS * TURN_TOKENS, sequences: 1, reference: false };
+            Workload::Training { longest_row: TURNS * TURN_TOKENS, sequences: 1, reference: false, ranks: 1 };
         let plan = MemoryPlan::new(&config, Profile::cpu(precision), &workload, u64::MAX, None)?;
         let vocabulary = Vocabulary { end_tokens: Vec::new(), decodable: config.vocab_size };
         let cpu = Cpu::new(precision, std::thread::available_parallelism()?.get())?;
-        let mut engine = Engine::load(Box::new(cpu), &folder, config, plan, vocabulary)?;
+        let mut engine = Engine::load(Box::new(cpu), &folder, config, plan, vocabulary, Ranks::alone())?;
 
         // The first pass also pays for touching the memory.
         update(&mut engine, &rows, rows.len())?;

@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use cohort_ops::{AdamState, Backend, Floats, PAGE_TOKENS, Profile};
+use cohort_ops::{AdamState, Backend, Floats, PAGE_TOKENS, Profile, Ranks};
 
 use crate::decoder::{Decoder, Inputs};
-use crate::model::{self, Layout, Parameters};
+use crate::model::{self, Layout, NOT_TRAINING, Parameters};
 use crate::sampler::Sampler;
 use crate::trainer::Trainer;
 use crate::workspace::Carver;
@@ -22,9 +22,12 @@ pub enum Weights {
     Reference,
 }
 
+/// With several ranks, all of them must update, save and score under the reference together, though a rank may have
+/// no rows. Only the leader writes files.
 pub struct Engine {
     model: Model,
     longest_row: usize,
+    cache_in_gradients: bool,
     sampler: Sampler,
     trainer: Trainer,
 }
@@ -39,10 +42,21 @@ struct Model {
 }
 
 impl Model {
+    /// Lends a decoder with these weights, fetching a reference that is parked.
+    fn with(&mut self, weights: Weights, work: impl FnOnce(&mut Decoder) -> Result<()>) -> Result<()> {
+        if weights == Weights::Policy {
+            return work(&mut self.decoder(weights)?);
+        }
+        self.parameters.swap_in(&mut *self.backend, self.layout.trained(), weights)?;
+        work(&mut self.decoder(weights)?)?;
+        self.parameters.swap_in(&mut *self.backend, self.layout.trained(), Weights::Policy)
+    }
+
     fn decoder(&mut self, weights: Weights) -> Result<Decoder<'_>> {
         let Parameters { frozen, trained, reference, .. } = &self.parameters;
         let chosen = match weights {
             Weights::Policy => trained,
+            Weights::Reference if self.parameters.parked_reference.is_some() => trained,
             Weights::Reference => {
                 reference.as_ref().ok_or(Error::Misuse("use a reference that its plan lacks"))?
             }
@@ -59,7 +73,6 @@ impl Model {
 }
 
 const STATE_FILES: [&str; 3] = ["weights.safetensors", "adam_mean.safetensors", "adam_variance.safetensors"];
-const NOT_TRAINING: Error = Error::Misuse("train under a plan for inference");
 
 impl Engine {
     pub fn load(
@@ -68,18 +81,27 @@ impl Engine {
         config: ModelConfig,
         mut plan: MemoryPlan,
         vocabulary: Vocabulary,
+        ranks: Ranks,
     ) -> Result<Self> {
         let (device, layout) = (&mut *backend, Layout::new(&config));
-        let parameters = Parameters::load(device, folder, &config, &layout, &plan)?;
+        let parameters = Parameters::load(device, folder, &config, &layout, &plan, ranks)?;
 
         plan.cache_pages = plan.cache_pages.max(plan.longest_row.div_ceil(PAGE_TOKENS));
         let workspace = device.alloc_activations(plan.workspace_len(&config))?;
         let carver = || Carver::new(&plan.profile, workspace);
-        let sampler = Sampler::alloc(device, &plan, plan.sampler_space(&mut carver(), &config), vocabulary)?;
+        let idle = parameters.optimizer.as_ref().map_or(workspace, |optimizer| device.lend(optimizer.buffer));
+        let space = plan.sampler_space([&mut carver(), &mut Carver::new(&plan.profile, idle)], &config);
+        let sampler = Sampler::alloc(device, &plan, space, vocabulary)?;
         let trainer = Trainer::alloc(device, &config, &plan, plan.trainer_space(&mut carver(), &config))?;
         let inputs = Inputs::alloc(device, &config, plan.tree_tokens().max(plan.profile.pass_tokens))?;
         let model = Model { backend, config, layout, inputs, parameters };
-        Ok(Self { model, longest_row: plan.longest_row, sampler, trainer })
+        Ok(Self {
+            model,
+            longest_row: plan.longest_row,
+            cache_in_gradients: plan.cache_in_gradients,
+            sampler,
+            trainer,
+        })
     }
 
     pub fn config(&self) -> &ModelConfig {
@@ -101,6 +123,9 @@ impl Engine {
 
     /// Runs one pass of the sampler, and gives the requests that finished in it.
     pub fn poll(&mut self) -> Result<Vec<(RequestId, Sampled)>> {
+        if self.cache_in_gradients && self.is_sampling() {
+            self.model.parameters.optimizer()?.borrow()?;
+        }
         self.sampler.poll(&mut self.model.decoder(Weights::Policy)?)
     }
 
@@ -126,16 +151,11 @@ impl Engine {
     pub fn score(&mut self, rows: &[Row], temperature: f32, weights: Weights) -> Result<Vec<Scores>> {
         self.prepare(rows)?;
         let mut all = vec![Scores::default(); rows.len()];
-        self.trainer.run(
-            &mut self.model.decoder(weights)?,
-            rows,
-            temperature,
-            None,
-            &mut |index, scores| {
-                all[index] = scores;
-                Slopes::default()
-            },
-        )?;
+        let keep = &mut |index, scores| {
+            all[index] = scores;
+            Slopes::default()
+        };
+        self.model.with(weights, |decoder| self.trainer.run(decoder, rows, temperature, None, keep))?;
         Ok(all)
     }
 
@@ -147,7 +167,8 @@ impl Engine {
         mut slopes: impl FnMut(usize, &Scores) -> Slopes,
     ) -> Result<()> {
         self.prepare(rows)?;
-        let (gradients, mut decoder) = (self.state()?.gradients, self.model.decoder(Weights::Policy)?);
+        let gradients = self.model.parameters.optimizer()?.gradients(&mut *self.model.backend);
+        let mut decoder = self.model.decoder(Weights::Policy)?;
         self.trainer.run(&mut decoder, rows, temperature, Some(gradients), &mut |index, scores| {
             slopes(index, &scores)
         })
@@ -168,45 +189,54 @@ impl Engine {
 
     /// Writes the weights in the compute precision, with any adapter merged, in Hugging Face layout.
     pub fn save(&mut self, folder: &Path) -> Result<()> {
-        let (master, Model { backend, config, layout, parameters, .. }) =
-            (self.state()?.weights, &mut self.model);
+        let Some(master) = self.for_leader(|state| state.weights)? else { return Ok(()) };
+        let Model { backend, config, layout, parameters, .. } = &mut self.model;
         model::save_model(&mut **backend, (config, layout), &parameters.files, master, folder)
     }
 
     /// Writes the adapter, if there is one, as PEFT does.
     pub fn save_adapter(&mut self, folder: &Path) -> Result<()> {
-        let (master, Model { backend, config, layout, .. }) = (self.state()?.weights, &mut self.model);
-        let save = |adapter| model::save_adapter(&mut **backend, adapter, layout.trained(), master, folder);
-        config.adapter.as_ref().map_or(Ok(()), save)
+        let Some(adapter) = self.config().adapter.clone() else { return Ok(()) };
+        let Some(master) = self.for_leader(|state| state.weights)? else { return Ok(()) };
+        model::save_adapter(&mut *self.model.backend, &adapter, self.model.layout.trained(), master, folder)
     }
 
-    /// Writes all that training has changed, exactly.
+    /// Writes all that training has changed, exactly. The files are the same for any number of ranks.
     pub fn save_state(&mut self, folder: &Path) -> Result<()> {
-        let (state, Model { backend, layout, .. }) = (self.state()?, &mut self.model);
-        let mut arrays = STATE_FILES.into_iter().zip([state.weights, state.mean, state.variance]);
-        arrays.try_for_each(|(name, array)| {
-            model::save_array(&mut **backend, layout.trained(), array, &folder.join(name))
-        })
+        let arrays: [fn(AdamState) -> Floats; 3] =
+            [|state| state.weights, |state| state.mean, |state| state.variance];
+        for (name, array) in STATE_FILES.into_iter().zip(arrays) {
+            if let Some(array) = self.for_leader(array)? {
+                model::save_array(
+                    &mut *self.model.backend,
+                    self.model.layout.trained(),
+                    array,
+                    &folder.join(name),
+                )?;
+            }
+        }
+        Ok(())
     }
 
     /// Goes on from what [`Self::save_state`] wrote after that many `updates`.
     pub fn restore(&mut self, folder: &Path, updates: i32) -> Result<()> {
         self.sampler.vacate()?;
-        let (state, Model { backend, layout, parameters, .. }) = (self.state()?, &mut self.model);
-        let paths = STATE_FILES.map(|name| folder.join(name));
-        parameters.restore(&mut **backend, layout.trained(), state, paths.each_ref().map(|path| &**path))?;
-        parameters.optimizer.as_mut().ok_or(NOT_TRAINING)?.updates = updates;
+        let (paths, Model { backend, layout, parameters, .. }) =
+            (STATE_FILES.map(|name| folder.join(name)), &mut self.model);
+        parameters.restore(&mut **backend, layout.trained(), paths.each_ref().map(|path| &**path))?;
+        parameters.optimizer()?.updates = updates;
         Ok(())
     }
 
-    /// What has been accumulated, under the names of the model's files.
+    /// What this rank has accumulated, under the names of the model's files.
     pub fn gradients(&mut self) -> Result<BTreeMap<String, Vec<f32>>> {
-        self.by_name(self.state()?.gradients)
+        let gradients = self.model.parameters.optimizer()?.gradients(&mut *self.model.backend);
+        self.by_name(gradients)
     }
 
-    /// The f32 master weights, likewise.
+    /// The f32 master weights, likewise. Only the leader gets any.
     pub fn parameters(&mut self) -> Result<BTreeMap<String, Vec<f32>>> {
-        self.by_name(self.state()?.weights)
+        self.for_leader(|state| state.weights)?.map_or(Ok(BTreeMap::new()), |master| self.by_name(master))
     }
 
     fn by_name(&mut self, flat: Floats) -> Result<BTreeMap<String, Vec<f32>>> {
@@ -217,8 +247,14 @@ impl Engine {
             .collect()
     }
 
-    fn state(&self) -> Result<AdamState> {
-        Ok(self.model.parameters.optimizer.as_ref().ok_or(NOT_TRAINING)?.state)
+    /// Gathers one of the optimiser's arrays, and gives it to the leader.
+    fn for_leader(&mut self, array: fn(AdamState) -> Floats) -> Result<Option<Floats>> {
+        if self.cache_in_gradients {
+            self.sampler.vacate()?;
+        }
+        let optimizer = self.model.parameters.optimizer()?;
+        let whole = optimizer.whole(&mut *self.model.backend, array(optimizer.state))?;
+        Ok(optimizer.ranks.is_leader().then_some(whole))
     }
 
     fn prepare(&mut self, rows: &[Row]) -> Result<()> {

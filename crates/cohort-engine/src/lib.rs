@@ -14,7 +14,7 @@ mod sampler;
 mod trainer;
 mod workspace;
 
-pub use cohort_ops::{Backend, Precision, Profile};
+pub use cohort_ops::{Backend, Precision, Profile, Ranks};
 pub use engine::{Engine, Weights};
 pub use error::{Error, Result};
 pub use model::{ADAPTER_CONFIG, ADAPTER_WEIGHTS, Adapter, AdapterStart, ModelConfig, PROJECTIONS};

@@ -1,9 +1,11 @@
-//! AdamW on f32 master weights, as PyTorch defines it.
+//! AdamW on f32 master weights, as PyTorch defines it. Each rank keeps and updates one shard of the flat layout.
 
-use cohort_ops::{AdamState, AdamStep, Backend};
+use std::ops::Range;
 
-use crate::Result;
+use cohort_ops::{AdamState, AdamStep, Backend, Floats, Ranks};
+
 use crate::model::{ComputeWeights, Flat};
+use crate::{Error, Result};
 
 const BETAS: [f64; 2] = [0.9, 0.999];
 const EPS: f32 = 1e-8;
@@ -27,15 +29,74 @@ pub struct Update {
 }
 
 pub struct Optimizer {
+    pub ranks: Ranks,
+    /// Of the flat layout. The last shards may reach beyond its end, and are zero there.
+    pub shard: Range<usize>,
+    /// Over the shard. Its gradients lie in `buffer`.
     pub state: AdamState,
     pub updates: i32,
+    /// The whole gradient. It is idle from an update to the next backward pass, and others borrow it then.
+    pub buffer: Floats,
+    content: Content,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Content {
+    Zeros,
+    Gradient,
+    Borrowed,
+}
+
+/// Shards begin on a cache line.
+pub fn shard_len(parameters: usize, ranks: usize) -> usize {
+    parameters.div_ceil(ranks).next_multiple_of(64)
 }
 
 impl Optimizer {
-    pub fn alloc(backend: &mut dyn Backend, len: usize) -> Result<Self> {
-        let mut array = || backend.alloc_floats(len);
-        let state = AdamState { weights: array()?, gradients: array()?, mean: array()?, variance: array()? };
-        Ok(Self { state, updates: 0 })
+    pub fn alloc(backend: &mut dyn Backend, parameters: usize, ranks: Ranks) -> Result<Self> {
+        let len = shard_len(parameters, ranks.count);
+        let (shard, buffer) =
+            (ranks.own * len..(ranks.own + 1) * len, backend.alloc_floats(len * ranks.count)?);
+        let (gradients, mut array) = (buffer.flat(shard.clone()), || backend.alloc_floats(len));
+        let state = AdamState { weights: array()?, gradients, mean: array()?, variance: array()? };
+        Ok(Self { ranks, shard, state, updates: 0, buffer, content: Content::Zeros })
+    }
+
+    /// What this rank has accumulated, to be added to.
+    pub fn gradients(&mut self, backend: &mut dyn Backend) -> Floats {
+        if std::mem::replace(&mut self.content, Content::Gradient) == Content::Borrowed {
+            backend.clear_floats(self.buffer);
+        }
+        self.buffer
+    }
+
+    /// Notes that the buffer is about to hold something else.
+    pub fn borrow(&mut self) -> Result<()> {
+        if self.content == Content::Gradient {
+            return Err(Error::Misuse("sample or use the reference between a backward pass and its update"));
+        }
+        self.content = Content::Borrowed;
+        Ok(())
+    }
+
+    /// All ranks' shards of an array. With several ranks, it takes the place of any gradient.
+    pub fn whole(&mut self, backend: &mut dyn Backend, own: Floats) -> Result<Floats> {
+        if self.ranks.count == 1 {
+            return Ok(own);
+        }
+        self.content = Content::Borrowed;
+        self.together(backend, |backend| backend.all_gather(&self.ranks, own, self.buffer))?;
+        Ok(self.buffer)
+    }
+
+    /// Makes `weights` those of the master.
+    pub fn distribute(
+        &mut self,
+        backend: &mut dyn Backend,
+        flat: &Flat,
+        weights: &ComputeWeights,
+    ) -> Result<()> {
+        self.whole(backend, self.state.weights).map(|master| weights.pack(backend, flat, master))
     }
 
     pub fn update(
@@ -45,15 +106,47 @@ impl Optimizer {
         weights: &ComputeWeights,
         adamw: AdamW,
     ) -> Result<Update> {
-        let grad_norm = backend.sum_of_squares(self.state.gradients)?.sqrt();
+        let grad_norm = self.reduce(backend)?;
         if !grad_norm.is_finite() {
-            backend.clear_floats(self.state.gradients);
+            self.content = Content::Borrowed;
             return Ok(Update { grad_norm, applied: false });
         }
         self.updates += 1;
+        let step = self.step(adamw, grad_norm);
+        let without_decay = AdamStep { decay: 0.0, ..step };
+        if self.ranks.count == 1 {
+            // A matrix is packed while it is still in the cache.
+            for &block in &flat.matrices {
+                backend.adamw(self.state.range(block.range()), step);
+                backend.pack(block.of(self.state.weights), weights.matrix(block), 0);
+            }
+            let vectors = self.state.range(flat.vectors.clone());
+            backend.adamw(vectors, without_decay);
+            backend.round(vectors.weights, weights.vectors);
+            self.content = Content::Zeros;
+        } else {
+            let first_vector = flat.vectors.start.clamp(self.shard.start, self.shard.end) - self.shard.start;
+            backend.adamw(self.state.range(0..first_vector), step);
+            backend.adamw(self.state.range(first_vector..self.shard.len()), without_decay);
+            self.distribute(backend, flat, weights)?;
+        }
+        Ok(Update { grad_norm, applied: true })
+    }
+
+    /// Sums the ranks' gradients into their shards, and gives the norm of the whole.
+    fn reduce(&mut self, backend: &mut dyn Backend) -> Result<f64> {
+        let gradients = self.gradients(backend);
+        if self.ranks.count > 1 {
+            self.together(backend, |backend| backend.reduce_scatter(&self.ranks, gradients))?;
+        }
+        let squares = self.ranks.gather(&backend.sum_of_squares(self.state.gradients)?.to_ne_bytes())?;
+        Ok(squares.iter().map(|bytes| bytemuck::pod_read_unaligned::<f64>(bytes)).sum::<f64>().sqrt())
+    }
+
+    fn step(&self, adamw: AdamW, grad_norm: f64) -> AdamStep {
         let [mean_correction, variance_correction] = BETAS.map(|beta| 1.0 - beta.powi(self.updates));
         let clip = if adamw.max_grad_norm > 0.0 { adamw.max_grad_norm / (grad_norm + 1e-6) } else { 1.0 };
-        let step = AdamStep {
+        AdamStep {
             gradient_scale: clip.min(1.0) as f32,
             decay: (adamw.lr * adamw.weight_decay) as f32,
             mean_rate: (1.0 - BETAS[0]) as f32,
@@ -61,15 +154,13 @@ impl Optimizer {
             step_size: (adamw.lr / mean_correction) as f32,
             deviation_scale: variance_correction.sqrt().recip() as f32,
             eps: EPS,
-        };
-        // A matrix is packed while it is still in the cache.
-        for &block in &flat.matrices {
-            backend.adamw(self.state.range(block.range()), step);
-            backend.pack(block.of(self.state.weights), weights.matrix(block), 0);
         }
-        let vectors = self.state.range(flat.vectors.clone());
-        backend.adamw(vectors, AdamStep { decay: 0.0, ..step });
-        backend.round(vectors.weights, weights.vectors);
-        Ok(Update { grad_norm, applied: true })
+    }
+
+    /// Runs a collective once every rank has said that it is well.
+    fn together(&self, backend: &mut dyn Backend, collective: impl FnOnce(&mut dyn Backend)) -> Result<()> {
+        backend.finish().and_then(|()| self.ranks.gather(&[]))?;
+        collective(backend);
+        backend.finish().map_err(|error| self.ranks.abort(error))
     }
 }

@@ -5,33 +5,40 @@ use std::fmt;
 use cohort_ops::{PAGE_TOKENS, Profile};
 use serde::Serialize;
 
+use crate::optimizer::shard_len;
 use crate::workspace::{Carver, SamplerSpace, TrainerSpace};
 use crate::{Error, ModelConfig, Result};
 
 /// What the engine will be asked to do. `longest_row` counts prompt and completion, and `sequences` is how many
-/// are worth sampling at once.
+/// are worth sampling at once, on one rank.
 #[derive(Clone, Copy, Debug)]
 pub enum Workload {
     Inference { longest_row: usize, sequences: usize },
-    Training { longest_row: usize, sequences: usize, reference: bool },
+    Training { longest_row: usize, sequences: usize, reference: bool, ranks: usize },
 }
 
 /// A plan's `micro_batch_tokens` and `recompute`, which decide how a gradient is rounded.
 pub type Split = (usize, bool);
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Copy, Debug, Serialize)]
 pub struct MemoryPlan {
     /// A row that is longer than this still runs whole.
     pub micro_batch_tokens: usize,
     /// Whether each layer is run again before its backward pass, instead of being kept.
     pub recompute: bool,
     pub cache_pages: usize,
+    /// Whether the cache lies in the gradient's buffer, which is idle while sampling.
+    pub cache_in_gradients: bool,
+    /// Whether the reference waits in the host's memory, and takes the policy's place to score.
+    pub parks_reference: bool,
     pub(crate) longest_row: usize,
     pub(crate) sequences: usize,
     pub(crate) training: bool,
     pub(crate) reference: bool,
+    ranks: usize,
     weight_bytes: u64,
-    /// Master weights, gradients and Adam's two moments.
+    gradient_bytes: u64,
+    /// This rank's shard of the master weights and of Adam's two moments.
     optimizer_bytes: u64,
     workspace_bytes: u64,
     other_bytes: u64,
@@ -54,10 +61,10 @@ impl MemoryPlan {
                 config.head_dim, profile.largest_head
             )));
         }
-        let (longest_row, sequences, training, reference) = match *workload {
-            Workload::Inference { longest_row, sequences } => (longest_row, sequences, false, false),
-            Workload::Training { longest_row, sequences, reference } => {
-                (longest_row, sequences, true, reference)
+        let (longest_row, sequences, training, reference, ranks) = match *workload {
+            Workload::Inference { longest_row, sequences } => (longest_row, sequences, false, false, 1),
+            Workload::Training { longest_row, sequences, reference, ranks } => {
+                (longest_row, sequences, true, reference, ranks)
             }
         };
         if longest_row > config.context {
@@ -67,30 +74,45 @@ impl MemoryPlan {
                 config.context
             )));
         }
-        let (parameters, longest_row) = (config.trained_parameters() as u64, longest_row.max(1));
-        let (frozen, ample_tokens) = match config.adapter {
-            Some(_) => (config.parameters() as u64, profile.ample_tokens_with_adapter),
-            None => (0, profile.ample_tokens),
-        };
-        let least = Self {
+        let (parameters, longest_row) = (config.trained_parameters(), longest_row.max(1));
+        let frozen = if config.adapter.is_some() { config.parameters() } else { 0 };
+        let shard_bytes = if training { (shard_len(parameters, ranks) * size_of::<f32>()) as u64 } else { 0 };
+        let least = |parks_reference: bool| Self {
             micro_batch_tokens: longest_row,
             recompute: training,
             cache_pages: longest_row.div_ceil(PAGE_TOKENS),
+            cache_in_gradients: false,
+            parks_reference,
             longest_row,
             sequences: sequences.clamp(1, profile.most_sequences),
             training,
             reference,
-            weight_bytes: (frozen + parameters * (1 + u64::from(reference)))
-                * profile.precision.bytes() as u64,
-            optimizer_bytes: if training { 16 * parameters } else { 0 },
+            ranks,
+            weight_bytes: ((frozen + parameters * (1 + usize::from(reference && !parks_reference)))
+                * profile.precision.bytes()) as u64,
+            gradient_bytes: shard_bytes * ranks as u64,
+            optimizer_bytes: 3 * shard_bytes,
             workspace_bytes: 0,
             other_bytes: profile.reserve_bytes,
             profile,
+        };
+        let plan = least(false).grown(config, budget_bytes, split);
+        // Fetching the reference costs less than computing every layer twice.
+        let can_park = reference && profile.has_own_memory && config.adapter.is_none();
+        if can_park && !plan.as_ref().is_ok_and(|plan| !plan.recompute) {
+            return least(true).grown(config, budget_bytes, split);
         }
-        .measured(config);
+        plan
+    }
+
+    /// From the least that can run to the most that helps, within the budget.
+    fn grown(self, config: &ModelConfig, budget_bytes: u64, split: Option<Split>) -> Result<Self> {
+        let least @ Self { longest_row, training, profile, .. } = self.measured(config);
         if least.total_bytes() > budget_bytes {
             return Err(least.does_not_fit(config, budget_bytes));
         }
+        let ample_tokens =
+            if config.adapter.is_some() { profile.ample_tokens_with_adapter } else { profile.ample_tokens };
 
         // The plan with the largest size in a range that still fits.
         let largest = |sizes: std::ops::RangeInclusive<usize>, plan: &dyn Fn(usize) -> Self| {
@@ -111,19 +133,31 @@ impl MemoryPlan {
                 ..least
             })
         };
-        let plan = batch(profile.few_tokens, false).or_else(|| batch(1, training)).unwrap_or(least.clone());
+        let plan = batch(profile.few_tokens, false).or_else(|| batch(1, training)).unwrap_or(least);
         let plan = split.map_or(plan, |(micro_batch_tokens, recompute)| Self {
             micro_batch_tokens,
             recompute,
             ..least
         });
-        let pages = plan.cache_pages..=plan.cache_pages * plan.sequences;
-        largest(pages, &|cache_pages| Self { cache_pages, ..plan })
-            .ok_or_else(|| plan.measured(config).does_not_fit(config, budget_bytes))
+        let wanted = plan.cache_pages * plan.sequences;
+        let plan = largest(plan.cache_pages..=wanted, &|cache_pages| Self { cache_pages, ..plan })
+            .ok_or_else(|| plan.measured(config).does_not_fit(config, budget_bytes))?;
+        let page_bytes = Carver::measure(&profile, |carver| SamplerSpace::cache(carver, config, 1))
+            * profile.activations.bytes();
+        Ok(match wanted.min(plan.gradient_bytes as usize / page_bytes) {
+            cache_pages if cache_pages > plan.cache_pages => {
+                Self { cache_pages, cache_in_gradients: true, ..plan }.measured(config)
+            }
+            _ => plan,
+        })
     }
 
     pub fn total_bytes(&self) -> u64 {
-        self.other_bytes + self.weight_bytes + self.optimizer_bytes + self.workspace_bytes
+        self.other_bytes
+            + self.weight_bytes
+            + self.gradient_bytes
+            + self.optimizer_bytes
+            + self.workspace_bytes
     }
 
     /// The most tokens in one pass of the trainer.
@@ -131,9 +165,19 @@ impl MemoryPlan {
         self.micro_batch_tokens.max(self.longest_row)
     }
 
-    pub(crate) fn sampler_space(&self, carver: &mut Carver, config: &ModelConfig) -> SamplerSpace {
+    pub(crate) fn sampler_space(
+        &self,
+        [carver, gradients]: [&mut Carver; 2],
+        config: &ModelConfig,
+    ) -> SamplerSpace {
         let rows = [self.profile.pass_tokens, self.head_rows(config, self.padded_sequences())];
-        SamplerSpace::carve(carver, config, rows, self.cache_pages)
+        SamplerSpace::carve(
+            carver,
+            self.cache_in_gradients.then_some(gradients),
+            config,
+            rows,
+            self.cache_pages,
+        )
     }
 
     pub(crate) fn trainer_space(&self, carver: &mut Carver, config: &ModelConfig) -> TrainerSpace {
@@ -151,7 +195,9 @@ impl MemoryPlan {
     }
 
     pub(crate) fn workspace_len(&self, config: &ModelConfig) -> usize {
-        let sampler = Carver::measure(&self.profile, |carver| self.sampler_space(carver, config));
+        let gradients = &mut Carver::endless(&self.profile);
+        let sampler =
+            Carver::measure(&self.profile, |carver| self.sampler_space([carver, gradients], config));
         sampler.max(Carver::measure(&self.profile, |carver| self.trainer_space(carver, config)))
     }
 
@@ -162,7 +208,11 @@ impl MemoryPlan {
 
     fn does_not_fit(&self, config: &ModelConfig, budget_bytes: u64) -> Error {
         let least = (self.total_bytes() as f64 / 1e7).ceil() / 100.0;
-        let adapter = if self.training && config.adapter.is_none() { "LoRA (`lora.rank=16`), " } else { "" };
+        let adapter = if self.training && config.adapter.is_none() {
+            "LoRA (`lora.rank=16`), more devices, "
+        } else {
+            ""
+        };
         Error::TooLarge {
             cause: format!(
                 "a memory budget of {} GB is too small: the least that fits is {least} GB ({})",
@@ -177,6 +227,7 @@ impl MemoryPlan {
     fn parts(&self) -> String {
         let parts = [
             ("weights", self.weight_bytes),
+            ("gradient", self.gradient_bytes),
             ("optimiser", self.optimizer_bytes),
             ("activations and cache", self.workspace_bytes),
             ("other", self.other_bytes),
@@ -192,10 +243,18 @@ fn gigabytes(bytes: u64) -> f64 {
 
 impl fmt::Display for MemoryPlan {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "{:.2} GB ({})", gigabytes(self.total_bytes()), self.parts())?;
+        let each = if self.ranks > 1 { format!(" on each of {} ranks", self.ranks) } else { String::new() };
+        write!(f, "{:.2} GB{each} ({})", gigabytes(self.total_bytes()), self.parts())?;
         if self.training {
             let recomputed = if self.recompute { ", recomputed" } else { "" };
             write!(f, ", micro-batches of {} tokens{recomputed}", self.micro_batch_tokens)?;
+        }
+        if self.parks_reference {
+            write!(
+                f,
+                ", and the reference in {:.2} GB of the host's memory",
+                gigabytes(self.optimizer_bytes / 3)
+            )?;
         }
         Ok(())
     }

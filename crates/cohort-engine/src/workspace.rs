@@ -19,9 +19,13 @@ impl Carver {
         Self { buffer, stride: profile.stride, used: 0 }
     }
 
+    pub fn endless(profile: &Profile) -> Self {
+        Self::new(profile, Activations::whole(0, usize::MAX))
+    }
+
     /// How many values `carve` takes.
     pub fn measure<T>(profile: &Profile, carve: impl FnOnce(&mut Self) -> T) -> usize {
-        let mut carver = Self::new(profile, Activations::whole(0, usize::MAX));
+        let mut carver = Self::endless(profile);
         carve(&mut carver);
         carver.used
     }
@@ -121,13 +125,20 @@ pub struct SamplerSpace {
 }
 
 impl SamplerSpace {
-    pub fn carve(carver: &mut Carver, config: &ModelConfig, rows: Rows, pages: usize) -> Self {
+    /// The cache lies after the rest, unless it has a place of its own.
+    pub fn carve(
+        carver: &mut Carver,
+        place: Option<&mut Carver>,
+        config: &ModelConfig,
+        rows: Rows,
+        pages: usize,
+    ) -> Self {
         let forward = Forward::carve(carver, config, rows);
-        Self {
-            forward,
-            cache: carver.take(config.layers * pages, 2 * PAGE_TOKENS * config.kv_width()),
-            pages,
-        }
+        Self { forward, cache: Self::cache(place.unwrap_or(carver), config, pages), pages }
+    }
+
+    pub fn cache(carver: &mut Carver, config: &ModelConfig, pages: usize) -> Activations {
+        carver.take(config.layers * pages, 2 * PAGE_TOKENS * config.kv_width())
     }
 
     pub fn pages_of(&self, layer: usize) -> Activations {

@@ -1,7 +1,8 @@
 //! The operations a device provides.
 
 use crate::{
-    Activations, AdamState, AdamStep, Floats, Matrix, PagedCache, Profile, Qkv, Result, Start, Tree, Words,
+    Activations, AdamState, AdamStep, Floats, Matrix, PagedCache, Profile, Qkv, Ranks, Result, Start, Tree,
+    Words,
 };
 
 /// [`Backend::pack`] takes a matrix in pieces that begin at multiples of this many rows.
@@ -23,11 +24,19 @@ pub trait Backend: Send {
         false
     }
     fn end_recording(&mut self) {}
+    /// Waits for all that is queued.
+    fn finish(&mut self) -> Result<()> {
+        Ok(())
+    }
 
     fn alloc_floats(&mut self, len: usize) -> Result<Floats>;
     fn alloc_words(&mut self, len: usize) -> Result<Words>;
     fn alloc_activations(&mut self, len: usize) -> Result<Activations>;
     fn alloc_matrix(&mut self, rows: usize, cols: usize) -> Result<Matrix>;
+    /// The memory of a whole buffer, as activations. Writing either spoils the other.
+    fn lend(&mut self, floats: Floats) -> Activations {
+        Activations::whole(floats.buffer, floats.len())
+    }
 
     /// Transfers take contiguous views.
     fn write_floats(&mut self, to: Floats, values: &[f32]);
@@ -122,4 +131,9 @@ pub trait Backend: Send {
     fn sum_of_squares(&mut self, x: Floats) -> Result<f64>;
     /// Applies [`AdamStep::apply`] to every parameter.
     fn adamw(&mut self, state: AdamState, step: AdamStep);
+
+    /// As [`Collective::reduce_scatter`](crate::Collective::reduce_scatter), on the device.
+    fn reduce_scatter(&mut self, ranks: &Ranks, array: Floats);
+    /// Fills `array` with every rank's `own`, which may be its shard of `array`.
+    fn all_gather(&mut self, ranks: &Ranks, own: Floats, array: Floats);
 }

@@ -7,6 +7,7 @@ mod backend;
 pub mod conformance;
 mod operands;
 mod profile;
+mod ranks;
 mod reference;
 pub mod timing;
 mod view;
@@ -17,6 +18,7 @@ pub use operands::{
     Tree,
 };
 pub use profile::Profile;
+pub use ranks::{Collective, Failure, Ranks};
 pub use reference::Reference;
 pub use view::{Activations, Floats, Matrix, View, Words};
 
@@ -30,6 +32,9 @@ pub enum Error {
     /// The device or one of its libraries went wrong.
     #[error("{0}")]
     Device(String),
+    /// [`Ranks::settle`] says which, and why.
+    #[error("another rank failed")]
+    Elsewhere,
 }
 
 impl Error {

@@ -9,6 +9,8 @@ pub struct Profile {
     pub activations: Precision,
     /// Whether a token's forward result depends on its context alone, so that sampler and trainer agree to the bit.
     pub is_exact: bool,
+    /// Whether what waits in the host's memory takes none of the device's.
+    pub has_own_memory: bool,
     pub largest_head: usize,
     /// How far apart rows of this many activations should begin.
     pub stride: fn(usize) -> usize,
@@ -38,6 +40,7 @@ impl Profile {
             precision,
             activations: Precision::F32,
             is_exact: true,
+            has_own_memory: false,
             largest_head: usize::MAX,
             // Rows begin on a cache line. With a round stride, a column would fall in a single cache set.
             stride: |cols| cols.next_multiple_of(16) + if cols.is_multiple_of(256) { 16 } else { 0 },

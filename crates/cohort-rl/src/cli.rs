@@ -5,7 +5,8 @@ use std::process::ExitCode;
 use clap::{CommandFactory, Parser};
 
 use crate::error::{Error, Result, tell};
-use crate::{commands, settings};
+use crate::team::Team;
+use crate::{commands, launch, settings};
 
 /// Group-relative reinforcement learning for language models.
 #[derive(Parser)]
@@ -55,10 +56,10 @@ enum Command {
 }
 
 impl Command {
-    fn run(self) -> Result<()> {
+    fn run(self, team: &Team) -> Result<()> {
         match self {
-            Self::Train(args) => commands::train::run(args),
-            Self::Eval(args) => commands::eval::run(args),
+            Self::Train(args) => commands::train::run(args, team),
+            Self::Eval(args) => commands::eval::run(args, team),
             Self::Generate(args) => commands::generate::run(args),
             Self::Score(args) => commands::score::run(args),
             Self::Serve(args) => commands::serve::run(args),
@@ -80,7 +81,17 @@ impl Command {
 
 /// Runs the command that the process was started with.
 pub fn main() -> ExitCode {
-    let Err(error) = parse().and_then(Command::run) else { return ExitCode::SUCCESS };
+    let ended = parse().and_then(|command| {
+        let has_ranks = matches!(command, Command::Train(_) | Command::Eval(_));
+        // The error is shown before any rank exits, since a launcher then ends the others.
+        let run = |team: &Team| conclude(team.settle(command.run(team)));
+        if has_ranks { launch::join(run) } else { Ok(run(&Team::alone())) }
+    });
+    ended.unwrap_or_else(|error| conclude(Err(error)))
+}
+
+fn conclude(result: Result<()>) -> ExitCode {
+    let Err(error) = result else { return ExitCode::SUCCESS };
     match error {
         Error::OutputClosed => {}
         Error::Interrupted => tell(&error),

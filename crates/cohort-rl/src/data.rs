@@ -108,3 +108,17 @@ fn prepare(
     });
     Ok(Problems { all: tasks, limits: Limits { prompt, completion, row: prompt + completion } })
 }
+
+impl Problems {
+    pub fn checksum(&self) -> u32 {
+        let mut hasher = crc32fast::Hasher::new();
+        for task in &self.all {
+            hasher.update(
+                serde_json::json!([task.index, task.prompt, task.answer, task.columns])
+                    .to_string()
+                    .as_bytes(),
+            );
+        }
+        hasher.finalize()
+    }
+}

@@ -4,12 +4,13 @@ use std::fmt;
 
 use cohort_cpu::{Cpu, Isa};
 use cohort_cuda::{Absence, Cuda, Gpu};
-use cohort_engine::{Backend, Precision, Profile};
-use sysinfo::System;
+use cohort_engine::{Backend, Profile};
+use sysinfo::{CpuRefreshKind, RefreshKind, System};
 
 use crate::error::{Error, Result, tell};
 use crate::figures::counted;
 use crate::settings::{DeviceKind, Settings};
+use crate::team::Team;
 
 /// Of the machine's total rather than of what is free, so that the same machine always gets the same plan.
 const HOST_SHARE: f64 = 0.85;
@@ -18,7 +19,9 @@ const GPU_SHARE: f64 = 0.95;
 
 pub struct Device {
     pub profile: Profile,
+    /// The least of any rank, so that all make the same plan.
     pub budget: u64,
+    pub team: Team,
     kind: Kind,
 }
 
@@ -28,36 +31,30 @@ enum Kind {
 }
 
 impl Device {
-    pub fn choose(settings: &Settings) -> Result<Self> {
-        let precision = settings.precision.into();
-        let found = (settings.device != DeviceKind::Cpu).then(|| Gpu::open(0, settings.python.as_deref()));
-        let is_fallback = found.is_some();
-        match (found, settings.device) {
-            (Some(Ok(gpu)), _) => return Ok(Self::gpu(gpu, precision, settings.memory)),
-            (Some(Err(Absence::NoGpu(cause))), DeviceKind::Cuda) => {
-                return Err(Error::input(format!(
-                    "device=cuda, but {cause}. Install the driver (525 or later) and see that `nvidia-smi` works; in \
-                     a container, pass `--gpus all`; check CUDA_VISIBLE_DEVICES. Or set device=cpu"
-                )));
+    pub fn choose(settings: &Settings, team: &Team) -> Result<Self> {
+        let (precision, memory) = (settings.precision.into(), settings.memory);
+        let (profile, budget, kind) = match find_gpu(settings, team)? {
+            Some(gpu) => {
+                let budget = memory.unwrap_or((gpu.free_bytes as f64 * GPU_SHARE) as u64).min(gpu.free_bytes);
+                (Cuda::profile_for(precision), budget, Kind::Gpu(Box::new(gpu)))
             }
-            (Some(Err(Absence::Unusable(cause))), DeviceKind::Cuda) => return Err(Error::input(cause)),
-            (Some(Err(Absence::Unusable(cause))), _) => {
-                tell(format!("warning: the GPU is not used: {cause}"))
+            None => {
+                let threads = settings.threads.unwrap_or_else(|| own_cores(team));
+                let kind = Kind::Cpu {
+                    threads,
+                    isa: Isa::choose()?,
+                    is_fallback: settings.device == DeviceKind::Auto,
+                };
+                (
+                    Profile::cpu(precision),
+                    memory.unwrap_or_else(|| host_budget() / team.neighbours as u64),
+                    kind,
+                )
             }
-            _ => {}
-        }
-        let kind =
-            Kind::Cpu { threads: settings.threads.unwrap_or_else(cores), isa: Isa::choose()?, is_fallback };
-        Ok(Self {
-            profile: Profile::cpu(precision),
-            budget: settings.memory.unwrap_or_else(host_budget),
-            kind,
-        })
-    }
-
-    fn gpu(gpu: Gpu, precision: Precision, memory: Option<u64>) -> Self {
-        let budget = memory.unwrap_or((gpu.free_bytes as f64 * GPU_SHARE) as u64).min(gpu.free_bytes);
-        Self { profile: Cuda::profile_for(precision), budget, kind: Kind::Gpu(Box::new(gpu)) }
+        };
+        team.check_same([("the device", if matches!(kind, Kind::Gpu(_)) { "a GPU" } else { "the CPU" })])?;
+        let budget = team.gather(budget)?.into_iter().fold(budget, u64::min);
+        Ok(Self { profile, budget, team: team.clone(), kind })
     }
 
     pub fn is_gpu(&self) -> bool {
@@ -80,13 +77,17 @@ impl Device {
         }
     }
 
-    pub fn start(&self) -> Result<Box<dyn Backend>> {
+    pub fn start(&self, settings: &Settings) -> Result<Box<dyn Backend>> {
         let precision = self.profile.precision;
         match &self.kind {
             &Kind::Cpu { threads, isa, .. } => Ok(Box::new(Cpu::with_isa(precision, threads, isa))),
             Kind::Gpu(gpu) => {
                 gpu.check_once(precision, || tell("compiling and checking the kernels, once for this GPU"))?;
-                Ok(Box::new(Cuda::new(gpu, precision)?))
+                let mut cuda = Cuda::new(gpu, precision)?;
+                if self.team.count() > 1 {
+                    cuda.connect(&self.team.ranks, settings.python.as_deref())?;
+                }
+                Ok(Box::new(cuda))
             }
         }
     }
@@ -94,6 +95,9 @@ impl Device {
 
 impl fmt::Display for Device {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        if self.team.count() > 1 {
+            write!(f, "{} ranks, the first on ", self.team.count())?;
+        }
         match &self.kind {
             &Kind::Cpu { threads, isa, is_fallback } => {
                 let reason = if is_fallback { ", as device=auto found no GPU to use" } else { "" };
@@ -102,6 +106,44 @@ impl fmt::Display for Device {
             Kind::Gpu(gpu) => write!(f, "{} ({:.1} GB free)", gpu.name, gpu.free_bytes as f64 / 1e9),
         }
     }
+}
+
+fn find_gpu(settings: &Settings, team: &Team) -> Result<Option<Gpu>> {
+    if settings.device == DeviceKind::Cpu {
+        return Ok(None);
+    }
+    let is_required = settings.device == DeviceKind::Cuda;
+    match Gpu::open(team.local, settings.python.as_deref()) {
+        Ok(gpu) => Ok(Some(gpu)),
+        Err(Absence::NoGpu(cause)) if is_required => Err(Error::input(format!(
+            "device=cuda, but {cause}. Install the driver (525 or later) and see that `nvidia-smi` works; in a \
+             container, pass `--gpus all`; check CUDA_VISIBLE_DEVICES. Or set device=cpu"
+        ))),
+        Err(Absence::NoGpu(_)) => Ok(None),
+        // Several ranks on the CPU, where each was meant to have a GPU, would only crawl.
+        Err(Absence::Unusable(cause)) if is_required || team.count() > 1 => Err(Error::input(cause)),
+        Err(Absence::Unusable(cause)) => {
+            tell(format!("warning: the GPU is not used: {cause}"));
+            Ok(None)
+        }
+    }
+}
+
+/// This rank's share of its machine's cores, or those that its launcher bound it to.
+fn own_cores(team: &Team) -> usize {
+    if team.count() == 1 {
+        return cores();
+    }
+    let machine =
+        System::new_with_specifics(RefreshKind::nothing().with_cpu(CpuRefreshKind::nothing())).cpus().len();
+    let per_core = machine / System::physical_core_count().unwrap_or(machine).max(1);
+    if cores() <= per_core && cores() < machine {
+        tell(
+            "warning: this rank is bound to one core, as launchers do unless told otherwise. Pass `--bind-to none` to \
+             mpirun, or `--cpus-per-task` to srun",
+        );
+    }
+    (machine / team.neighbours).clamp(1, cores())
 }
 
 pub fn cores() -> usize {

@@ -1,5 +1,6 @@
 //! The one error type of the command line: a message for a person, and whose fault it was.
 
+use std::cell::Cell;
 use std::io::Write;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -45,6 +46,15 @@ impl Error {
         }
     }
 
+    /// The error that calls for an [`Self::exit_status`] other than 0.
+    pub fn with_status(status: u8, message: String) -> Self {
+        if status == Self::Interrupted.exit_status() {
+            Self::Interrupted
+        } else {
+            Self::blame(status == 2, message)
+        }
+    }
+
     fn blame(is_input: bool, message: impl ToString) -> Self {
         if is_input { Self::input(message) } else { Self::failure(message) }
     }
@@ -68,8 +78,21 @@ impl From<cohort_tasks::Error> for Error {
     }
 }
 
+thread_local!(static IS_SILENT: Cell<bool> = const { Cell::new(false) });
+
+/// From now on this thread shows the user nothing: another rank does.
+pub fn fall_silent() {
+    IS_SILENT.set(true);
+}
+
+pub fn is_silent() -> bool {
+    IS_SILENT.get()
+}
+
 /// Prints a line on standard error. It may quote files and models, so it cannot drive the terminal.
 pub fn tell(message: impl ToString) {
-    // With standard error closed there is nobody left to tell.
-    writeln!(std::io::stderr(), "{}", cohort_tasks::printable(&message.to_string())).ok();
+    if !is_silent() {
+        // With standard error closed there is nobody left to tell.
+        writeln!(std::io::stderr(), "{}", cohort_tasks::printable(&message.to_string())).ok();
+    }
 }

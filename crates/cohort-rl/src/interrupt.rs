@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
-use crate::error::{Error, Result, tell};
+use crate::error::{Error, Result, is_silent, tell};
 
 /// Signals this close together are one request: `timeout` signals the process, and then its group.
 const ECHO: Duration = Duration::from_secs(1);
@@ -18,6 +18,7 @@ static IS_REQUESTED: AtomicBool = AtomicBool::new(false);
 pub fn listen() -> Result<()> {
     let mut signals = Signals::new([SIGINT, SIGTERM])
         .map_err(|error| Error::failure(format!("cannot listen for Ctrl-C: {error}")))?;
+    let is_silent = is_silent();
     std::thread::spawn(move || {
         let mut first = None;
         for _ in &mut signals {
@@ -25,7 +26,7 @@ pub fn listen() -> Result<()> {
             {
                 std::process::exit(Error::Interrupted.exit_status().into());
             }
-            if !IS_REQUESTED.swap(true, Ordering::SeqCst) {
+            if !IS_REQUESTED.swap(true, Ordering::SeqCst) && !is_silent {
                 tell("\nstopping; Ctrl-C again quits without saving");
             }
         }

@@ -71,16 +71,20 @@ impl Judge {
     }
 
     /// The metric's verdict on each episode of each group. Without a metric, the environment's.
-    pub fn grade(&mut self, groups: &[Group], progress: &Progress) -> Result<Vec<Vec<Part>>> {
+    pub fn grade<'a>(
+        &mut self,
+        groups: impl Iterator<Item = &'a Group>,
+        progress: &Progress,
+    ) -> Result<Vec<Vec<Part>>> {
         let Some(metric) = &mut self.metric else {
             let verdict = |episode: &Episode| Part {
                 correct: self.has_environment.then_some(episode.ending.success == Some(true)),
                 ..Outcome::NoOpinion.into()
             };
-            return Ok(groups.iter().map(|group| group.episodes.iter().map(verdict).collect()).collect());
+            return Ok(groups.map(|group| group.episodes.iter().map(verdict).collect()).collect());
         };
         // In the portions that the rewards get, so that `reward_timeout` means the same.
-        groups.iter().for_each(|group| metric.submit(vec![group.clone()]));
+        groups.for_each(|group| metric.submit(vec![group.clone()]));
         let verdicts = |group: Group| group.episodes.into_iter().flat_map(|e| e.score.parts).collect();
         Ok(wait(metric, progress)?.into_iter().map(verdicts).collect())
     }

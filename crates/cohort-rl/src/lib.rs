@@ -17,6 +17,7 @@ mod hub;
 mod interrupt;
 mod jsonl;
 mod judge;
+mod launch;
 mod library;
 mod mishaps;
 mod model;
@@ -28,6 +29,7 @@ mod run_folder;
 mod service;
 mod session;
 mod settings;
+mod team;
 mod trackers;
 mod train;
 

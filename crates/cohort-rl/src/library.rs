@@ -5,8 +5,9 @@ use std::path::PathBuf;
 
 use cohort_tasks::{RewardSpec, Task};
 
-use crate::settings::{Arguments, Purpose};
-use crate::train;
+use crate::settings::{Arguments, Purpose, Resolved};
+use crate::team::Team;
+use crate::{launch, train};
 
 /// A training run, set up as on the command line.
 ///
@@ -68,13 +69,19 @@ impl Training {
     /// Trains to the end. Progress goes to standard error, and signals are left to the program.
     pub fn run(&self) -> Result<Outcome, Error> {
         let resolved = self.arguments.resolve(self.purpose()).map_err(Error)?;
-        Ok(train::train(&resolved, false, &self.rewards).map_err(Error)?.outcome)
+        self.train(&resolved, false)
     }
 
     /// Goes on with the run in `folder`, as `--resume` does. Give it the rewards that it had.
     pub fn resume(&self, folder: impl Into<PathBuf>) -> Result<Outcome, Error> {
         let resolved = self.arguments.resolve_resuming(&folder.into(), self.purpose()).map_err(Error)?;
-        Ok(train::train(&resolved, true, &self.rewards).map_err(Error)?.outcome)
+        self.train(&resolved, true)
+    }
+
+    fn train(&self, resolved: &Resolved, resumes: bool) -> Result<Outcome, Error> {
+        let train = |team: &Team| train::train(resolved, resumes, &self.rewards, team);
+        let finished = launch::join(|team| team.settle(launch::spread(team, &resolved.settings, train)));
+        Ok(finished.flatten().map_err(Error)?.outcome)
     }
 
     fn purpose(&self) -> Purpose {

@@ -9,6 +9,7 @@ use crate::device::Device;
 use crate::error::{Error, Result, tell};
 use crate::random::Stream;
 use crate::settings::{Chat, Settings};
+use crate::team::Team;
 use crate::{checkpoint, hub};
 
 /// The room for prompts that are not known beforehand, unless `rollout.max_prompt_tokens` says otherwise.
@@ -23,9 +24,9 @@ pub struct Model {
 
 impl Model {
     /// Downloads the model if need be, and reads all but its weights.
-    pub fn open(settings: &Settings) -> Result<Self> {
-        let device = Device::choose(settings)?;
-        let (folder, adapter) = locate(settings)?;
+    pub fn open(settings: &Settings, team: &Team) -> Result<Self> {
+        let device = Device::choose(settings, team)?;
+        let (folder, adapter) = team.leader_first(|| locate(settings))?;
         let mut config = ModelConfig::read(&folder)?;
         config.adapter = adapter;
         let options = ChatOptions {
@@ -58,7 +59,8 @@ impl Model {
         ));
         let end_tokens = self.tokenizer.end_tokens().to_vec();
         let vocabulary = Vocabulary { end_tokens, decodable: self.tokenizer.decodable() };
-        Ok((Engine::load(self.device.start()?, &self.folder, self.config, plan, vocabulary)?, self.tokenizer))
+        let (backend, ranks) = (self.device.start(settings)?, self.device.team.ranks);
+        Ok((Engine::load(backend, &self.folder, self.config, plan, vocabulary, ranks)?, self.tokenizer))
     }
 
     /// Of the weights that it starts from, wherever they lie.

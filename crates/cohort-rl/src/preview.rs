@@ -9,13 +9,14 @@ use crate::judge::Judge;
 use crate::model::Model;
 use crate::session::{Play, Session};
 use crate::settings::Settings;
+use crate::team::Team;
 use crate::{commands, data};
 
 /// Plays the first training task as the first step would. Writes no file.
 pub fn preview(settings: &Settings) -> Result<()> {
     let (train, _) = data::read_both(settings)?;
     let judge = Judge::start(settings, &train, &[])?;
-    let model = Model::open(settings)?;
+    let model = Model::open(settings, &Team::alone())?;
     let problems = data::prepare_train(train, settings, &model, &judge)?;
     let task = &problems.all[0];
     let workload = Workload::Inference {
@@ -26,7 +27,7 @@ pub fn preview(settings: &Settings) -> Result<()> {
     let mut session = Session::load(settings, model, plan, judge, task)?;
 
     let groups = session.play(&[task], &Play::training(settings, &problems, 1))?;
-    let verdicts = session.judge.grade(&groups, &session.progress)?.concat();
+    let verdicts = session.grade(&groups)?.concat();
     let mut text = String::new();
     for (position, (episode, verdict)) in groups[0].episodes.iter().zip(&verdicts).enumerate() {
         for (number, turn) in (1..).zip(&episode.turns) {

@@ -1,12 +1,13 @@
 //! What a person sees on standard error while they wait: a bar in a terminal, plain lines elsewhere.
 
 use std::cell::RefCell;
+use std::collections::HashSet;
 use std::fmt::Display;
 use std::time::Duration;
 
 use indicatif::{FormattedDuration, ProgressBar, ProgressFinish, ProgressStyle};
 
-use crate::error::tell;
+use crate::error::{is_silent, tell};
 
 pub struct Progress {
     bar: ProgressBar,
@@ -14,17 +15,21 @@ pub struct Progress {
     seconds: f64,
     start: usize,
     warnings: RefCell<Vec<String>>,
+    /// Ranks that meet the same trouble give one warning.
+    given: RefCell<HashSet<String>>,
 }
 
 impl Progress {
     /// Shows only the current activity.
     pub fn new() -> Self {
-        let bar = ProgressBar::no_length().with_style(style("{wide_msg}"));
+        let bar = if is_silent() { ProgressBar::hidden() } else { ProgressBar::no_length() };
+        let bar = bar.with_style(style("{wide_msg}"));
         Self {
             bar: bar.with_finish(ProgressFinish::AndClear),
             seconds: 0.0,
             start: 0,
             warnings: RefCell::default(),
+            given: RefCell::default(),
         }
     }
 
@@ -65,8 +70,10 @@ impl Progress {
     }
 
     pub fn warn(&self, warning: impl Display) {
-        self.say(format!("warning: {warning}"));
-        self.warnings.borrow_mut().push(warning.to_string());
+        if self.given.borrow_mut().insert(warning.to_string()) {
+            self.say(format!("warning: {warning}"));
+            self.warnings.borrow_mut().push(warning.to_string());
+        }
     }
 
     /// Those since the last call.

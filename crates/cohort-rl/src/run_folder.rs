@@ -10,6 +10,7 @@ use serde::Serialize;
 use crate::error::{Error, Result, tell};
 use crate::jsonl;
 use crate::session::Session;
+use crate::team::Team;
 
 pub const CONFIG: &str = "config.yaml";
 pub const PLAN: &str = "plan.json";
@@ -34,13 +35,20 @@ pub struct RunFolder {
     path: PathBuf,
     was_made: bool,
     has_started: bool,
-    /// Keeps a second process out.
-    _lock: File,
+    /// Keeps a second process out. Only the leader has it, and the others write nothing.
+    lock: Option<File>,
 }
 
 impl RunFolder {
-    /// Makes the folder. Unless a run is resumed, it must hold nothing that a run would write.
-    pub fn claim(path: &Path, resumes: bool) -> Result<Self> {
+    /// Makes the leader's folder. Unless a run is resumed, it must hold nothing that a run would write.
+    pub fn claim(path: &Path, resumes: bool, team: &Team) -> Result<Self> {
+        let own = team.is_leader().then(|| Self::lock(path, resumes)).transpose()?;
+        let path =
+            team.follow(|| Ok(std::path::absolute(path).map_err(Error::input)?.into_os_string()))?.into();
+        Ok(own.unwrap_or(Self { path, was_made: false, has_started: true, lock: None }))
+    }
+
+    fn lock(path: &Path, resumes: bool) -> Result<Self> {
         let refuse = |why: &str| Error::input(format!("{} {why}; choose another `output`", path.display()));
         let unusable = |error: io::Error| refuse(&format!("cannot be the run folder: {error}"));
         let was_made = !path.exists();
@@ -58,7 +66,7 @@ impl RunFolder {
                 "already holds a run ({name}), which --resume continues but nothing overwrites"
             )));
         }
-        Ok(Self { path: path.to_owned(), was_made, has_started, _lock: lock })
+        Ok(Self { path: path.to_owned(), was_made, has_started, lock: Some(lock) })
     }
 
     pub fn path(&self) -> &Path {
@@ -71,6 +79,9 @@ impl RunFolder {
 
     /// Replaces a file at one stroke.
     pub fn write(&self, name: &str, content: &str) -> Result<()> {
+        if self.lock.is_none() {
+            return Ok(());
+        }
         let (path, partial) = (self.path.join(name), self.path.join(format!("{SCRATCH}{name}")));
         let written = fs::write(&partial, content).and_then(|()| fs::rename(&partial, &path));
         written.map_err(|error| unwritable(&path, error))
@@ -78,6 +89,9 @@ impl RunFolder {
 
     /// Adds lines to a JSON Lines file.
     pub fn append(&mut self, name: &str, lines: impl IntoIterator<Item = impl Serialize>) -> Result<()> {
+        if self.lock.is_none() {
+            return Ok(());
+        }
         self.has_started = true;
         let path = self.path.join(name);
         let file = File::options().create(true).append(true).open(&path);
@@ -123,6 +137,11 @@ impl RunFolder {
     /// Saves the model under `name`, and its adapter, if it has one, under `adapter_name`.
     pub fn save_model(&self, name: &str, adapter_name: &str, session: &mut Session) -> Result<PathBuf> {
         let (path, Session { engine, tokenizer, progress, .. }) = (self.path.join(name), session);
+        if self.lock.is_none() {
+            // The leader needs this rank's shard.
+            engine.save(&path).and_then(|()| engine.save_adapter(&path))?;
+            return Ok(path);
+        }
         progress.activity(format!("saving {name}"));
         replace_folder(&self.path, &path, |new| Ok(engine.save(new).map(|()| tokenizer.save(new))??))?;
         if engine.config().adapter.is_some() {

@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use cohort_engine::{Engine, MemoryPlan, Request, Sampling};
-use cohort_tasks::{Call, Group, Job, Limits, Policy, Stage, Task, Tokenizer, Workflow, WorkflowSpec};
+use cohort_tasks::{Call, Group, Job, Limits, Part, Policy, Stage, Task, Tokenizer, Workflow, WorkflowSpec};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 
 use crate::data::Problems;
 use crate::error::Result;
@@ -16,6 +18,7 @@ use crate::progress::Progress;
 use crate::random::Stream;
 use crate::service::Service;
 use crate::settings::Settings;
+use crate::team::Team;
 
 const OVERRULED: &str = "the agent asks for a temperature or top_p of its own, which has no effect: \
                          rollout.temperature, rollout.top_p and eval.temperature decide.";
@@ -25,6 +28,7 @@ pub struct Session {
     pub tokenizer: Arc<Tokenizer>,
     pub judge: Judge,
     pub progress: Progress,
+    pub team: Team,
     workflow: Workflow,
     mishaps: Mishaps,
 }
@@ -105,29 +109,50 @@ impl Session {
         let workflow = Workflow::start(spec, &settings.workflow_options(), example)?;
         // The child processes must be stopped before this one ends.
         interrupt::defer();
+        let team = model.device.team.clone();
         let (engine, tokenizer) = model.load(settings, plan)?;
         let (tokenizer, progress, mishaps) = (Arc::new(tokenizer), Progress::new(), Mishaps::default());
-        Ok(Self { engine, tokenizer, judge, progress, workflow, mishaps })
+        Ok(Self { engine, tokenizer, judge, progress, team, workflow, mishaps })
     }
 
-    /// One scored group for each task, in their order.
+    /// One scored group for each task, in their order. Each rank plays some, and all get all.
     pub fn play(&mut self, tasks: &[&Task], play: &Play) -> Result<Vec<Group>> {
-        let finished = self.run_episodes(tasks, play)?;
+        let finished = self.run_episodes(&Vec::from_iter(self.team.deal(tasks).copied()), play)?;
         self.progress.activity("scoring".to_owned());
-        let groups: BTreeMap<usize, Group> =
+        let own: BTreeMap<usize, Group> =
             finished.into_iter().zip(self.judge.collect(&self.progress)?).collect();
-        let groups: Vec<Group> = groups.into_values().collect();
-        if matches!(self.workflow.spec, WorkflowSpec::Env(_)) {
-            self.mishaps.check_environment(&self.progress, &groups);
+        let groups = self.collect(own.into_values().collect())?;
+        if self.team.is_leader() {
+            if matches!(self.workflow.spec, WorkflowSpec::Env(_)) {
+                self.mishaps.check_environment(&self.progress, &groups);
+            }
+            self.mishaps.review(&self.progress, &groups)?;
         }
-        self.mishaps.review(&self.progress, &groups)?;
         Ok(groups)
+    }
+
+    /// The metric's verdict on each episode of each group.
+    pub fn grade(&mut self, groups: &[Group]) -> Result<Vec<Vec<Part>>> {
+        let own = self.judge.grade(self.team.deal(groups), &self.progress)?;
+        self.collect(own)
+    }
+
+    /// The results of all ranks. Their warnings come along, for the leader to give.
+    fn collect<T: Serialize + DeserializeOwned>(&self, own: Vec<T>) -> Result<Vec<T>> {
+        let warnings = if self.team.is_leader() { Vec::new() } else { self.progress.take_warnings() };
+        let warnings = self.team.gather(warnings)?;
+        warnings
+            .iter()
+            .flatten()
+            .filter(|_| self.team.is_leader())
+            .for_each(|warning| self.progress.warn(warning));
+        self.team.collect(own)
     }
 
     /// Hands each group to the rewards as soon as it is whole, so that they work while sampling goes on.
     /// Returns the tasks' positions in that order.
     fn run_episodes(&mut self, tasks: &[&Task], play: &Play) -> Result<Vec<usize>> {
-        let Self { engine, tokenizer, judge, progress, workflow, mishaps } = self;
+        let Self { engine, tokenizer, judge, progress, workflow, mishaps, .. } = self;
         let (policy, events) = Policy::new(Arc::clone(tokenizer), play.limits);
         let (stage, service) = (Stage::new(play.jobs(tasks)), Service::new(engine, events));
         let mut groups: BTreeMap<usize, Group> = BTreeMap::new();

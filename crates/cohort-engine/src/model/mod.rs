@@ -13,6 +13,6 @@ pub use adapter::{ADAPTER_CONFIG, ADAPTER_WEIGHTS, Adapter, AdapterStart, PROJEC
 pub use config::ModelConfig;
 pub use files::WeightFiles;
 pub use layout::{Block, Flat, Layer, Layout, Linear, LowRank};
-pub use parameters::Parameters;
+pub use parameters::{NOT_TRAINING, Parameters};
 pub use saving::{save_adapter, save_array, save_model};
 pub use weights::ComputeWeights;

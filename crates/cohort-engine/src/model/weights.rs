@@ -7,6 +7,7 @@ use cohort_ops::{Backend, Floats, Matrix, PACK_ROWS};
 use super::files::CHUNK_VALUES;
 use super::{Block, Flat};
 use crate::Result;
+use crate::optimizer::Optimizer;
 
 pub struct ComputeWeights {
     matrices: Vec<Matrix>,
@@ -33,21 +34,39 @@ impl ComputeWeights {
         self.vectors.shaped(block.offset - self.first_vector, 1, block.cols)
     }
 
-    /// Fills each of `sets` by `read`, and `master` if there is one. Only a chunk is in transit at a time.
+    /// From a whole flat array.
+    pub fn pack(&self, backend: &mut dyn Backend, flat: &Flat, values: Floats) {
+        flat.matrices.iter().for_each(|&block| backend.pack(block.of(values), self.matrix(block), 0));
+        backend.round(values.flat(flat.vectors.clone()), self.vectors);
+    }
+
+    /// Fills each of `sets` by `read`, and the optimiser's master weights if there is one. Only a chunk is in transit
+    /// at a time.
     pub fn load(
         backend: &mut dyn Backend,
         flat: &Flat,
         read: &dyn Fn(Range<usize>) -> Result<Vec<f32>>,
-        master: Option<Floats>,
+        optimizer: Option<&Optimizer>,
         sets: &[&Self],
     ) -> Result<()> {
         let chunk_rows = |block: &Block| (CHUNK_VALUES / block.cols).max(1).next_multiple_of(PACK_ROWS);
         let largest = flat.matrices.iter().map(|block| chunk_rows(block) * block.cols).max().unwrap_or(0);
         let staging = backend.alloc_floats(largest.max(flat.vectors.len()))?;
-        let upload = |backend: &mut dyn Backend, start: usize, rows: usize, cols: usize| {
-            let to = master
-                .map_or_else(|| staging.shaped(0, rows, cols), |master| master.shaped(start, rows, cols));
-            read(start..start + rows * cols).map(|values| backend.write_floats(to, &values)).map(|()| to)
+        let upload = |backend: &mut dyn Backend, start: usize, rows: usize, cols: usize| -> Result<Floats> {
+            let (end, staged) = (start + rows * cols, staging.shaped(0, rows, cols));
+            let values = read(start..end)?;
+            if let Some(Optimizer { shard, state, .. }) = optimizer
+                && let own = (start.max(shard.start)..end.min(shard.end))
+                && !own.is_empty()
+            {
+                let master = state.weights.flat(own.start - shard.start..own.end - shard.start);
+                backend.write_floats(master, &values[own.start - start..own.end - start]);
+                if own == (start..end) {
+                    return Ok(master.shaped(0, rows, cols));
+                }
+            }
+            backend.write_floats(staged, &values);
+            Ok(staged)
         };
         for block in &flat.matrices {
             for first in (0..block.rows).step_by(chunk_rows(block)) {

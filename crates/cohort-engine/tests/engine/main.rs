@@ -9,6 +9,7 @@ mod files;
 mod fixtures;
 mod memory;
 mod pytorch;
+mod ranks;
 mod sampler;
 mod setup;
 mod updates;

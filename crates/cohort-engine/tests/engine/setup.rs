@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use cohort_cpu::{Cpu, Isa};
 use cohort_cuda::{Cuda, Gpu};
 use cohort_engine::{
-    AdamW, Backend, Engine, Error, MemoryPlan, ModelConfig, Precision, Profile, Request, RequestId, Row,
-    Sampled, Sampling, Slopes, Vocabulary, Weights, Workload,
+    AdamW, Backend, Engine, Error, MemoryPlan, ModelConfig, Precision, Profile, Ranks, Request, RequestId,
+    Row, Sampled, Sampling, Slopes, Vocabulary, Weights, Workload,
 };
 
 use crate::compare::Tensors;
@@ -24,6 +24,7 @@ pub struct Setup {
     /// `None` is the best one.
     pub isa: Option<Isa>,
     pub on_gpu: bool,
+    pub ranks: Ranks,
     pub threads: usize,
     pub longest_row: usize,
     pub sequences: usize,
@@ -43,6 +44,7 @@ impl Setup {
             precision: Precision::F32,
             isa: None,
             on_gpu: false,
+            ranks: Ranks::alone(),
             threads: 1,
             longest_row: 400,
             sequences: 32,
@@ -61,8 +63,12 @@ impl Setup {
     }
 
     pub fn plan(&self) -> Result<MemoryPlan, Error> {
-        let workload =
-            Workload::Training { longest_row: self.longest_row, sequences: self.sequences, reference: true };
+        let workload = Workload::Training {
+            longest_row: self.longest_row,
+            sequences: self.sequences,
+            reference: true,
+            ranks: self.ranks.count,
+        };
         let profile = if self.on_gpu { Cuda::profile_for } else { Profile::cpu }(self.precision);
         let mut plan =
             MemoryPlan::new(&ModelConfig::read(&self.folder)?, profile, &workload, self.budget_bytes, None)?;
@@ -72,7 +78,14 @@ impl Setup {
 
     pub fn load_with(&self, backend: Box<dyn Backend>, plan: MemoryPlan) -> Result<Engine, Error> {
         let vocabulary = Vocabulary { end_tokens: self.end_tokens.clone(), decodable: TOKENIZER_SIZE };
-        Engine::load(backend, &self.folder, ModelConfig::read(&self.folder)?, plan, vocabulary)
+        Engine::load(
+            backend,
+            &self.folder,
+            ModelConfig::read(&self.folder)?,
+            plan,
+            vocabulary,
+            self.ranks.clone(),
+        )
     }
 
     pub fn backend(&self) -> Box<dyn Backend> {

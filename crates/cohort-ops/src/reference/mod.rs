@@ -7,7 +7,7 @@ use bytemuck::{Pod, cast, cast_slice};
 use self::formulas::{Rows, dot};
 use crate::{
     Activations, AdamState, AdamStep, Backend, Draw, Floats, Matrix, PAGE_TOKENS, PagedCache, Precision,
-    Profile, Qkv, Result, Score, Slope, Span, Start, Tree, View, Words,
+    Profile, Qkv, Ranks, Result, Score, Slope, Span, Start, Tree, View, Words,
 };
 
 /// The backend that others are tested against. In bf16 it rounds the weights and nothing else.
@@ -414,5 +414,17 @@ impl Backend for Reference {
         for (view, values) in state.arrays().into_iter().zip(&arrays) {
             self.set_records(view, values);
         }
+    }
+
+    fn reduce_scatter(&mut self, ranks: &Ranks, array: Floats) {
+        let mut values = self.records(array);
+        ranks.link.reduce_scatter(&mut values);
+        self.set_records(array, &values);
+    }
+
+    fn all_gather(&mut self, ranks: &Ranks, own: Floats, array: Floats) {
+        let mut values = self.records::<f32, _>(own).repeat(ranks.count);
+        ranks.link.all_gather(&mut values);
+        self.set_records(array, &values);
     }
 }

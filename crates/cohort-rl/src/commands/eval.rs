@@ -12,8 +12,9 @@ use crate::judge::Judge;
 use crate::model::Model;
 use crate::run_folder::{unwritable, write_lines};
 use crate::session::Session;
-use crate::settings::{Arguments, Purpose};
-use crate::{data, interrupt, jsonl};
+use crate::settings::{Arguments, Purpose, Resolved};
+use crate::team::Team;
+use crate::{data, interrupt, jsonl, launch};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -24,14 +25,26 @@ pub struct Args {
     settings: Arguments,
 }
 
-pub fn run(args: Args) -> Result<()> {
-    let settings = &args.settings.resolve(Purpose::Eval)?.settings;
+pub fn run(args: Args, team: &Team) -> Result<()> {
+    let resolved = args.settings.resolve(Purpose::Eval)?;
     interrupt::listen()?;
-    settings.eval.results.as_deref().map_or(Ok(()), check_results_path)?;
-    let test = data::read_test(settings)?;
+    launch::spread(team, &resolved.settings, |team| evaluate(&resolved, args.json, team))
+}
+
+fn evaluate(resolved: &Resolved, json: bool, team: &Team) -> Result<()> {
+    let settings = &resolved.settings;
+    team.check_same(resolved.common_to_ranks())?;
+    settings.eval.results.as_deref().filter(|_| team.is_leader()).map_or(Ok(()), check_results_path)?;
+    let test = team.leader_first(|| data::read_test(settings))?;
     let judge = Judge::start(settings, &test, &[])?;
-    let model = Model::open(settings)?;
+    let model = Model::open(settings, team)?;
     let problems = data::prepare_test(test, settings, &model, &judge)?;
+    if team.count() > 1 {
+        team.check_same([
+            ("the weights' checksum", model.checksum()?),
+            ("the tasks' checksum", problems.checksum()),
+        ])?;
+    }
     let workload = Workload::Inference {
         longest_row: problems.limits.row,
         sequences: (problems.all.len() * settings.eval.samples).min(model.device.profile.busy_sequences),
@@ -41,6 +54,9 @@ pub fn run(args: Args) -> Result<()> {
 
     let evaluation = Evaluation::run(&mut session, settings, &problems)?;
     session.progress.clear();
+    if !team.is_leader() {
+        return Ok(());
+    }
     let saved = settings.eval.results.as_deref().map_or(Ok(()), |path| {
         let file = File::create_new(path);
         file.and_then(|file| write_lines(file, evaluation.lines(&session.judge)))
@@ -51,8 +67,7 @@ pub fn run(args: Args) -> Result<()> {
     if report.overall.count == 0 {
         return Err(Error::input("no task could be scored: the checks failed or had no opinion"));
     }
-    let printed =
-        if args.json { jsonl::print(&report) } else { super::print(&printable(&report.to_string())) };
+    let printed = if json { jsonl::print(&report) } else { super::print(&printable(&report.to_string())) };
     saved.and(printed)
 }
 

@@ -8,6 +8,7 @@ use crate::error::{Error, Result, tell};
 use crate::model::Model;
 use crate::run_folder::{ADAPTER, is_cohorts, replace_folder};
 use crate::settings::DeviceKind;
+use crate::team::Team;
 use crate::train::State;
 use crate::{checkpoint, interrupt, settings};
 
@@ -50,9 +51,10 @@ pub fn run(Args { checkpoint: path, output, model }: Args) -> Result<()> {
     (settings.device, settings.memory) = (DeviceKind::Cpu, None);
     let settings = &settings;
     interrupt::listen()?;
-    let model = Model::open(settings)?;
+    let model = Model::open(settings, &Team::alone())?;
     State::read(&source)?.ground.check_model_is(model.checksum()?)?;
-    let plan = model.plan(&Workload::Training { longest_row: 1, sequences: 1, reference: false }, None)?;
+    let plan =
+        model.plan(&Workload::Training { longest_row: 1, sequences: 1, reference: false, ranks: 1 }, None)?;
     let (mut engine, tokenizer) = model.load(settings, plan)?;
     engine.restore(&source, 0)?;
 

@@ -14,6 +14,7 @@ use crate::random::Stream;
 use crate::service::finish;
 use crate::session::sampling;
 use crate::settings::{Arguments, Purpose};
+use crate::team::Team;
 use crate::{interrupt, jsonl};
 
 #[derive(clap::Args)]
@@ -44,7 +45,7 @@ pub fn run(args: Args) -> Result<()> {
     let settings = &args.settings.resolve(Purpose::Inference)?.settings;
     interrupt::listen()?;
     let reader = jsonl::Reader::open(args.input.as_deref())?;
-    let model = Model::open(settings)?;
+    let model = Model::open(settings, &Team::alone())?;
     let prompts = reader.read_all(|input| prompt_ids(&model, input))?;
 
     // A completion ends where the context does.

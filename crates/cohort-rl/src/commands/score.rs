@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::error::Result;
 use crate::model::Model;
 use crate::settings::{Arguments, Purpose};
+use crate::team::Team;
 use crate::{interrupt, jsonl};
 
 /// Lines that are scored together, and so share their prefixes, before they are printed.
@@ -37,7 +38,7 @@ pub fn run(args: Args) -> Result<()> {
     let settings = &args.settings.resolve(Purpose::Inference)?.settings;
     interrupt::listen()?;
     let reader = jsonl::Reader::open(args.input.as_deref())?;
-    let model = Model::open(settings)?;
+    let model = Model::open(settings, &Team::alone())?;
     let inputs = reader.read_all(|input: Input| {
         model.check_row(&input.prompt_ids, &input.completion_ids, 0).map(|()| input)
     })?;

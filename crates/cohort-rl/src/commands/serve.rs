@@ -13,6 +13,7 @@ use crate::random::Stream;
 use crate::service::Service;
 use crate::session::sampling;
 use crate::settings::{Arguments, Purpose};
+use crate::team::Team;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -40,7 +41,7 @@ pub fn run(args: Args) -> Result<()> {
     }
     interrupt::listen()?;
     let listener = Endpoint::listen((args.host, args.port).into())?;
-    let model = Model::open(settings)?;
+    let model = Model::open(settings, &Team::alone())?;
     model.tokenizer.require_chat_template()?;
     let rollout = &settings.rollout;
     let prompt = rollout.max_prompt_tokens.unwrap_or(0).max(USUAL_PROMPT_TOKENS);

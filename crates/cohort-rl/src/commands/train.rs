@@ -4,7 +4,8 @@ use std::path::PathBuf;
 
 use crate::error::Result;
 use crate::settings::{Arguments, Purpose};
-use crate::{interrupt, preview, train};
+use crate::team::Team;
+use crate::{interrupt, launch, preview, train};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -21,7 +22,7 @@ pub struct Args {
     settings: Arguments,
 }
 
-pub fn run(args: Args) -> Result<()> {
+pub fn run(args: Args, team: &Team) -> Result<()> {
     let resolved = match &args.resume {
         Some(run) => args.settings.resolve_resuming(run, Purpose::Train)?,
         None => args.settings.resolve(Purpose::Train)?,
@@ -31,7 +32,8 @@ pub fn run(args: Args) -> Result<()> {
     }
     interrupt::listen()?;
     if args.preview {
-        return preview::preview(&resolved.settings);
+        return if team.is_leader() { preview::preview(&resolved.settings) } else { Ok(()) };
     }
-    super::print(&train::train(&resolved, args.resume.is_some(), &[])?.summary)
+    let train = |team: &Team| train::train(&resolved, args.resume.is_some(), &[], team);
+    super::print(&launch::spread(team, &resolved.settings, train)?.summary)
 }

@@ -9,8 +9,8 @@ use crate::error::Result;
 use crate::settings::Merged;
 
 const DEFAULT_PER_DEVICE: u64 = 8;
-const SIZES: &str = "per_device_train_batch_size gradient_accumulation_steps num_processes \
-                     generation_batch_size steps_per_generation";
+const SIZES: &str =
+    "per_device_train_batch_size gradient_accumulation_steps generation_batch_size steps_per_generation";
 
 pub fn translate(translator: &mut Translator, takes_defaults: bool) -> Result<()> {
     let merged = Merged::new(&translator.layers())?;
@@ -18,7 +18,8 @@ pub fn translate(translator: &mut Translator, takes_defaults: bool) -> Result<()
     let (batch, per_update) = completions(translator)?;
     let group_size = count("rollout.group_size");
     let prompts = (batch / group_size).max(1);
-    if let Some(last) = translator.get(SIZES) {
+    // Alone, `num_processes` only counts devices.
+    if let Some(last) = translator.get(SIZES).and(translator.get(&format!("{SIZES} num_processes"))) {
         // The size on a device says most about where the number came from.
         let option =
             Given { layer: last.layer, ..translator.get("per_device_train_batch_size").unwrap_or(last) };
@@ -34,7 +35,7 @@ pub fn translate(translator: &mut Translator, takes_defaults: bool) -> Result<()
         if merged.layer("rollout.prompts") < Some(option.layer) {
             translator.note(format!(
                 "a batch of {batch} completions in groups of {group_size} is rollout.prompts={prompts}. For \
-                 the batch of N devices, add num_processes=N."
+                 N devices, and their batch, add num_processes=N."
             ));
         }
     } else if takes_defaults && !matches!(translator.dialect, Dialect::Trinity | Dialect::Verl) {

@@ -41,7 +41,7 @@ struct Line<'a> {
 impl Evaluation {
     pub fn run(session: &mut Session, settings: &Settings, problems: &Problems) -> Result<Self> {
         let groups = session.play(&Vec::from_iter(&problems.all), &Play::evaluation(settings, problems))?;
-        let verdicts = session.judge.grade(&groups, &session.progress)?;
+        let verdicts = session.grade(&groups)?;
         Ok(Self(
             groups.into_iter().zip(verdicts).map(|(group, verdicts)| Graded { group, verdicts }).collect(),
         ))

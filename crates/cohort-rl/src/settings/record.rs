@@ -54,11 +54,13 @@ record! {
         seed: u64 = "0", Whole(0, u64::MAX);
         /// Where to compute. `auto`: an NVIDIA GPU if there is one, and else the CPU.
         device: DeviceKind = "auto", Choice(&["auto", "cpu", "cuda"]);
+        /// How many GPUs of this machine share the work. Under `mpirun` or `srun`, each rank has one.
+        devices: usize = "1", Whole(1, 64);
         /// The number format of the arithmetic. Master weights are always f32.
         precision: Precision = "bf16", Choice(&["bf16", "f32"]);
-        /// Threads for the arithmetic on the CPU. Unset: one per core.
+        /// Threads for the arithmetic on the CPU. Unset: one per core, shared among a machine's ranks.
         threads: Option<usize> = "null", Whole(1, 1024);
-        /// The memory budget, such as `4GB`; on a GPU, of its memory. Unset: 85% of the machine's, or 95% of what the GPU has free.
+        /// The memory budget of each rank, such as `4GB`; on a GPU, of its memory. Unset: 85% of the machine's, or 95% of what the GPU has free.
         memory: Option<u64> = "null", Size;
     }
 

@@ -19,29 +19,13 @@ use crate::error::{Error, Result};
 /// The column at which `--dry-run` starts its comments.
 const COMMENT_COLUMN: usize = 34;
 
-/// The settings that may change when a run is resumed. The model and the data may move: their content
-/// is checked.
-const FREE_ON_RESUME: [&str; 19] = [
-    "model",
-    "lora.adapter",
-    "device",
-    "steps",
-    "epochs",
-    "output",
-    "threads",
-    "memory",
-    "python",
-    "reward_timeout",
-    "data.train",
-    "data.test",
-    "workflow.timeout",
-    "workflow.workers",
-    "eval.every",
-    "save.every",
-    "save.keep",
-    "save.rollouts",
-    "report_to",
-];
+/// The settings that depend on the machine, and so may differ between ranks and when a run is resumed. The model
+/// and the data may move: their content is checked.
+const LOCAL: &str =
+    "model lora.adapter device devices output threads memory python data.train data.test workflow.workers";
+/// The others that may change when a run is resumed.
+const FREE_ON_RESUME: &str =
+    "steps epochs reward_timeout workflow.timeout eval.every save.every save.keep save.rollouts report_to";
 
 pub struct Resolved {
     pub settings: Settings,
@@ -90,17 +74,22 @@ impl Resolved {
         format!("{}\n{yaml}", crate::run_folder::MARK)
     }
 
+    /// What every rank must agree on.
+    pub fn common_to_ranks(&self) -> impl Iterator<Item = (&str, Value)> {
+        let settings = other_than(&[LOCAL]).map(|setting| (setting.key.as_str(), self.comparable(setting)));
+        settings.chain([("Cohort's version", env!("CARGO_PKG_VERSION").into())])
+    }
+
+    /// A setting's value, without the folder that its files lie in.
+    fn comparable(&self, setting: &Setting) -> Value {
+        let anchored = paths::anchor(setting.kind, &entry(&self.merged, setting).value, Path::new(""));
+        paths::unanchored(setting.kind, &anchored)
+    }
+
     /// Refuses settings under which `run` would not go on as it began.
     pub(super) fn check_continues(&self, run: &Self) -> Result<()> {
-        let value = |of: &Self, setting: &Setting| {
-            paths::unanchored(
-                setting.kind,
-                &paths::anchor(setting.kind, &entry(&of.merged, setting).value, Path::new("")),
-            )
-        };
-        let fixed = SETTINGS.iter().filter(|setting| !FREE_ON_RESUME.contains(&setting.key.as_str()));
-        let changes: String = fixed
-            .filter(|setting| value(self, setting) != value(run, setting))
+        let changes: String = other_than(&[LOCAL, FREE_ON_RESUME])
+            .filter(|setting| self.comparable(setting) != run.comparable(setting))
             .map(|setting| {
                 format!(
                     "\n  {}, but the run has {}",
@@ -211,6 +200,12 @@ impl Resolved {
             self.merged.rename_preset(preset, "what the settings below add up to");
         }
     }
+}
+
+fn other_than(lists: &'static [&str]) -> impl Iterator<Item = &'static Setting> {
+    SETTINGS
+        .iter()
+        .filter(|setting| !lists.iter().flat_map(|keys| keys.split(' ')).any(|key| key == setting.key))
 }
 
 /// The entry for `setting`, with the options of a map gathered into it.

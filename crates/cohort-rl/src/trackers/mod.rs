@@ -13,6 +13,7 @@ use crate::report::{figures, log_lines};
 use crate::run_folder::{CONFIG, METRICS, TENSORBOARD};
 use crate::settings::{self, Settings};
 
+#[derive(Default)]
 pub struct Trackers {
     events: Option<EventFile>,
     wandb: Option<Listener>,

@@ -9,7 +9,9 @@ use cohort_engine::{AdamW, Engine, Slopes, Update, Weights};
 use super::batch::{Batch, Place, places, widen};
 use super::probe::Probe;
 use crate::error::Result;
+use crate::session::Session;
 use crate::settings::Settings;
+use crate::team::Team;
 
 /// What a step made of its batch.
 pub struct Lesson {
@@ -26,14 +28,14 @@ pub struct Lesson {
     pub seconds: f64,
 }
 
-pub fn learn(engine: &mut Engine, settings: &Settings, batch: &Batch, lr: f64) -> Result<Lesson> {
-    let start = Instant::now();
+pub fn learn(session: &mut Session, settings: &Settings, batch: &Batch, lr: f64) -> Result<Lesson> {
+    let (start, Session { engine, team, .. }) = (Instant::now(), session);
     let (algorithm, optimizer) = (&settings.algorithm, &settings.optimizer);
     let places = places(&batch.groups);
     let rows = places.iter().map(|place| place.row(settings.seed, batch.step)).collect();
     // Where sampler and trainer round differently, that alone would move an on-policy ratio from 1, and trip clips.
     let rescores_old = algorithm.recomputes_old() || (batch.staleness() == 0 && !engine.profile().is_exact);
-    let mut learner = Learner { engine, settings, places, rows, rescores_old };
+    let mut learner = Learner { engine, team, settings, places, rows, rescores_old };
 
     if algorithm.reward_needs_logp() {
         learner.score_constants(&(0..learner.rows.len()).collect::<Vec<_>>(), &[])?;
@@ -61,7 +63,24 @@ pub fn learn(engine: &mut Engine, settings: &Settings, batch: &Batch, lr: f64) -
             AdamW { lr, weight_decay: optimizer.weight_decay, max_grad_norm: optimizer.max_grad_norm };
         lesson.updates.push(learner.engine.update(adamw)?);
     }
+    lesson.add_up(learner.team, measured_by_update)?;
     Ok(Lesson { seconds: start.elapsed().as_secs_f64(), ..lesson })
+}
+
+impl Lesson {
+    /// From this rank's rows to all. A probe that no update measured is the same on every rank already.
+    fn add_up(&mut self, team: &Team, with_probe: bool) -> Result<()> {
+        let (TokenStats { tokens, clipped, kl, entropy }, probe) = (self.tokens, self.probe);
+        let all = team.gather_numbers(&[self.loss, tokens as f64, clipped as f64, kl, entropy])?;
+        let [loss, tokens, clipped, kl, entropy] =
+            std::array::from_fn(|i| all.iter().map(|own| own[i]).sum::<f64>());
+        (self.loss, self.tokens) =
+            (loss, TokenStats { tokens: tokens as usize, clipped: clipped as usize, kl, entropy });
+        if with_probe {
+            self.probe = probe.of_all(team)?;
+        }
+        Ok(())
+    }
 }
 
 /// One optimiser step.
@@ -74,6 +93,7 @@ struct Minibatch<'a> {
 
 struct Learner<'a> {
     engine: &'a mut Engine,
+    team: &'a Team,
     settings: &'a Settings,
     places: Vec<Place<'a>>,
     /// One for each of `places`.
@@ -118,19 +138,46 @@ impl<'a> Learner<'a> {
         field: fn(&mut Row) -> &mut Option<Vec<f64>>,
     ) -> Result<()> {
         let rows: Vec<usize> = rows.iter().copied().filter(|&i| field(&mut self.rows[i]).is_none()).collect();
-        let scores = self.engine.score(&self.tokens(&rows), self.settings.rollout.temperature, weights)?;
-        for (i, scores) in rows.into_iter().zip(scores) {
-            *field(&mut self.rows[i]) = Some(widen(&scores.logp));
+        if rows.is_empty() {
+            return Ok(());
+        }
+        let shares = self.shares(&rows);
+        let own = self.tokens(&shares[self.team.ranks.own]);
+        let scores = self.engine.score(&own, self.settings.rollout.temperature, weights)?;
+        let all = self
+            .team
+            .gather_numbers(&Vec::from_iter(scores.iter().flat_map(|scores| widen(&scores.logp))))?;
+        let mut logp = all.into_iter().flatten();
+        for i in shares.into_iter().flatten() {
+            *field(&mut self.rows[i]) =
+                Some(logp.by_ref().take(self.places[i].turn.completion_ids.len()).collect());
         }
         Ok(())
     }
 
+    /// The rows that each rank runs, balanced by tokens. A group stays together, so that its tree stays shared.
+    fn shares(&self, rows: &[usize]) -> Vec<Vec<usize>> {
+        let groups: Vec<&[usize]> =
+            rows.chunk_by(|&a, &b| std::ptr::eq(self.places[a].group, self.places[b].group)).collect();
+        let ids = |i: usize| self.places[i].turn.prompt_ids.iter().chain(&self.places[i].turn.completion_ids);
+        let cost = |group: &&[usize]| {
+            let shared = |pair: &[usize]| ids(pair[0]).zip(ids(pair[1])).take_while(|(a, b)| a == b).count();
+            group.iter().map(|&i| ids(i).count()).sum::<usize>() - group.windows(2).map(shared).sum::<usize>()
+        };
+        let mut shares = vec![Vec::new(); self.team.count()];
+        for (group, rank) in groups.iter().zip(self.team.balance(&Vec::from_iter(groups.iter().map(cost)))) {
+            shares[rank].extend(*group);
+        }
+        shares
+    }
+
     /// Forward, d loss / d logp, backward.
     fn accumulate(&mut self, minibatch: &Minibatch, probes: bool, lesson: &mut Lesson) -> Result<()> {
-        let tokens = self.tokens(&minibatch.live);
+        let own = self.shares(&minibatch.live).swap_remove(self.team.ranks.own);
+        let tokens = self.tokens(&own);
         let narrow = |slopes: Vec<f64>| slopes.into_iter().map(|slope| slope as f32).collect();
         self.engine.accumulate(&tokens, self.settings.rollout.temperature, |position, scores| {
-            let i = minibatch.live[position];
+            let i = own[position];
             let (row, logp) = (&mut self.rows[i], widen(&scores.logp));
             if probes {
                 lesson.probe.observe(self.places[i].turn, scores);

@@ -38,6 +38,7 @@ use crate::model::Model;
 use crate::run_folder::{self, RunFolder};
 use crate::session::Session;
 use crate::settings::{Resolved, Settings};
+use crate::team::Team;
 use crate::trackers::Trackers;
 
 pub struct Finished {
@@ -48,13 +49,19 @@ pub struct Finished {
 
 /// Trains a model. Whatever can be refused is refused before the weights load, and before a run that it
 /// `resumes` is touched.
-pub fn train(resolved: &Resolved, resumes: bool, own_rewards: &[RewardSpec]) -> Result<Finished> {
+pub fn train(
+    resolved: &Resolved,
+    resumes: bool,
+    own_rewards: &[RewardSpec],
+    team: &Team,
+) -> Result<Finished> {
     let (settings, config_yaml) = (&resolved.settings, resolved.config_yaml());
-    let folder = RunFolder::claim(&settings.output, resumes)?;
+    team.check_same(resolved.common_to_ranks())?;
+    let folder = RunFolder::claim(&settings.output, resumes, team)?;
     if !folder.has_started() {
         folder.write(run_folder::CONFIG, &config_yaml)?;
     }
-    let resumed = Resumed::latest(folder.path())?;
+    let resumed = team.follow(|| Resumed::latest(folder.path()))?;
     if let Some((steps, done)) = settings.steps.zip(resumed.as_ref().map(|resumed| resumed.state.steps))
         && steps < done
     {
@@ -65,10 +72,10 @@ pub fn train(resolved: &Resolved, resumes: bool, own_rewards: &[RewardSpec]) -> 
     if resumed.is_none() && folder.has_started() {
         tell("there is no checkpoint yet, so the run starts again");
     }
-    let (train, test) = data::read_both(settings)?;
+    let (train, test) = team.leader_first(|| data::read_both(settings))?;
     let judge = Judge::start(settings, test.as_ref().unwrap_or(&train), own_rewards)?;
     let settings = &Settings { algorithm: judge.algorithm.clone(), ..settings.clone() };
-    let model = Model::open(settings)?;
+    let model = Model::open(settings, team)?;
     let train = data::prepare_train(train, settings, &model, &judge)?;
     let test = test.map(|test| data::prepare_test(test, settings, &model, &judge)).transpose()?;
     let earlier = resumed.as_ref().map(|resumed| &resumed.state.ground);
@@ -81,10 +88,17 @@ pub fn train(resolved: &Resolved, resumes: bool, own_rewards: &[RewardSpec]) -> 
 
     let example = summary::example(test.iter().chain([&train]).flat_map(|problems| &problems.all));
     let session = Session::load(settings, model, plan, judge, &train.all[0])?;
-    folder.rewind(&resumed.as_ref().map(|resumed| resumed.state.logs.clone()).unwrap_or_default())?;
+    // Not before every rank has loaded, and no rank goes on before it is done.
+    team.gather(())?;
+    team.follow(|| {
+        folder.rewind(&resumed.as_ref().map(|resumed| resumed.state.logs.clone()).unwrap_or_default())
+    })?;
     folder.write(run_folder::CONFIG, &config_yaml)?;
     folder.write(run_folder::PLAN, &plan_json)?;
-    let trackers = Trackers::start(settings, folder.path(), &session.progress);
+    let trackers = team
+        .is_leader()
+        .then(|| Trackers::start(settings, folder.path(), &session.progress))
+        .unwrap_or_default();
     let rollouts = Rollouts::new(settings, train, folder.path());
     let testing = Testing::new(settings, test);
     let (state, last_checkpoint) = (State { ground, ..State::default() }, Instant::now());
@@ -112,13 +126,16 @@ pub fn train(resolved: &Resolved, resumes: bool, own_rewards: &[RewardSpec]) -> 
 
 fn workload(settings: &Settings, device: &Device, train: &Problems, test: Option<&Problems>) -> Workload {
     let Settings { algorithm, rollout, eval, .. } = settings;
-    let prompts = algorithm.prompts_per_batch(rollout.prompts).min(train.all.len());
-    let test_sequences =
-        test.map_or(0, |test| test.all.len() * eval.samples).min(device.profile.busy_sequences);
+    let ranks = device.team.count();
+    let prompts = algorithm.prompts_per_batch(rollout.prompts).min(train.all.len()).div_ceil(ranks);
+    let test_sequences = test
+        .map_or(0, |test| test.all.len().div_ceil(ranks) * eval.samples)
+        .min(device.profile.busy_sequences);
     Workload::Training {
         longest_row: train.limits.row.max(test.map_or(0, |test| test.limits.row)),
         sequences: (prompts * algorithm.rollouts_per_prompt(rollout.group_size)).max(test_sequences),
         reference: algorithm.needs_reference(),
+        ranks,
     }
 }
 
@@ -153,9 +170,11 @@ impl Run<'_> {
             self.session.progress.activity("updating".to_owned());
             self.is_mid_step = true;
             let lr = learning_rate(&self.settings.optimizer, batch.done_before, length);
-            let lesson = learn(&mut self.session.engine, self.settings, &batch, lr)?;
+            let lesson = learn(&mut self.session, self.settings, &batch, lr)?;
 
-            self.report(&batch, &lesson)?;
+            if self.session.team.is_leader() {
+                self.report(&batch, &lesson)?;
+            }
             self.rollouts.queue.remove(batch.step);
             (self.state.steps, self.state.position) = (batch.step, self.rollouts.position());
             self.note_progress()?;

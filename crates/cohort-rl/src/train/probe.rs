@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::batch::places;
 use crate::error::Result;
+use crate::team::Team;
 
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub struct Probe {
@@ -31,6 +32,20 @@ impl Probe {
             probe.observe(row.turn, &engine.score(&[row.tokens()], temperature, Weights::Policy)?[0]);
         }
         Ok(probe)
+    }
+
+    /// What all ranks have observed.
+    pub fn of_all(self, team: &Team) -> Result<Self> {
+        let all = team.gather_numbers(&[
+            self.logprob_gap.into(),
+            self.logprob_gaps,
+            self.entropy,
+            self.tokens as f64,
+        ])?;
+        let column = |i: usize| all.iter().map(move |own| own[i]);
+        let logprob_gap = column(0).max_by(f64::total_cmp).unwrap_or_default() as f32;
+        let [logprob_gaps, entropy, tokens] = [1, 2, 3].map(|i| column(i).sum::<f64>());
+        Ok(Self { logprob_gap, logprob_gaps, entropy, tokens: tokens as usize })
     }
 
     pub fn observe(&mut self, turn: &Turn, scores: &Scores) {

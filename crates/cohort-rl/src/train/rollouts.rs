@@ -103,7 +103,7 @@ impl<'a> Rollouts<'a> {
             let tasks: Vec<_> = self.order.draw().iter().map(|&i| &self.problems.all[i]).collect();
             let groups = session.play(&tasks, &play)?;
             if session.judge.grades_cheaply() {
-                let verdicts = session.judge.grade(&groups, &session.progress)?;
+                let verdicts = session.grade(&groups)?;
                 correct.extend(
                     groups.iter().zip(&verdicts).flat_map(|(group, verdicts)| credits(group, verdicts)),
                 );

@@ -16,18 +16,20 @@ const REPORT_REST: Duration = Duration::from_secs(20);
 impl Run<'_> {
     /// Once a run has a result, it is saved however it ends.
     pub(super) fn complete(&mut self) -> Result<()> {
-        let stopped = self.take_steps();
-        if !self.folder.has_started() {
+        let team = self.session.team.clone();
+        let stopped = team.settle(self.take_steps());
+        if !team.follow(|| Ok(self.folder.has_started()))? {
             return stopped;
         }
         let logged = self.log_warnings();
         self.write_report();
         self.trackers.finish(&self.session.progress);
-        if self.state.steps == 0 && !self.is_mid_step {
+        if team.follow(|| Ok(self.state.steps == 0 && !self.is_mid_step))? {
             return stopped;
         }
-        let kept = self.write_checkpoint();
-        let saved = self.folder.save_model(run_folder::MODEL, run_folder::ADAPTER, &mut self.session);
+        let kept = team.settle(self.write_checkpoint(true));
+        let saved =
+            team.settle(self.folder.save_model(run_folder::MODEL, run_folder::ADAPTER, &mut self.session));
         if stopped.is_ok() {
             return logged.and(kept).and(saved.map(drop));
         }
@@ -51,7 +53,7 @@ impl Run<'_> {
         let is_due = self.settings.save.every.map_or(is_late, |every| self.state.steps.is_multiple_of(every));
         // `best/` must never be ahead of the latest checkpoint for long.
         let is_best = self.state.evaluations.best.is_some_and(|best| best.step == self.state.steps);
-        if is_due || is_best { self.write_checkpoint() } else { Ok(()) }
+        self.write_checkpoint(is_due || is_best)
     }
 
     pub(super) fn log_metrics(&mut self, line: Value) -> Result<()> {
@@ -67,6 +69,9 @@ impl Run<'_> {
     }
 
     fn write_report(&mut self) {
+        if !self.session.team.is_leader() {
+            return;
+        }
         let written =
             report::page(&[self.folder.path()]).and_then(|page| self.folder.write(run_folder::REPORT, &page));
         written.unwrap_or_else(|error| {
@@ -83,10 +88,15 @@ impl Run<'_> {
         Ok(())
     }
 
-    fn write_checkpoint(&mut self) -> Result<()> {
+    fn write_checkpoint(&mut self, is_wanted: bool) -> Result<()> {
         let Self { settings, session, rollouts, state, folder, .. } = self;
-        if self.is_saved || self.is_mid_step || settings.save.every == Some(0) {
+        let is_due = is_wanted && !self.is_saved && !self.is_mid_step && settings.save.every != Some(0);
+        if !session.team.follow(|| Ok(is_due))? {
             return Ok(());
+        }
+        if !session.team.is_leader() {
+            // The leader needs this rank's shards.
+            return Ok(session.engine.save_state(folder.path())?);
         }
         session.progress.activity("saving a checkpoint".to_owned());
         folder.flush_logs()?;
@@ -101,10 +111,13 @@ impl Run<'_> {
 
     pub(super) fn go_on_from(&mut self, Resumed { folder, state, damaged }: Resumed) -> Result<()> {
         tell(format!("resuming after step {}", state.steps));
+        // The leader's own path to it may be relative.
+        let folder =
+            self.folder.path().join(run_folder::CHECKPOINTS).join(folder.file_name().unwrap_or_default());
         self.session.engine.restore(&folder, state.updates)?;
         self.rollouts.skip_to(state.position);
         self.rollouts.queue.copy_from(&folder, state.steps + 1..=state.position.sampled)?;
         (self.testing.history, self.state) = (state.evaluations.clone(), state);
-        damaged.iter().try_for_each(|path| checkpoint::remove(path))
+        self.session.team.follow(|| damaged.iter().try_for_each(|path| checkpoint::remove(path)))
     }
 }

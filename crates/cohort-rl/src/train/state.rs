@@ -44,11 +44,13 @@ pub struct Ground {
     /// These decide how a gradient is rounded.
     micro_batch_tokens: usize,
     recompute: bool,
+    /// Whether it had a GPU or several ranks, for which its split was made.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    was_on_gpu: bool,
+    was_spread: bool,
 }
 
 /// The checkpoint that a run goes on from.
+#[derive(Serialize, Deserialize)]
 pub struct Resumed {
     pub folder: PathBuf,
     pub state: State,
@@ -90,30 +92,25 @@ impl Resumed {
 
 impl Ground {
     pub fn new(model: &Model, train: &Problems, test: Option<&Problems>, plan: &MemoryPlan) -> Result<Self> {
-        let checksum = |problems: &Problems| {
-            let mut hasher = crc32fast::Hasher::new();
-            for task in &problems.all {
-                hasher.update(
-                    serde_json::json!([task.index, task.prompt, task.answer, task.columns])
-                        .to_string()
-                        .as_bytes(),
-                );
-            }
-            hasher.finalize()
-        };
-        Ok(Self {
+        let ground = Self {
             model: model.checksum()?,
-            train: checksum(train),
-            test: test.map_or(0, checksum),
+            train: train.checksum(),
+            test: test.map_or(0, Problems::checksum),
             micro_batch_tokens: plan.micro_batch_tokens,
             recompute: plan.recompute,
-            was_on_gpu: model.device.is_gpu(),
-        })
+            was_spread: is_spread(&model.device),
+        };
+        model.device.team.check_same([
+            ("the checksum of the model's weights", ground.model),
+            ("the checksum of data.train", ground.train),
+            ("the checksum of data.test", ground.test),
+        ])?;
+        Ok(ground)
     }
 
-    /// A run repeats to the byte only from CPU to CPU. Any other move is free to plan anew.
+    /// A run repeats to the byte on one rank on the CPU. Any other is free to plan anew.
     pub fn split_on(&self, device: &Device) -> Option<Split> {
-        (!self.was_on_gpu && !device.is_gpu()).then_some((self.micro_batch_tokens, self.recompute))
+        (!self.was_spread && !is_spread(device)).then_some((self.micro_batch_tokens, self.recompute))
     }
 
     pub fn check_model_is(&self, checksum: u32) -> Result<()> {
@@ -135,4 +132,8 @@ impl Ground {
             )))
         })
     }
+}
+
+fn is_spread(device: &Device) -> bool {
+    device.is_gpu() || device.team.count() > 1
 }

@@ -5,7 +5,7 @@ use crate::support::{Output, Scratch};
 
 impl Scratch {
     /// `variables` are the emulator's.
-    fn run_on_gpu(&self, args: &[impl AsRef<str>], variables: &[(&str, &str)]) -> Output {
+    pub fn run_on_gpu(&self, args: &[impl AsRef<str>], variables: &[(&str, &str)]) -> Output {
         let mut command = self.command(&args.iter().map(AsRef::as_ref).collect::<Vec<_>>());
         cohort_emulator::surround(&mut command, env!("CARGO_TARGET_TMPDIR")).envs(variables.iter().copied());
         Output::of(&mut command, b"")

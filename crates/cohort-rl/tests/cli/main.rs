@@ -8,6 +8,7 @@ mod eval;
 mod generate;
 mod gpu;
 mod loss;
+mod ranks;
 mod recipes;
 mod resume;
 mod runs;

@@ -10,8 +10,8 @@ use crate::dry_run::{dry_run, refused};
 use crate::runs::{Run, assert_close, column, mean, numbers, workspace};
 use crate::support::{Scratch, model};
 
-const CHAIN: &str = "workflow.roles=[{name: draft, prompt: '{{ prompt }}'}, {name: final, prompt: '{{ prompt }}{{ draft }}'}]";
-const DOORS: &str = "workflow.env=doors workflow.max_turns=3 data.train=builtin:seeds data.chat=true rollout.max_prompt_tokens=1024";
+pub const CHAIN: &str = "workflow.roles=[{name: draft, prompt: '{{ prompt }}'}, {name: final, prompt: '{{ prompt }}{{ draft }}'}]";
+pub const DOORS: &str = "workflow.env=doors workflow.max_turns=3 data.train=builtin:seeds data.chat=true rollout.max_prompt_tokens=1024";
 
 /// Episodes last until a reply has a capital letter, so their lengths and rewards differ by chance.
 const CAPITALS: &str = r#"

@@ -1,0 +1,283 @@
+//! Several ranks against one: under a real `mpirun`, and on emulated GPUs.
+
+use std::fs::DirEntry;
+use std::io;
+use std::process::{Command, Stdio};
+
+use serde_json::Value;
+
+use crate::runs::{Run, column, train_args, workspace};
+use crate::support::{Output, Scratch, model};
+use crate::workflows::{CHAIN, DOORS};
+
+const USUAL: &str = "precision=f32 rollout.prompts=5 data.test=test.jsonl";
+const MPIRUN: &str = "mpirun --allow-run-as-root --oversubscribe --bind-to none --timeout 120 --mca pml ob1";
+const ONE_HOST: &str = "--mca btl self,vader --mca oob_tcp_if_include lo";
+
+impl Scratch {
+    /// `launcher` and then the binary, in the binary's usual surroundings. Each rank leaves its id in `rank-N`.
+    fn launched(&self, launcher: &str, args: &[String]) -> Command {
+        let (cohort, mut words) = (self.command(&[]), launcher.split_whitespace());
+        let mut command = Command::new(words.next().unwrap());
+        let script = r#"echo $$ >rank-$OMPI_COMM_WORLD_RANK; 2>/dev/null . ./on-rank-$OMPI_COMM_WORLD_RANK; exec "$@" $MORE"#;
+        command.args(words).args(["bash", "-c", script, "-"]);
+        command.arg(cohort.get_program()).args(args).current_dir(self.path(""));
+        command.envs(cohort.get_envs().filter_map(|(name, value)| Some((name, value?))));
+        command
+    }
+
+    fn on_ranks(&self, ranks: usize, args: &[String]) -> Output {
+        Output::of(&mut self.launched(&format!("{MPIRUN} {ONE_HOST} -n {ranks}"), args), b"")
+    }
+
+    /// Shell commands that one rank runs first. `MORE` holds further arguments for it.
+    fn before_rank(&self, rank: usize, commands: &str) {
+        self.write(&format!("on-rank-{rank}"), commands);
+    }
+}
+
+fn words(text: &str) -> Vec<String> {
+    text.split_whitespace().map(str::to_owned).collect()
+}
+
+#[track_caller]
+fn assert_agree(name: &str, ours: &Run, alone: &Run) {
+    for field in ["task", "completion_ids", "advantage", "kept"] {
+        assert_eq!(column(&ours.rollouts, field), column(&alone.rollouts, field), "{name}: {field}");
+    }
+    assert_eq!(column(&ours.evaluations, "eval_reward"), column(&alone.evaluations, "eval_reward"), "{name}");
+    assert!(alone.metric("grad_norm")[0] > 0.0);
+    for metric in ["grad_norm", "entropy", "trained_share"] {
+        let errors = ours
+            .metric(metric)
+            .into_iter()
+            .zip(alone.metric(metric))
+            .map(|(a, b)| (a - b).abs() / b.max(1e-9));
+        let worst = errors.fold(0.0, f64::max);
+        println!("{name}: {metric} differs by {worst:.1e}");
+        assert!(worst < 1e-4, "{name}: {metric}");
+    }
+}
+
+#[test]
+fn a_launch_that_cannot_be_joined_is_refused_and_devices_mean_nothing_on_the_cpu() {
+    let scratch = workspace(3, 0);
+    let mut copy = scratch.command(&[]);
+    copy.args(train_args("run", "")).env("SLURM_STEP_NUM_TASKS", "4");
+    let fix = if cfg!(feature = "mpi") { "--mpi=pmix" } else { "--features mpi" };
+    Output::of(&mut copy, b"").refused(&["4 ranks", fix]);
+    assert!(!scratch.path("run").exists());
+    scratch.try_train("run", "steps=1 --num_processes 2").exits(0, &["devices=2 counts GPUs"]);
+}
+
+#[test]
+#[ignore = "needs mpirun and --features mpi"]
+fn two_and_three_ranks_learn_as_one_does() {
+    let stale = "sync.interval=2 sync.offset=1 steps=4 optimizer.minibatch_rows=8 optimizer.passes=2";
+    for (settings, more) in [
+        ("algorithm=grpo algorithm.kl_coef=0.1 save.best=true", &[][..]),
+        ("algorithm=mc_grpo", &[]),
+        ("algorithm=cppo", &[]),
+        ("algorithm=dapo rollout.group_size=2", &[]),
+        ("", &[CHAIN]),
+        (&format!("{DOORS} data.test=builtin:seeds rollout.prompts=2 eval.limit=2"), &[]),
+        (&format!("lora.rank=2 algorithm.correction=token_truncate {stale}"), &[]),
+    ] {
+        let scratch = workspace(30, 4);
+        let runs = [1, 2, 3].map(|ranks| {
+            let (name, more) = (format!("on-{ranks}"), more.iter().map(|&word| word.to_owned()).collect());
+            let output = scratch
+                .on_ranks(ranks, &[train_args(&name, &format!("{USUAL} {settings}")), more].concat())
+                .ok();
+            assert_eq!(
+                (output.stderr.matches("memory: ").count(), output.stdout.matches("Trained").count()),
+                (1, 1)
+            );
+            scratch.finished(&name)
+        });
+        runs[1..].iter().for_each(|run| assert_agree(&format!("{settings} {more:?}"), run, &runs[0]));
+    }
+}
+
+#[test]
+#[ignore = "needs mpirun and --features mpi"]
+fn ranks_share_the_optimiser_and_an_evaluation() {
+    let scratch = workspace(7, 5);
+    let bytes = [1, 2].map(|ranks| {
+        scratch.on_ranks(ranks, &train_args(&format!("on-{ranks}"), USUAL)).ok();
+        let plan: Value = serde_json::from_slice(&scratch.read(&format!("on-{ranks}/plan.json"))).unwrap();
+        plan["optimizer_bytes"].as_f64().unwrap()
+    });
+    assert!((bytes[1] / bytes[0] - 0.5).abs() < 0.01);
+    let evaluate = |ranks| scratch.on_ranks(ranks, &words("eval on-2 eval.samples=3 --json")).ok().lines();
+    assert_eq!(evaluate(3), evaluate(1));
+}
+
+#[test]
+#[ignore = "needs mpirun and --features mpi"]
+fn a_killed_rank_ends_all_and_the_run_goes_on_with_another_number() {
+    let (scratch, settings) = (workspace(30, 4), format!("{USUAL} steps=12 save.every=1 sync.offset=1"));
+    let alone = scratch.train("alone", &settings);
+    for (name, victim, then) in [("mid-step", 1, 3), ("mid-save", 0, 1)] {
+        let is_third_or_later =
+            |entry: io::Result<DirEntry>| entry.is_ok_and(|entry| entry.file_name().as_os_str() >= "step-3");
+        let is_saving = || {
+            let mut entries = scratch.path(name).read_dir().into_iter().flatten().flatten();
+            entries.any(|entry| entry.path().join("new/weights.safetensors").exists())
+        };
+        let mut command =
+            scratch.launched(&format!("{MPIRUN} {ONE_HOST} -n 2"), &train_args(name, &settings));
+        let mut run = command.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
+        let signal = |signal: &str| {
+            let id = String::from_utf8(scratch.read(&format!("rank-{victim}"))).unwrap();
+            assert!(Command::new("kill").args([signal, id.trim()]).status().unwrap().success());
+        };
+        // It is stopped for a look, since the moment may pass before a signal arrives.
+        let is_time = || {
+            scratch.path(name).join("checkpoints").read_dir().is_ok_and(|mut all| all.any(is_third_or_later))
+                && is_saving() == (name == "mid-save")
+        };
+        loop {
+            assert!(run.try_wait().unwrap().is_none(), "{name}: the run ended first");
+            if is_time() {
+                signal("-STOP");
+                if is_time() {
+                    break;
+                }
+                signal("-CONT");
+            }
+        }
+        signal("-KILL");
+        // After a hang, mpirun's own time-out would give another status.
+        assert_eq!(run.wait().unwrap().code(), Some(128 + 9));
+
+        let resumed = scratch.on_ranks(then, &words(&format!("train --resume {name}")));
+        assert!(!resumed.exits(0, &["resuming after step"]).stderr.contains("step 3/12"));
+        assert_agree(name, &scratch.finished(name), &alone);
+    }
+}
+
+#[test]
+#[ignore = "needs mpirun and --features mpi"]
+fn a_disagreement_or_an_error_on_one_rank_ends_all_and_is_shown_once() {
+    let scratch = workspace(7, 4);
+    scratch.write("other.jsonl", scratch.read("test.jsonl"));
+    for (more, message) in [
+        ("seed=1", "seed: 0 on rank 0, but 1 on rank 1"),
+        ("data.train=other.jsonl", "the checksum of data.train"),
+        (&format!("model={}", model("llama")), "the checksum of the model's weights"),
+        ("data.train=absent.jsonl", "error: on rank 1: "),
+        ("sede=1", "did you mean seed?"),
+    ] {
+        scratch.before_rank(1, &format!("MORE={more}"));
+        let output = scratch.on_ranks(3, &train_args("run", "")).refused(&[message]);
+        assert_eq!(output.stderr.matches("error: ").count(), 1, "{}", output.stderr);
+        assert!(!scratch.path("run").exists());
+    }
+}
+
+#[test]
+#[ignore = "needs mpirun and --features mpi"]
+fn an_interruption_of_one_rank_saves_the_run() {
+    let scratch = workspace(7, 0);
+    scratch.before_rank(1, "(until [ -s run/metrics.jsonl ]; do sleep 0.05; done; kill -TERM $$) &");
+    scratch.on_ranks(2, &train_args("run", "steps=100000")).exits(130, &["to go on: cohort train --resume"]);
+    let steps = scratch.finished("run").steps.len();
+    assert!(scratch.path(format!("run/checkpoints/step-{steps}")).exists());
+}
+
+#[test]
+#[ignore = "needs mpirun and --features mpi"]
+fn a_rank_that_is_bound_to_one_core_is_warned() {
+    let scratch = workspace(3, 0);
+    scratch.before_rank(0, "taskset -pc $(taskset -pc $$ | grep -o '[0-9]*$') $$");
+    let output = scratch.on_ranks(2, &train_args("run", "steps=1 threads=null")).ok();
+    let has_more_cores = sysinfo::System::physical_core_count() > Some(1);
+    assert_eq!(output.stderr.contains("bound to one core"), has_more_cores, "{}", output.stderr);
+}
+
+/// Two network namespaces with a link between them. They are this test's own, and reach nothing else.
+struct Hosts([String; 2]);
+
+impl Hosts {
+    fn new() -> Self {
+        let hosts = Self([1, 2].map(|host| format!("cohort-test-{}-{host}", std::process::id())));
+        let [a, b] = &hosts.0;
+        ip(&format!("netns add {a}"));
+        ip(&format!("netns add {b}"));
+        ip(&format!("link add wire netns {a} type veth peer name wire netns {b}"));
+        for (host, name) in (1..).zip(&hosts.0) {
+            for words in
+                [&format!("address add 192.0.2.{host}/24 dev wire"), "link set wire up", "link set lo up"]
+            {
+                ip(&format!("-n {name} {words}"));
+            }
+        }
+        hosts
+    }
+}
+
+impl Drop for Hosts {
+    fn drop(&mut self) {
+        self.0.iter().for_each(|name| drop(Command::new("ip").args(["netns", "delete", name]).status()));
+    }
+}
+
+fn ip(arguments: &str) -> String {
+    Output::of(Command::new("ip").args(words(arguments)), b"").ok().stdout
+}
+
+#[test]
+#[ignore = "needs mpirun and --features mpi, and root for network namespaces"]
+fn two_hosts_over_tcp_give_what_one_host_gives() {
+    let (scratch, hosts) = (workspace(30, 4), Hosts::new());
+    let [a, b] = &hosts.0;
+    // In the place of ssh.
+    scratch
+        .write("enter", format!("shift; exec ip netns exec {b} unshare --uts sh -c \"hostname second; $*\""));
+    let launcher = format!(
+        "ip netns exec {a} {MPIRUN} --host 192.0.2.1,192.0.2.2 -n 2 --mca btl self,tcp --mca btl_tcp_if_include wire \
+         --mca oob_tcp_if_include wire"
+    );
+    let mut command = scratch.launched(&launcher, &train_args("apart", USUAL));
+    Output::of(command.env("OMPI_MCA_plm_rsh_agent", format!("sh {}", scratch.path("enter").display())), b"")
+        .ok();
+    scratch.on_ranks(2, &train_args("together", USUAL)).ok();
+
+    let (apart, together) = (scratch.finished("apart"), scratch.finished("together"));
+    assert!(apart.weights == together.weights && apart.rollouts == together.rollouts);
+    let link: Value = serde_json::from_str(&ip(&format!("-n {b} -s -j link show wire"))).unwrap();
+    assert!(link[0]["stats64"]["tx"]["bytes"].as_u64().unwrap() > apart.weights.len() as u64);
+}
+
+#[test]
+#[ignore = "needs Linux and g++"]
+fn several_gpus_learn_as_the_cpu_does() {
+    let (scratch, gpus) = (workspace(30, 4), [("EMULATED_GPUS", "3")]);
+    for (devices, settings) in [(2, "algorithm.kl_coef=0.1"), (3, "algorithm=cppo lora.rank=2")] {
+        let (name, settings) = (format!("on-{devices}"), format!("{USUAL} {settings}"));
+        let output = scratch.run_on_gpu(&train_args(&name, &format!("{settings} devices={devices}")), &gpus);
+        assert_eq!(
+            output.ok().stderr.matches(&format!("{devices} ranks, the first on Emulated GPU")).count(),
+            1
+        );
+        assert_agree(&name, &scratch.finished(&name), &scratch.train(&format!("alone-{devices}"), &settings));
+    }
+    scratch.run_on_gpu(&train_args("many", "devices=4"), &gpus).refused(&["shows 3 GPUs"]);
+
+    let failing = [("EMULATED_GPUS", "2"), ("EMULATED_FAILURE", "3")];
+    let output =
+        scratch.run_on_gpu(&train_args("failed", "precision=f32 devices=2 steps=3 save.every=1"), &failing);
+    assert_eq!(output.exits(1, &["the GPU failed"]).stderr.matches("error: ").count(), 1);
+    scratch.run(&["train", "--resume", "failed"]).exits(0, &["resuming after step 1"]);
+}
+
+#[test]
+#[ignore = "needs mpirun and --features mpi"]
+fn under_mpi_each_rank_takes_a_gpu_and_nccl_carries_the_gradients() {
+    let scratch = workspace(30, 4);
+    let mut command = scratch.launched(&format!("{MPIRUN} {ONE_HOST} -n 2"), &train_args("ranks", USUAL));
+    cohort_emulator::surround(&mut command, env!("CARGO_TARGET_TMPDIR")).env("EMULATED_GPUS", "2");
+    Output::of(&mut command, b"").exits(0, &["2 ranks, the first on Emulated GPU"]);
+    assert_agree("GPUs under MPI", &scratch.finished("ranks"), &scratch.train("alone", USUAL));
+}
