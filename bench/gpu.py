@@ -12,6 +12,7 @@ from statistics import fmean
 from tempfile import TemporaryDirectory
 from typing import Any
 
+import torch
 from measure import Measured, common_options, run_cohort, run_trl
 from random_model import PROMPT_WORDS, SHAPES, write_model, write_prompts
 from workloads import GROUP_SIZE, ON_GPU, Workload
@@ -30,7 +31,9 @@ def with_random_model(shape: str, options: argparse.Namespace, scratch: Path) ->
 
 
 def learn(options: argparse.Namespace) -> None:
-    print("\n| small random model | reward, first 5 steps | last 5 | largest logprob_gap |\n|---|---|---|---|")
+    print(
+        "\n| small random model | reward, first 5 steps | last 5 | largest logprob_gap |\n|---|---|---|---|"
+    )
     for device, more in [("cpu", []), ("cuda", []), ("cuda", ["lora.rank=8", "optimizer.lr=3e-3"])]:
         steps = run_cohort(replace(LEARNING, device=device), options, *more).steps
         first, last = (fmean(step["reward"] for step in part) for part in (steps[:5], steps[-5:]))
@@ -45,20 +48,28 @@ def report_shares(run: Measured, config: Any) -> None:
     layers, hidden = config.num_hidden_layers, config.hidden_size
     kv = hidden // config.num_attention_heads * config.num_key_value_heads
     body = layers * hidden * (2 * hidden + 2 * kv + 3 * config.intermediate_size)
-    head, tokens, length = hidden * config.vocab_size, run.mean("completion_tokens"), run.mean("completion_length")
+    head, tokens, length = (
+        hidden * config.vocab_size,
+        run.mean("completion_tokens"),
+        run.mean("completion_length"),
+    )
     context = PROMPT_WORDS + length / 2
     read = 2 * (body + head) * ON_GPU.max_tokens + tokens * context * layers * 2 * kv * 2
     flops = 6 * (body + head + layers * 2 * hidden * context) * tokens * run.mean("trained_share")
     flops += 6 * body * ON_GPU.prompts * PROMPT_WORDS
 
-    query = ["nvidia-smi", "--query-gpu=name", "--format=csv,noheader"]
-    name = subprocess.check_output(query, text=True).splitlines()[0].removeprefix("NVIDIA ")
+    name = torch.cuda.get_device_name().removeprefix("NVIDIA ")
     peak, bandwidth = LIMITS.get(name, (None, None))
-    for phase, work, unit, limit in [("rollout", read, "TB/s", bandwidth), ("update", flops, "TFLOP/s", peak)]:
+    for phase, work, unit, limit in [
+        ("rollout", read, "TB/s", bandwidth),
+        ("update", flops, "TFLOP/s", peak),
+    ]:
         seconds = run.mean(f"{phase}_seconds")
         share = f", {work / seconds / limit:.1%} of the {name}'s limit" if limit else ""
         print(f"{phase}: {seconds:.3f} s, {work / seconds / 1e12:.2f} {unit}{share}")
-    print(f"logprob_gap: {run.mean('logprob_gap'):.3f} at most, {run.mean('logprob_gap_mean'):.4f} on average")
+    print(
+        f"logprob_gap: {run.mean('logprob_gap'):.3f} at most, {run.mean('logprob_gap_mean'):.4f} on average"
+    )
 
 
 def main() -> None:
@@ -72,10 +83,14 @@ def main() -> None:
         if "learn" in options.only:
             with_random_model("small", options, Path(scratch))
             learn(options)
-        trainers = {side: run for side, run in [("cohort", run_cohort), ("trl", run_trl)] if side in options.only}
+        trainers = {
+            side: run for side, run in [("cohort", run_cohort), ("trl", run_trl)] if side in options.only
+        }
         if trainers:
             config = with_random_model(options.shape, options, Path(scratch))
-            print(f"\n{options.shape}, {ON_GPU.prompts * GROUP_SIZE} completions of {ON_GPU.max_tokens} tokens")
+            print(
+                f"\n{options.shape}, {ON_GPU.prompts * GROUP_SIZE} completions of {ON_GPU.max_tokens} tokens"
+            )
         seconds = {}
         for side, train in trainers.items():
             run = train(ON_GPU, options)

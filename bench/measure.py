@@ -2,11 +2,11 @@
 
 import argparse
 import json
-import math
 import os
 import subprocess
 import sys
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from statistics import fmean
 from tempfile import TemporaryDirectory
@@ -24,7 +24,11 @@ KEEP_FREED_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(4 * 10**9), "MALLOC_TRIM_THRE
 class Measured:
     steps: list[dict[str, float]]
     peak_gb: float
-    planned_gb: float = math.nan
+    plan: dict[str, int] = field(default_factory=dict)
+
+    @property
+    def planned_gb(self) -> float:
+        return sum(size for part, size in self.plan.items() if part.endswith("_bytes")) / 1e9
 
     def mean(self, metric: str) -> float:
         return fmean(step[metric] for step in self.steps)
@@ -55,7 +59,9 @@ def measure(command: list[str], metrics: Path, environment: dict[str, str]) -> M
     return Measured([json.loads(line) for line in metrics.read_text().splitlines()], peak_bytes / 1e9)
 
 
-def run_cohort(workload: Workload, options: argparse.Namespace, *algorithm: str) -> Measured:
+def run_cohort(
+    workload: Workload, options: argparse.Namespace, *more: str, launcher: Sequence[str] = ()
+) -> Measured:
     with TemporaryDirectory() as folder:
         run = Path(folder, "run")
         settings = {
@@ -75,9 +81,8 @@ def run_cohort(workload: Workload, options: argparse.Namespace, *algorithm: str)
             "output": run,
         }
         command = [str(options.cohort), "train", *(f"{key}={value}" for key, value in settings.items())]
-        measured = measure([*command, *algorithm], run / "metrics.jsonl", {})
-        plan = json.loads((run / "plan.json").read_text())
-        return replace(measured, planned_gb=sum(n for key, n in plan.items() if key.endswith("_bytes")) / 1e9)
+        measured = measure([*launcher, *command, *more], run / "metrics.jsonl", {})
+        return replace(measured, plan=json.loads((run / "plan.json").read_text()))
 
 
 def run_trl(workload: Workload, options: argparse.Namespace) -> Measured:

@@ -1,13 +1,14 @@
 """Compare the memory plan with the measured peak, on one step of the dense workload."""
 
 import argparse
+import subprocess
+import sys
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from huggingface_hub import snapshot_download
-from measure import common_options, run_cohort
-from random_model import write_model
+from measure import HERE, common_options, run_cohort
 from workloads import DENSE, MODEL
 
 
@@ -19,7 +20,8 @@ def main() -> None:
     workload = replace(DENSE, steps=1, max_tokens=options.max_tokens, prompts=options.prompts)
     print("| model | plan | peak | peak / plan |\n|---|---|---|---|")
     with TemporaryDirectory() as qwen:
-        write_model("Qwen2.5-1.5B", Path(qwen))
+        # Elsewhere, since a child's peak starts at the size of its parent.
+        subprocess.run([sys.executable, HERE / "random_model.py", "Qwen2.5-1.5B", qwen], check=True)
         Path(qwen, "chat_template.jinja").unlink()
         snapshot_download(MODEL, allow_patterns=["tokenizer.json", "tokenizer_config.json"], local_dir=qwen)
         for name, model, more in [

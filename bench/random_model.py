@@ -1,6 +1,10 @@
-"""Models with random weights and a made-up vocabulary, for measuring without a download."""
+"""Models with random weights and a made-up vocabulary, for measuring without a download.
+
+usage: random_model.py SHAPE FOLDER
+"""
 
 import json
+import sys
 from pathlib import Path
 from random import Random
 from typing import Any
@@ -40,5 +44,11 @@ def write_model(shape: str, folder: Path) -> Any:
 
 def write_prompts(shape: str, path: Path, count: int) -> None:
     random, vocabulary = Random(0), SHAPES[shape][0]
-    prompts = (" ".join(str(random.randrange(1, vocabulary)) for _ in range(PROMPT_WORDS)) for _ in range(count))
+    prompts = (
+        " ".join(str(random.randrange(1, vocabulary)) for _ in range(PROMPT_WORDS)) for _ in range(count)
+    )
     path.write_text("".join(json.dumps({"question": prompt, "answer": "0"}) + "\n" for prompt in prompts))
+
+
+if __name__ == "__main__":
+    write_model(sys.argv[1], Path(sys.argv[2]))

@@ -46,7 +46,9 @@ def tasks(workload: Workload, data: str) -> Any:
 
 def config(workload: Workload, steps: int, folder: Path) -> Any:
     # Weights kept in bf16 are quicker but lose small updates, so the workload that has to learn keeps f32.
-    weights, micro_batch = {QUICKSTART: ("float32", 16), ON_GPU: ("bfloat16", 16)}.get(workload, ("bfloat16", 2))
+    weights, micro_batch = {QUICKSTART: ("float32", 16), ON_GPU: ("bfloat16", 16)}.get(
+        workload, ("bfloat16", 2)
+    )
     # Without instructions for it, PyTorch emulates bf16 and is quicker in f32.
     on_cpu = workload.device == "cpu"
     has_bf16 = not on_cpu or any(torch.cpu.get_capabilities().get(name) for name in ("avx512_bf16", "bf16"))

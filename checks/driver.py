@@ -14,6 +14,10 @@ SHARED = Path(os.environ.get("COHORT_SHARED", ROOT.parent / "shared")).absolute(
 TINY_MODELS = ROOT / "fixtures/models"
 DENSE_REWARD = f"{ROOT / 'bench/scoring.py'}:dense"
 
+# The checks hold the CPU to the bit. `test_replay.py` also suits a GPU: set COHORT_REAL_GPU.
+if "COHORT_REAL_GPU" not in os.environ:
+    os.environ["CUDA_VISIBLE_DEVICES"] = ""
+
 Line = dict[str, Any]
 
 

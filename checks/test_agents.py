@@ -168,7 +168,7 @@ def test_serve_answers_the_openai_client(smollm2):
 @pytest.mark.parametrize(
     ("recipe", "data"),
     [
-        ("alfworld", "alfworld/json_2.1.1/valid_train"),
+        pytest.param("alfworld", "alfworld/json_2.1.1/valid_train", marks=pytest.mark.long),
         ("marti_gsm8k", "gsm8k/train.jsonl"),
         pytest.param("marti_math500", "math/math500.jsonl", marks=pytest.mark.long),
         pytest.param("marti_amc12", "amc12/amc12_full_sample.jsonl", marks=pytest.mark.long),

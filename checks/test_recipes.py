@@ -3,6 +3,7 @@
 import json
 import math
 
+import pytest
 import yaml
 from driver import DENSE_REWARD, cohort, train
 
@@ -14,10 +15,15 @@ LOCAL_DATA = {
     "math": ["math/train.jsonl", "math/math500.jsonl"],
 }
 STEPS = 2
+# One for each kind of workflow and source of data. The others differ from these in their numbers.
+USUAL = ["alfworld", "cppo-math", "marti_gsm8k"]
 
 
 def pytest_generate_tests(metafunc):
-    metafunc.parametrize("recipe", [line.split()[0] for line in cohort("recipes").splitlines()])
+    names = [line.split()[0] for line in cohort("recipes").splitlines()]
+    metafunc.parametrize(
+        "recipe", [n if n in USUAL else pytest.param(n, marks=pytest.mark.long) for n in names]
+    )
 
 
 def local_data(source, request):

@@ -96,7 +96,8 @@ impl Cuda {
         // The scratch holds what is known of each query, and then each query head's shares for as many rows as fit.
         let known_bytes = (rows * qkv.heads() * QUERY_BYTES).next_multiple_of(256);
         let share_bytes = 2 * qkv.q.cols * self.precision.bytes();
-        let turn = SCRATCH_BYTES.saturating_sub(known_bytes) / share_bytes / TILE * TILE;
+        let turn =
+            (SCRATCH_BYTES.saturating_sub(known_bytes) / share_bytes / TILE * TILE).min(self.turn_rows);
         if turn == 0 {
             return self
                 .stream

@@ -1,14 +1,14 @@
 //! Turns `kernels/*.cu` into a GPU's machine code with NVRTC, and defines the constants that both sides use.
 
-use std::ffi::{CStr, CString};
+use std::ffi::{CString, c_char, c_int};
 use std::hash::Hash;
+use std::path::Path;
 
 use cohort_ops::{Error, PAGE_TOKENS, Precision, Result};
-use cudarc::nvrtc::result::{self as nvrtc, NvrtcError};
-use cudarc::nvrtc::sys;
+use cudarc::nvrtc::sys::{nvrtcProgram as Program, nvrtcResult as Status};
 
 use crate::cache::Entry;
-use crate::libraries::{Library, Version};
+use crate::libraries::{self, Library, Version, functions};
 
 /// Values that a thread moves at once.
 pub const PACK: usize = 8;
@@ -83,61 +83,104 @@ pub fn fingerprint() -> impl Hash {
     (HEADERS, Vec::from_iter(Module::all().map(Module::file)))
 }
 
-/// Every module's machine code, from the cache or compiled side by side. It needs no GPU.
-pub fn compile_all(
-    nvrtc: &Library,
-    capability: Version,
-    precision: Precision,
-) -> Result<Vec<(Module, Vec<u8>)>> {
-    let cached = |module: Module| {
-        let (file, options) = (module.file(), module.options(capability, precision));
-        let entry = Entry::new("cubin", (nvrtc.version, HEADERS, file, &options));
-        let code = entry.read().map_or_else(|| compile(file, &options).inspect(|code| entry.write(code)), Ok);
-        code.map(|code| (module, code)).map_err(|log| {
-            Error::Device(format!(
-                "NVRTC {} cannot compile {} for compute capability {capability}; install a newer release of CUDA, \
-                 or set `device=cpu`. It said:\n{log}",
-                nvrtc.version, file.0
-            ))
-        })
-    };
-    std::thread::scope(|scope| {
-        let jobs: Vec<_> = Module::all().map(|module| scope.spawn(move || cached(module))).collect();
-        jobs.into_iter().map(|job| job.join().expect("compiling does not panic")).collect()
-    })
-}
+type Text = *const c_char;
 
-/// Fails with the compiler's words.
-fn compile((name, source): (&str, &str), options: &[String]) -> std::result::Result<Vec<u8>, String> {
-    let text = |text: &str| CString::new(text).expect("source has no NUL");
-    let (name, source, headers) =
-        (text(name), text(source), HEADERS.map(|(name, source)| (text(name), text(source))));
-    let names = headers.each_ref().map(|(name, _)| name.as_ptr());
-    let sources = headers.each_ref().map(|(_, source)| source.as_ptr());
-    let (mut program, count) = (std::ptr::null_mut(), headers.len() as i32);
-    // SAFETY: the strings outlive the program, which is destroyed once, after its last use. NVRTC says how many
-    // bytes of code it will write, and ends its log with a NUL.
-    unsafe {
-        let created = sys::nvrtcCreateProgram(
-            &mut program,
-            source.as_ptr(),
-            name.as_ptr(),
-            count,
-            sources.as_ptr(),
-            names.as_ptr(),
-        );
-        created.result().map_err(|cause| cause.to_string())?;
-        let code = nvrtc::compile_program(program, options).and_then(|()| {
-            let mut len = 0;
-            sys::nvrtcGetCUBINSize(program, &mut len).result()?;
-            let mut code = vec![0; len];
-            sys::nvrtcGetCUBIN(program, code.as_mut_ptr().cast()).result().map(|()| code)
-        });
-        let code = code.map_err(|cause: NvrtcError| match nvrtc::get_program_log(program) {
-            Ok(log) if log.len() > 1 => CStr::from_ptr(log.as_ptr()).to_string_lossy().into_owned(),
-            _ => cause.to_string(),
-        });
-        nvrtc::destroy_program(program).ok();
-        code
+functions!(Nvrtc {
+    nvrtcVersion(*mut c_int, *mut c_int) -> Status;
+    nvrtcCreateProgram(*mut Program, Text, Text, c_int, *const Text, *const Text) -> Status;
+    nvrtcCompileProgram(Program, c_int, *const Text) -> Status;
+    nvrtcGetCUBINSize(Program, *mut usize) -> Status;
+    nvrtcGetCUBIN(Program, *mut u8) -> Status;
+    nvrtcGetProgramLogSize(Program, *mut usize) -> Status;
+    nvrtcGetProgramLog(Program, *mut u8) -> Status;
+    nvrtcDestroyProgram(*mut Program) -> Status;
+});
+
+/// It needs no GPU.
+pub type Compiler = Library<Nvrtc>;
+
+impl Compiler {
+    /// `newest` is the driver's major version, and `python` is asked where its packages are.
+    pub fn find(newest: i32, python: Option<&Path>) -> std::result::Result<Self, String> {
+        let (functions, path) =
+            libraries::find_in_cuda(["nvrtc", "cuda-nvrtc"], newest, python, Nvrtc::bind)?;
+        let mut version = Version { major: 0, minor: 0 };
+        // SAFETY: it writes two integers.
+        unsafe { (functions.nvrtcVersion)(&mut version.major, &mut version.minor) };
+        // NVRTC opens this by name when it compiles, and would not look beside itself.
+        libraries::open(&path.with_file_name(format!("libnvrtc-builtins.so.{version}")));
+        Ok(Self { version, path, functions })
+    }
+
+    /// Every module's machine code, from the cache or compiled side by side.
+    pub fn compile_all(&self, capability: Version, precision: Precision) -> Result<Vec<(Module, Vec<u8>)>> {
+        let cached = |module: Module| {
+            let (file, options) = (module.file(), module.options(capability, precision));
+            let entry = Entry::new("cubin", (self.version, HEADERS, file, &options));
+            let code = entry
+                .read()
+                .map_or_else(|| self.compile(file, &options).inspect(|code| entry.write(code)), Ok);
+            code.map(|code| (module, code)).map_err(|log| {
+                Error::Device(format!(
+                    "NVRTC {} cannot compile {} for compute capability {capability}; install a newer release of \
+                     CUDA, or set `device=cpu`. It said:\n{log}",
+                    self.version, file.0
+                ))
+            })
+        };
+        std::thread::scope(|scope| {
+            let jobs: Vec<_> = Module::all().map(|module| scope.spawn(move || cached(module))).collect();
+            jobs.into_iter().map(|job| job.join().expect("compiling does not panic")).collect()
+        })
+    }
+
+    /// Fails with the compiler's words.
+    fn compile(
+        &self,
+        (name, source): (&str, &str),
+        options: &[String],
+    ) -> std::result::Result<Vec<u8>, String> {
+        let text = |text: &str| CString::new(text).expect("source has no NUL");
+        let lists = [
+            Vec::from_iter(HEADERS.iter().map(|(_, source)| text(source))),
+            Vec::from_iter(HEADERS.iter().map(|(name, _)| text(name))),
+            Vec::from_iter(options.iter().map(|option| text(option))),
+        ];
+        let [headers, names, options] =
+            lists.each_ref().map(|list| Vec::from_iter(list.iter().map(|text| text.as_ptr())));
+        let (nvrtc, name, source, mut program) =
+            (self.functions, text(name), text(source), std::ptr::null_mut());
+        // SAFETY: the strings outlive the program, which is destroyed once, after its last use. NVRTC says how many
+        // bytes it will write.
+        unsafe {
+            let (source, name, count) = (source.as_ptr(), name.as_ptr(), headers.len() as c_int);
+            let created = (nvrtc.nvrtcCreateProgram)(
+                &mut program,
+                source,
+                name,
+                count,
+                headers.as_ptr(),
+                names.as_ptr(),
+            );
+            created.result().map_err(|cause| cause.to_string())?;
+            let compiled =
+                (nvrtc.nvrtcCompileProgram)(program, options.len() as c_int, options.as_ptr()).result();
+            let (size, fetch) = match compiled {
+                Ok(()) => (nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN),
+                Err(_) => (nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog),
+            };
+            let (mut len, mut output) = (0, Vec::new());
+            let fetched = size(program, &mut len).result().and_then(|()| {
+                output.resize(len, 0);
+                fetch(program, output.as_mut_ptr()).result()
+            });
+            (nvrtc.nvrtcDestroyProgram)(&mut program);
+            match compiled.and(fetched) {
+                Ok(()) => Ok(output),
+                Err(cause) => {
+                    Err(format!("{cause} {}", String::from_utf8_lossy(&output).trim_end_matches('\0')))
+                }
+            }
+        }
     }
 }

@@ -8,8 +8,9 @@ use cudarc::driver::sys::{self, CUdevice_attribute::*, CUresult};
 
 use crate::cache::Entry;
 use crate::libraries::{Library, MAJORS, Version};
+use crate::products::Cublas;
 use crate::stream::Context;
-use crate::{Cuda, compile};
+use crate::{Compiler, Cuda, compile};
 
 /// Ampere brought bf16 to the tensor cores.
 const OLDEST_CAPABILITY: Version = Version { major: 8, minor: 0 };
@@ -27,6 +28,8 @@ pub enum Absence {
 #[derive(Clone)]
 pub struct Gpu {
     pub name: String,
+    /// Unique among all GPUs.
+    pub id: u128,
     pub capability: Version,
     pub multiprocessors: usize,
     pub total_bytes: u64,
@@ -35,8 +38,8 @@ pub struct Gpu {
     pub bandwidth: f64,
     /// The newest CUDA that the driver runs.
     pub driver: Version,
-    pub nvrtc: Library,
-    pub cublas: Library,
+    pub nvrtc: Compiler,
+    pub cublas: Library<Cublas>,
     /// The most shared memory that one block can have.
     pub(crate) shared_bytes: usize,
     pub(crate) context: Context,
@@ -85,8 +88,8 @@ impl Gpu {
                  an RTX 30 or newer); choose another GPU with CUDA_VISIBLE_DEVICES"
             )));
         }
-        let nvrtc = Library::nvrtc(driver.major, python).map_err(Absence::Unusable)?;
-        let cublas = Library::cublas(driver.major, python).map_err(Absence::Unusable)?;
+        let nvrtc = Compiler::find(driver.major, python).map_err(Absence::Unusable)?;
+        let cublas = Cublas::find(driver.major, python).map_err(Absence::Unusable)?;
         let context = Context::of(device).map_err(unusable)?;
         let (free, total) = context.enter().and_then(|()| driver::mem_get_info()).map_err(unusable)?;
         let kilohertz = f64::from(attribute(CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE)?);
@@ -96,6 +99,7 @@ impl Gpu {
             // Two transfers a cycle, and eight bits a byte.
             bandwidth: 1e3 * kilohertz * f64::from(attribute(CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH)?)
                 / 4.0,
+            id: bytemuck::cast(driver::device::get_uuid(device).map_err(unusable)?.bytes),
             total_bytes: total as u64,
             free_bytes: free as u64,
             name,
@@ -109,9 +113,7 @@ impl Gpu {
 
     /// Whether a kernel may start while the one before it ends.
     pub(crate) fn overlaps_launches(&self) -> bool {
-        self.capability.major >= 9
-            && self.driver >= OVERLAPPING_DRIVER
-            && std::env::var_os("TEMP_NO_PDL").is_none()
+        self.capability.major >= 9 && self.driver >= OVERLAPPING_DRIVER
     }
 
     /// Compares the operations with the reference, unless these kernels have passed on this GPU and its libraries.
@@ -122,7 +124,7 @@ impl Gpu {
             return Ok(());
         }
         announce();
-        let agreements = conformance::check_briefly(&mut Cuda::new(self, precision)?)?;
+        let agreements = conformance::check_briefly(&mut Cuda::for_checking(self, precision)?)?;
         if let Some(wrong) = agreements.iter().find(|agreement| !agreement.holds()) {
             return Err(Error::Device(format!(
                 "{} computes wrongly: {wrong}. Try another driver or release of CUDA, and report what \

@@ -8,7 +8,7 @@ use cohort_ops::{Precision, Result};
 use cudarc::driver::result::{self as driver, DriverError};
 use cudarc::driver::sys;
 
-use crate::compile::{Module, PACK, THREADS, compile_all};
+use crate::compile::{Module, PACK, THREADS};
 use crate::memory::int;
 use crate::{Cuda, Gpu, failed};
 
@@ -53,7 +53,7 @@ impl Kernels {
         let &Gpu { multiprocessors, shared_bytes, .. } = gpu;
         let (modules, functions, overlaps) = (HashMap::new(), HashMap::new(), gpu.overlaps_launches());
         let mut kernels = Self { modules, functions, overlaps, multiprocessors, shared_bytes };
-        for (module, code) in compile_all(&gpu.nvrtc, gpu.capability, precision)? {
+        for (module, code) in gpu.nvrtc.compile_all(gpu.capability, precision)? {
             // SAFETY: this is what NVRTC wrote, whole: the cache checks it.
             let loaded = unsafe { driver::module::load_data(code.as_ptr().cast()) };
             kernels.modules.insert(module, loaded.map_err(failed("to load the kernels"))?);

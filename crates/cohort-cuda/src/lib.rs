@@ -22,9 +22,9 @@ mod stream;
 
 use cohort_ops::{Error, Precision, Profile, Result};
 
-pub use compile::compile_all;
+pub use compile::Compiler;
 pub use gpu::{Absence, Gpu};
-pub use libraries::{Library, Version};
+pub use libraries::Version;
 
 use crate::launch::Kernels;
 use crate::memory::Memory;
@@ -43,6 +43,8 @@ pub struct Cuda {
     products: Products,
     memory: Memory,
     scratch: u64,
+    /// The most rows in one turn of attention's backward pass.
+    turn_rows: usize,
     /// Last, since the others are released in its context.
     stream: Stream,
 }
@@ -52,16 +54,24 @@ impl Cuda {
     pub fn new(gpu: &Gpu, precision: Precision) -> Result<Self> {
         let (stream, mut memory) = (Stream::new(gpu)?, Memory::default());
         let kernels = Kernels::load(gpu, precision)?;
-        let products = Products::new(&mut memory)?;
+        let products = Products::new(gpu.cublas.functions, &mut memory)?;
         Ok(Self {
             precision,
             nccl: None,
             kernels,
             products,
             scratch: memory.reserve(SCRATCH_BYTES)?,
+            turn_rows: usize::MAX,
             memory,
             stream,
         })
+    }
+
+    /// One on which the conformance suite's small trees take several turns, as large ones do.
+    pub fn for_checking(gpu: &Gpu, precision: Precision) -> Result<Self> {
+        let mut cuda = Self::new(gpu, precision)?;
+        cuda.turn_rows = 2 * compile::TILE;
+        Ok(cuda)
     }
 
     pub fn profile_for(precision: Precision) -> Profile {
@@ -73,8 +83,10 @@ impl Cuda {
             largest_head: compile::HEAD_SIZES[1],
             // cuBLAS is fastest on rows that begin at multiples of 128 bytes.
             stride: |cols| cols.next_multiple_of(64),
-            // The scratch, cuBLAS's workspace and code, the graphs, and a pass's positions and log-sums.
+            // The scratch, cuBLAS's workspace and code, and the graphs.
             reserve_bytes: 800_000_000,
+            // NCCL's buffers.
+            link_bytes: 700_000_000,
             ample_tokens: 17_408,
             ample_tokens_with_adapter: 8704,
             few_tokens: 2048,

@@ -1,12 +1,30 @@
-//! Finds NVRTC and cuBLAS: on the system's search path, in a CUDA toolkit, or in NVIDIA's Python packages.
+//! Finds NVRTC, cuBLAS and NCCL: on the system's search path, in a CUDA toolkit, or in NVIDIA's Python packages.
 //!
-//! cudarc looks for them by name and panics if it fails. It also finds one that is open already, so this opens them.
+//! cudarc's own search would not do. It takes any release that has an unversioned name, which an old toolkit gives
+//! it, and never looks for NCCL under the name that NVIDIA ships.
 
 use std::fmt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use cudarc::{cublaslt, nvrtc};
+/// Declares a struct of a C library's functions, and `bind`, which finds them.
+macro_rules! functions {
+    ($name:ident { $($function:ident($($parameter:ty),*) -> $result:ty;)* }) => {
+        #[derive(Clone, Copy)]
+        #[expect(non_snake_case, reason = "the library's names")]
+        pub struct $name {
+            $($function: unsafe extern "C" fn($($parameter),*) -> $result,)*
+        }
+
+        impl $name {
+            fn bind(library: &'static libloading::Library) -> Option<Self> {
+                // SAFETY: the signatures are those of the library's header, and it is never closed.
+                Some(unsafe { Self { $($function: *library.get(stringify!($function)).ok()?,)* } })
+            }
+        }
+    };
+}
+pub(crate) use functions;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Version {
@@ -23,100 +41,53 @@ impl fmt::Display for Version {
 /// The releases of CUDA that Cohort runs on, the preferred one first.
 pub const MAJORS: [i32; 2] = [13, 12];
 
-#[derive(Clone, Debug, Hash)]
-pub struct Library {
-    pub name: &'static str,
+#[derive(Clone)]
+pub struct Library<Functions> {
     pub version: Version,
-    /// `None` is the system's search path.
-    pub folder: Option<PathBuf>,
+    /// A bare name was found on the system's search path.
+    pub path: PathBuf,
+    pub(crate) functions: Functions,
 }
 
-struct Kind {
-    name: &'static str,
-    /// Its file is `lib{stem}.so.{major}`, and it may need others beside it that are `lib{stem}-*`.
-    stem: &'static str,
-    /// Its Python package is `nvidia-{package}`.
-    package: &'static str,
-    is_present: unsafe fn() -> bool,
-    version: fn() -> Version,
+/// The first of `files` that opens and binds. `package` is the name of its Python package, after `nvidia-`.
+pub fn find<F>(
+    files: &[String],
+    package: &str,
+    python: Option<&Path>,
+    bind: fn(&'static libloading::Library) -> Option<F>,
+) -> Option<(F, PathBuf)> {
+    let folders = [PathBuf::new()].into_iter().chain(folders(package, python));
+    let mut paths = folders.flat_map(|folder| files.iter().map(move |file| folder.join(file)));
+    paths.find_map(|path| Some((bind(open(&path)?)?, path)))
 }
 
-const NVRTC: Kind = Kind {
-    name: "NVRTC",
-    stem: "nvrtc",
-    package: "cuda-nvrtc",
-    is_present: nvrtc::sys::is_culib_present,
-    version: || {
-        let mut version = Version { major: 0, minor: 0 };
-        // SAFETY: it writes two integers. If it fails they stay 0, which is refused.
-        unsafe { nvrtc::sys::nvrtcVersion(&mut version.major, &mut version.minor) };
-        version
-    },
-};
-
-const CUBLAS: Kind = Kind {
-    name: "cuBLAS",
-    stem: "cublasLt",
-    package: "cublas",
-    is_present: cublaslt::sys::is_culib_present,
-    version: || {
-        // SAFETY: it takes nothing.
-        let number = unsafe { cublaslt::sys::cublasLtGetVersion() } as i32;
-        Version { major: number / 10_000, minor: number / 100 % 100 }
-    },
-};
-
-impl Library {
-    /// `newest` is the driver's major version, and `python` is asked where its packages are.
-    pub fn nvrtc(newest: i32, python: Option<&Path>) -> Result<Self, String> {
-        NVRTC.load(newest, python)
-    }
-
-    pub fn cublas(newest: i32, python: Option<&Path>) -> Result<Self, String> {
-        CUBLAS.load(newest, python)
-    }
-}
-
-impl Kind {
-    fn load(&self, newest: i32, python: Option<&Path>) -> Result<Library, String> {
-        let (name, majors) = (self.name, || MAJORS.into_iter().filter(|&major| major <= newest));
-        // SAFETY: this runs the initialisers of NVIDIA's library, which are sound in any process.
-        let is_present = || unsafe { (self.is_present)() };
-        let opens = |folder: &PathBuf| majors().any(|major| self.open(folder, major));
-        let folder = if is_present() { None } else { folders(self.package, python).find(opens) };
+/// As [`find`], for a part of CUDA whose file is `lib{stem}.so.{major}`. The driver runs releases up to `newest`.
+pub fn find_in_cuda<F>(
+    [stem, package]: [&str; 2],
+    newest: i32,
+    python: Option<&Path>,
+    bind: fn(&'static libloading::Library) -> Option<F>,
+) -> Result<(F, PathBuf), String> {
+    let majors = MAJORS.into_iter().filter(|&major| major <= newest);
+    let files = Vec::from_iter(majors.map(|major| format!("lib{stem}.so.{major}")));
+    find(&files, package, python, bind).ok_or_else(|| {
         let suffix = if newest == 12 { "-cu12" } else { "" };
-        let fix = format!(
-            "run `pip install nvidia-cublas{suffix} nvidia-cuda-nvrtc{suffix}`, or put the lib folder of CUDA {} \
-             first in LD_LIBRARY_PATH",
-            newest.min(MAJORS[0])
-        );
-        if !is_present() {
-            return Err(format!("the {name} library (lib{}.so) was not found; {fix}", self.stem));
-        }
-        match (self.version)() {
-            version if majors().any(|major| major == version.major) => Ok(Library { name, version, folder }),
-            version => Err(format!("{name} {version} does not go with a driver for CUDA {newest}; {fix}")),
-        }
-    }
+        format!(
+            "the library {} was not found; run `pip install nvidia-cublas{suffix} nvidia-cuda-nvrtc{suffix}`, or add \
+             its folder to LD_LIBRARY_PATH",
+            files.join(" or ")
+        )
+    })
+}
 
-    fn open(&self, folder: &Path, major: i32) -> bool {
-        // SAFETY: as in `load`. It is never closed, since cudarc is to find it.
-        let open = |path: PathBuf| unsafe { libloading::Library::new(&path) }.map(std::mem::forget).is_ok();
-        if !open(folder.join(format!("lib{}.so.{major}", self.stem))) {
-            return false;
-        }
-        let companion = format!("lib{}-builtins.so.{major}", self.stem);
-        for entry in folder.read_dir().into_iter().flatten().flatten() {
-            if entry.file_name().to_string_lossy().starts_with(&companion) {
-                open(entry.path());
-            }
-        }
-        true
-    }
+/// For good.
+pub fn open(path: &Path) -> Option<&'static libloading::Library> {
+    // SAFETY: this runs the initialisers of NVIDIA's library, which are sound in any process.
+    Some(Box::leak(Box::new(unsafe { libloading::Library::new(path) }.ok()?)))
 }
 
 /// Where the library of the Python package `nvidia-{package}` may lie. An interpreter starts only if need be.
-pub fn folders(package: &str, python: Option<&Path>) -> impl Iterator<Item = PathBuf> + use<> {
+fn folders(package: &str, python: Option<&Path>) -> impl Iterator<Item = PathBuf> + use<> {
     let toolkits = ["CUDA_HOME", "CUDA_PATH", "CONDA_PREFIX"].into_iter().filter_map(std::env::var_os);
     let toolkits = toolkits.map(PathBuf::from).chain(["/usr/local/cuda".into()]);
     // `pip install` puts the binary beside its environment's interpreter.

@@ -99,10 +99,9 @@ impl Memory {
 
 impl Drop for Memory {
     fn drop(&mut self) {
-        // SAFETY: each is freed once, and the driver first waits for work that may use it.
-        self.0
-            .iter()
-            .filter(|buffer| buffer.is_own)
-            .for_each(|buffer| _ = unsafe { driver::free_sync(buffer.at) });
+        for buffer in self.0.iter().filter(|buffer| buffer.is_own) {
+            // SAFETY: each is freed once, after the stream has finished.
+            unsafe { driver::free_sync(buffer.at) }.ok();
+        }
     }
 }

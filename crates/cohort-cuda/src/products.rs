@@ -5,17 +5,59 @@
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
-use std::ffi::c_void;
+use std::ffi::{c_int, c_void};
+use std::path::Path;
 use std::ptr::{from_ref, null_mut};
 
 use cohort_ops::{Result, View};
-use cudarc::cublaslt::result::{self as blas, CublasError};
+use cudarc::cublaslt::result::CublasError;
+use cudarc::cublaslt::sys::cublasLtMatmulDescAttributes_t::{self as OperationAttribute, *};
+use cudarc::cublaslt::sys::cublasLtMatmulPreferenceAttributes_t::{self as PreferenceAttribute, *};
 use cudarc::cublaslt::sys::{
-    self, cublasLtMatmulDescAttributes_t::*, cublasLtMatmulPreferenceAttributes_t::*,
+    self, cublasComputeType_t as Compute, cublasLtHandle_t as Handle, cublasLtMatmulAlgo_t as Algorithm,
+    cublasLtMatmulDesc_t as Operation, cublasLtMatmulHeuristicResult_t as Choice,
+    cublasLtMatmulPreference_t as Preference, cublasLtMatrixLayout_t as Layout, cublasStatus_t as Status,
+    cudaDataType as Type,
 };
+use cudarc::driver::sys::CUstream;
 
+use crate::libraries::{self, Library, Version, functions};
 use crate::memory::Memory;
 use crate::{Cuda, failed};
+
+functions!(Cublas {
+    cublasLtGetVersion() -> usize;
+    cublasLtCreate(*mut Handle) -> Status;
+    cublasLtDestroy(Handle) -> Status;
+    cublasLtMatmulDescCreate(*mut Operation, Compute, Type) -> Status;
+    cublasLtMatmulDescSetAttribute(Operation, OperationAttribute, *const c_void, usize) -> Status;
+    cublasLtMatmulDescDestroy(Operation) -> Status;
+    cublasLtMatrixLayoutCreate(*mut Layout, Type, u64, u64, i64) -> Status;
+    cublasLtMatrixLayoutDestroy(Layout) -> Status;
+    cublasLtMatmulPreferenceCreate(*mut Preference) -> Status;
+    cublasLtMatmulPreferenceSetAttribute(Preference, PreferenceAttribute, *const c_void, usize) -> Status;
+    cublasLtMatmulPreferenceDestroy(Preference) -> Status;
+    cublasLtMatmulAlgoGetHeuristic(
+        Handle, Operation, Layout, Layout, Layout, Layout, Preference, c_int, *mut Choice, *mut c_int
+    ) -> Status;
+    cublasLtMatmul(
+        Handle, Operation, *const f32, u64, Layout, u64, Layout, *const f32, u64, Layout, u64, Layout,
+        *const Algorithm, u64, usize, CUstream
+    ) -> Status;
+});
+
+impl Cublas {
+    pub(crate) fn find(newest: i32, python: Option<&Path>) -> std::result::Result<Library<Self>, String> {
+        let (functions, path) = libraries::find_in_cuda(["cublasLt", "cublas"], newest, python, Self::bind)?;
+        // SAFETY: it takes nothing.
+        let number = unsafe { (functions.cublasLtGetVersion)() } as i32;
+        Ok(Library {
+            version: Version { major: number / 10_000, minor: number / 100 % 100 },
+            path,
+            functions,
+        })
+    }
+}
 
 /// What NVIDIA recommends from Hopper on.
 const WORKSPACE_BYTES: usize = 32 << 20;
@@ -58,7 +100,8 @@ impl Factor {
 }
 
 pub struct Products {
-    handle: sys::cublasLtHandle_t,
+    blas: Cublas,
+    handle: Handle,
     workspace: u64,
     /// By cuBLAS's A, B, C and D.
     plans: HashMap<[Form; 4], Plan>,
@@ -69,13 +112,11 @@ unsafe impl Send for Products {}
 
 impl Products {
     /// In the current context.
-    pub fn new(memory: &mut Memory) -> Result<Self> {
-        let workspace = memory.reserve(WORKSPACE_BYTES)?;
-        Ok(Self {
-            handle: blas::create_handle().map_err(failed("to start cuBLAS"))?,
-            workspace,
-            plans: HashMap::new(),
-        })
+    pub fn new(blas: Cublas, memory: &mut Memory) -> Result<Self> {
+        let (workspace, mut handle) = (memory.reserve(WORKSPACE_BYTES)?, null_mut());
+        // SAFETY: it writes one handle.
+        unsafe { (blas.cublasLtCreate)(&mut handle) }.result().map_err(failed("to start cuBLAS"))?;
+        Ok(Self { blas, handle, workspace, plans: HashMap::new() })
     }
 
     fn plan(&mut self, forms: [Form; 4]) -> std::result::Result<&Plan, CublasError> {
@@ -84,7 +125,7 @@ impl Products {
         }
         Ok(match self.plans.entry(forms) {
             Entry::Occupied(known) => known.into_mut(),
-            Entry::Vacant(place) => place.insert(Plan::new(self.handle, forms)?),
+            Entry::Vacant(place) => place.insert(Plan::new(self.blas, self.handle, forms)?),
         })
     }
 }
@@ -92,7 +133,7 @@ impl Products {
 impl Drop for Products {
     fn drop(&mut self) {
         // SAFETY: it is destroyed once.
-        unsafe { blas::destroy_handle(self.handle) }.ok();
+        unsafe { (self.blas.cublasLtDestroy)(self.handle) };
     }
 }
 
@@ -109,94 +150,80 @@ impl Cuda {
             return;
         }
         let (alpha, beta) = (1f32, f32::from(start.is_some()));
-        let (handle, workspace) = (self.products.handle, self.products.workspace as *mut c_void);
+        let Products { blas, handle, workspace, .. } = self.products;
         self.stream.queue(format_args!("in cuBLAS's product of {rows} x {inner} x {cols}"), |stream| {
-            let Plan { operation, layouts, algorithm } = self.products.plan(operands.map(|x| x.form))?;
-            let [a, b, c, d] = operands.map(|x| x.at as *mut c_void);
-            let ([alpha, beta], [of_a, of_b, of_c, of_d]) =
-                ([&alpha, &beta].map(|x| from_ref(x).cast()), *layouts);
+            let plan = self.products.plan(operands.map(|x| x.form))?;
+            let ([a, b, c, d], [of_a, of_b, of_c, of_d]) = (operands.map(|x| x.at), plan.layouts);
             // SAFETY: each layout describes its operand, which lies inside a buffer. The scalars are read at once.
-            unsafe {
-                blas::matmul(
-                    handle,
-                    *operation,
-                    alpha,
-                    beta,
-                    a,
-                    of_a,
-                    b,
-                    of_b,
-                    c,
-                    of_c,
-                    d,
-                    of_d,
-                    algorithm,
-                    workspace,
-                    WORKSPACE_BYTES,
-                    stream.cast(),
+            #[rustfmt::skip]
+            let status = unsafe {
+                (blas.cublasLtMatmul)(
+                    handle, plan.operation, &alpha, a, of_a, b, of_b, &beta, c, of_c, d, of_d,
+                    &plan.algorithm, workspace, WORKSPACE_BYTES, stream,
                 )
-            }
+            };
+            status.result()
         });
     }
 }
 
 struct Plan {
-    operation: sys::cublasLtMatmulDesc_t,
-    layouts: [sys::cublasLtMatrixLayout_t; 4],
-    algorithm: sys::cublasLtMatmulAlgo_t,
+    blas: Cublas,
+    operation: Operation,
+    layouts: [Layout; 4],
+    preference: Preference,
+    algorithm: Algorithm,
 }
 
 impl Plan {
-    fn new(handle: sys::cublasLtHandle_t, forms: [Form; 4]) -> std::result::Result<Self, CublasError> {
-        // Plain 32F never rounds f32 factors to TF32.
-        let operation = blas::create_matmul_desc(
-            sys::cublasComputeType_t::CUBLAS_COMPUTE_32F,
-            sys::cudaDataType::CUDA_R_32F,
-        )?;
-        let mut plan = Self {
-            operation,
-            layouts: [null_mut(); 4],
-            algorithm: sys::cublasLtMatmulAlgo_t { data: [0; 8] },
-        };
-        for (layout, form) in plan.layouts.iter_mut().zip(forms) {
-            let kind = if form.element_bytes == 2 {
-                sys::cudaDataType::CUDA_R_16BF
-            } else {
-                sys::cudaDataType::CUDA_R_32F
-            };
-            *layout =
-                blas::create_matrix_layout(kind, form.cols as u64, form.rows as u64, form.stride as i64)?;
-        }
+    fn new(blas: Cublas, handle: Handle, forms: [Form; 4]) -> std::result::Result<Self, CublasError> {
+        let (layouts, algorithm) = ([null_mut(); 4], Algorithm { data: [0; 8] });
+        let mut plan = Self { blas, operation: null_mut(), layouts, preference: null_mut(), algorithm };
+        let [of_a, of_b, of_c, of_d] = forms.map(|form| form.alignment);
         // Split sums are joined in f32, by a second kernel: never in bf16, and never in a changing order.
         let reductions = sys::cublasLtReductionScheme_t::CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE as u32;
-        let (workspace_bytes, [a, b, c, d]) = (WORKSPACE_BYTES as u64, plan.layouts);
-        let (preference, [of_a, of_b, of_c, of_d]) =
-            (blas::create_matmul_pref()?, forms.map(|form| form.alignment));
-        // SAFETY: the descriptors are alive, and each attribute has the size that cublasLt.h gives for it.
+        // SAFETY: each descriptor is made before it is used, each attribute has the size that cublasLt.h gives for
+        // it, and zeros are a valid choice.
         unsafe {
-            let found = (|| {
-                for (name, form) in
-                    [(CUBLASLT_MATMUL_DESC_TRANSA, forms[0]), (CUBLASLT_MATMUL_DESC_TRANSB, forms[1])]
-                {
-                    // CUBLAS_OP_N is 0, and CUBLAS_OP_T is 1.
-                    let value = i32::from(form.is_transposed);
-                    blas::set_matmul_desc_attribute(operation, name, from_ref(&value).cast(), 4)?;
-                }
-                for (name, value) in [
-                    (CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, reductions),
-                    (CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, of_a),
-                    (CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, of_b),
-                    (CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, of_c),
-                    (CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, of_d),
-                ] {
-                    blas::set_matmul_pref_attribute(preference, name, from_ref(&value).cast(), 4)?;
-                }
-                let name = CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES;
-                blas::set_matmul_pref_attribute(preference, name, from_ref(&workspace_bytes).cast(), 8)?;
-                blas::get_matmul_algo_heuristic(handle, operation, a, b, c, d, preference)
-            })();
-            blas::destroy_matmul_pref(preference)?;
-            plan.algorithm = found?.algo;
+            // Plain 32F never rounds f32 factors to TF32.
+            (blas.cublasLtMatmulDescCreate)(
+                &mut plan.operation,
+                Compute::CUBLAS_COMPUTE_32F,
+                Type::CUDA_R_32F,
+            )
+            .result()?;
+            for (name, form) in
+                [(CUBLASLT_MATMUL_DESC_TRANSA, forms[0]), (CUBLASLT_MATMUL_DESC_TRANSB, forms[1])]
+            {
+                // CUBLAS_OP_N is 0, and CUBLAS_OP_T is 1.
+                let value = i32::from(form.is_transposed);
+                (blas.cublasLtMatmulDescSetAttribute)(plan.operation, name, from_ref(&value).cast(), 4)
+                    .result()?;
+            }
+            for (layout, Form { rows, cols, stride, element_bytes, .. }) in plan.layouts.iter_mut().zip(forms)
+            {
+                let kind = if element_bytes == 2 { Type::CUDA_R_16BF } else { Type::CUDA_R_32F };
+                (blas.cublasLtMatrixLayoutCreate)(layout, kind, cols as u64, rows as u64, stride as i64)
+                    .result()?;
+            }
+            (blas.cublasLtMatmulPreferenceCreate)(&mut plan.preference).result()?;
+            for (name, value) in [
+                (CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, &(WORKSPACE_BYTES as u64).to_ne_bytes()[..]),
+                (CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, &reductions.to_ne_bytes()),
+                (CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, &of_a.to_ne_bytes()),
+                (CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, &of_b.to_ne_bytes()),
+                (CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, &of_c.to_ne_bytes()),
+                (CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, &of_d.to_ne_bytes()),
+            ] {
+                let set = blas.cublasLtMatmulPreferenceSetAttribute;
+                set(plan.preference, name, value.as_ptr().cast(), value.len()).result()?;
+            }
+            let ([a, b, c, d], mut choice, mut count) = (plan.layouts, std::mem::zeroed::<Choice>(), 0);
+            let choose = blas.cublasLtMatmulAlgoGetHeuristic;
+            choose(handle, plan.operation, a, b, c, d, plan.preference, 1, &mut choice, &mut count)
+                .result()?;
+            if count == 0 { Status::CUBLAS_STATUS_NOT_SUPPORTED } else { choice.state }.result()?;
+            plan.algorithm = choice.algo;
         }
         Ok(plan)
     }
@@ -204,13 +231,15 @@ impl Plan {
 
 impl Drop for Plan {
     fn drop(&mut self) {
-        // SAFETY: each is destroyed once. A product that is queued or recorded no longer needs them.
+        // SAFETY: each that was made is destroyed once. A product that is queued or recorded no longer needs them.
         unsafe {
             self.layouts
                 .iter()
-                .filter(|layout| !layout.is_null())
-                .for_each(|&x| _ = blas::destroy_matrix_layout(x));
-            blas::destroy_matmul_desc(self.operation).ok();
+                .filter(|x| !x.is_null())
+                .for_each(|&x| _ = (self.blas.cublasLtMatrixLayoutDestroy)(x));
+            (!self.preference.is_null())
+                .then(|| (self.blas.cublasLtMatmulPreferenceDestroy)(self.preference));
+            (!self.operation.is_null()).then(|| (self.blas.cublasLtMatmulDescDestroy)(self.operation));
         }
     }
 }

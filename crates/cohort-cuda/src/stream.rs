@@ -71,11 +71,12 @@ impl Stream {
         self.fault.get_or_insert(Error::Unavailable(cause));
     }
 
-    /// Waits for all that is queued.
+    /// Waits for all that is queued, also after a failure.
     pub fn finish(&mut self) -> Result<()> {
         // SAFETY: the stream is alive.
-        self.queue("in its work", |stream| unsafe { driver::stream::synchronize(stream) });
-        self.enter().and(self.fault.clone().map_or(Ok(()), Err))
+        let waited = self.context.enter().and_then(|()| unsafe { driver::stream::synchronize(self.handle) });
+        self.queue("in its work", |_| waited);
+        self.fault.clone().map_or(Ok(()), Err)
     }
 
     /// # Safety
@@ -125,8 +126,8 @@ impl Stream {
         }
         // Relaxed, because cuBLAS may load a kernel on the way.
         let mode = sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
-        // SAFETY: the stream is alive.
         self.queue("to record a graph", |stream| {
+            // SAFETY: the stream is alive.
             unsafe { sys::cuStreamBeginCapture_v2(stream, mode) }.result()
         });
         self.recording = self.fault.is_none().then_some(key);

@@ -6,7 +6,7 @@ use cohort_ops::{Precision, conformance};
 fn conforms(precision: Precision) {
     cohort_emulator::install(env!("CARGO_TARGET_TMPDIR"));
     let gpu = Gpu::open(0, None).unwrap();
-    let agreements = conformance::check(&mut Cuda::new(&gpu, precision).unwrap()).unwrap();
+    let agreements = conformance::check(&mut Cuda::for_checking(&gpu, precision).unwrap()).unwrap();
     agreements.iter().for_each(|agreement| println!("{precision:?}: {agreement}"));
     assert!(agreements.iter().all(conformance::Agreement::holds));
 }

@@ -104,6 +104,7 @@ int cuGetErrorString(int, const char** text) { return *text = "emulated", SUCCES
 int cuDriverGetVersion(int* version) { return *version = setting("EMULATED_DRIVER", 13000), SUCCESS; }
 int cuDeviceGetCount(int* count) { return *count = setting("EMULATED_GPUS", 1), SUCCESS; }
 int cuDeviceGet(int* device, int ordinal) { return *device = ordinal, SUCCESS; }
+int cuDeviceGetUuid_v2(char* uuid, int device) { return memset(uuid, device, 16), SUCCESS; }
 
 // Under another name, a broken GPU does not count as checked.
 int cuDeviceGetName(char* name, int room, int) {

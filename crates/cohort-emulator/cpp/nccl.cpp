@@ -61,8 +61,6 @@ int ncclCommInitRank(Communicator** communicator, int count, UniqueId id, int ra
   return std::set<float>(devices.begin(), devices.end()).size() == devices.size() ? SUCCESS : INVALID_USAGE;
 }
 
-int ncclCommDestroy(Communicator* communicator) { return delete communicator, SUCCESS; }
-
 int ncclReduceScatter(const float* from, float* to, size_t len, int type, int op, Communicator* communicator, void*) {
   if (type != FLOAT32 || op != SUM || !communicator->takes(to, from, len)) return INVALID_ARGUMENT;
   int count = communicator->count;

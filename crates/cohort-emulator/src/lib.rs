@@ -18,7 +18,7 @@ use std::process::Command;
 use std::sync::OnceLock;
 use std::{env, fs};
 
-pub const LIBRARIES: [&str; 4] = ["libcuda.so", "libnvrtc.so", "libcublasLt.so", "libnccl.so.2"];
+pub const LIBRARIES: [&str; 4] = ["libcuda.so", "libnvrtc.so.13", "libcublasLt.so.13", "libnccl.so.2"];
 const SOURCES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/cpp");
 
 /// Holds [`LIBRARIES`], for `LD_LIBRARY_PATH`. It is built under `scratch` once for each version of the source.

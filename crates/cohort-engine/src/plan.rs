@@ -33,7 +33,7 @@ pub struct MemoryPlan {
     pub parks_reference: bool,
     pub(crate) longest_row: usize,
     pub(crate) sequences: usize,
-    pub(crate) training: bool,
+    pub training: bool,
     pub(crate) reference: bool,
     ranks: usize,
     weight_bytes: u64,
@@ -93,16 +93,18 @@ impl MemoryPlan {
             gradient_bytes: shard_bytes * ranks as u64,
             optimizer_bytes: 3 * shard_bytes,
             workspace_bytes: 0,
-            other_bytes: profile.reserve_bytes,
+            other_bytes: profile.reserve_bytes + if ranks > 1 { profile.link_bytes } else { 0 },
             profile,
         };
         let plan = least(false).grown(config, budget_bytes, split);
-        // Fetching the reference costs less than computing every layer twice.
-        let can_park = reference && profile.has_own_memory && config.adapter.is_none();
-        if can_park && !plan.as_ref().is_ok_and(|plan| !plan.recompute) {
-            return least(true).grown(config, budget_bytes, split);
+        if !(reference && profile.has_own_memory && config.adapter.is_none()) {
+            return plan;
         }
-        plan
+        // Fetching the reference costs less than computing every layer twice.
+        match (plan, least(true).grown(config, budget_bytes, split)) {
+            (Ok(plan), Ok(parked)) if !plan.recompute || parked.recompute => Ok(plan),
+            (_, parked) => parked,
+        }
     }
 
     /// From the least that can run to the most that helps, within the budget.
@@ -203,7 +205,9 @@ impl MemoryPlan {
 
     fn measured(self, config: &ModelConfig) -> Self {
         let bytes = self.profile.activations.bytes() as u64 * self.workspace_len(config) as u64;
-        Self { workspace_bytes: bytes, ..self }
+        // Each token also has attention's log-sums, and its rotations.
+        let floats = self.tree_tokens() * (config.layers * config.heads + config.head_dim);
+        Self { workspace_bytes: bytes + (floats * size_of::<f32>()) as u64, ..self }
     }
 
     fn does_not_fit(&self, config: &ModelConfig, budget_bytes: u64) -> Error {

@@ -16,6 +16,8 @@ pub struct Profile {
     pub stride: fn(usize) -> usize,
     /// Memory for all that the plan does not list.
     pub reserve_bytes: u64,
+    /// And what a connection to other ranks adds to that.
+    pub link_bytes: u64,
     /// A larger micro-batch than this is no faster.
     pub ample_tokens: usize,
     /// An adapter is chosen to save memory, and its small gradient makes more micro-batches cheap.
@@ -46,6 +48,7 @@ impl Profile {
             stride: |cols| cols.next_multiple_of(16) + if cols.is_multiple_of(256) { 16 } else { 0 },
             // The program, the tokenizer, the data and the backend's working space.
             reserve_bytes: 200_000_000,
+            link_bytes: 100_000_000,
             ample_tokens: 1280,
             ample_tokens_with_adapter: 768,
             few_tokens: 256,

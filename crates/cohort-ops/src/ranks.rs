@@ -20,6 +20,10 @@ pub trait Collective: Send + Sync {
     fn abort(&self) -> !;
 }
 
+/// A message ends with one of these, or with the exit status of a failure.
+const WORKING: u8 = 0;
+const DONE: u8 = u8::MAX;
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Failure {
     /// `None` when every rank failed alike.
@@ -64,12 +68,12 @@ impl Ranks {
 
     /// Every rank's message, by rank.
     pub fn gather(&self, message: &[u8]) -> Result<Vec<Vec<u8>>> {
-        self.exchange(0, message).ok_or(Error::Elsewhere)
+        self.exchange(WORKING, message).ok_or(Error::Elsewhere)
     }
 
     /// Ends a stretch of work on all ranks, and gives each the same verdict: the lowest rank's failure, if any.
     pub fn settle(&self, own: Option<(u8, String)>) -> Option<Failure> {
-        let (status, message) = own.unwrap_or_default();
+        let (status, message) = own.unwrap_or((DONE, String::new()));
         self.exchange(status, message.as_bytes());
         self.failure.lock().expect("no holder panics").take()
     }
@@ -88,15 +92,17 @@ impl Ranks {
         }
         let mut all = self.link.exchange(&[message, &[status]].concat());
         let is_unanimous = all.iter().all(|other| *other == all[0]);
-        for (rank, message) in all.iter_mut().enumerate() {
-            if let Some(status @ 1..) = message.pop() {
-                let (rank, message) =
-                    ((!is_unanimous).then_some(rank), String::from_utf8_lossy(message).into());
-                *failure = Some(Failure { rank, status, message });
-                return None;
-            }
+        let statuses: Vec<u8> = all.iter_mut().filter_map(Vec::pop).collect();
+        if let Some(rank) = statuses.iter().position(|status| ![WORKING, DONE].contains(status)) {
+            let message = String::from_utf8_lossy(&all[rank]).into();
+            *failure =
+                Some(Failure { rank: (!is_unanimous).then_some(rank), status: statuses[rank], message });
+        } else if statuses.iter().any(|&other| other != status) {
+            let message =
+                "some ranks have finished while others work on; start them all with the same command".into();
+            *failure = Some(Failure { rank: None, status: 2, message });
         }
-        Some(all)
+        failure.is_none().then_some(all)
     }
 }
 

@@ -1,5 +1,6 @@
 //! Where a command computes, and how much memory it may use there.
 
+use std::collections::HashSet;
 use std::fmt;
 
 use cohort_cpu::{Cpu, Isa};
@@ -39,7 +40,8 @@ impl Device {
                 (Cuda::profile_for(precision), budget, Kind::Gpu(Box::new(gpu)))
             }
             None => {
-                let threads = settings.threads.unwrap_or_else(|| own_cores(team));
+                let threads =
+                    settings.threads.unwrap_or_else(|| (machine_cores() / team.neighbours).clamp(1, cores()));
                 let kind = Kind::Cpu {
                     threads,
                     isa: Isa::choose()?,
@@ -53,6 +55,9 @@ impl Device {
             }
         };
         team.check_same([("the device", if matches!(kind, Kind::Gpu(_)) { "a GPU" } else { "the CPU" })])?;
+        if team.count() > 1 {
+            check_placement(team, if let Kind::Gpu(gpu) = &kind { Some(gpu.id) } else { None })?;
+        }
         let budget = team.gather(budget)?.into_iter().fold(budget, u64::min);
         Ok(Self { profile, budget, team: team.clone(), kind })
     }
@@ -77,14 +82,14 @@ impl Device {
         }
     }
 
-    pub fn start(&self, settings: &Settings) -> Result<Box<dyn Backend>> {
+    pub fn start(&self, settings: &Settings, trains: bool) -> Result<Box<dyn Backend>> {
         let precision = self.profile.precision;
         match &self.kind {
             &Kind::Cpu { threads, isa, .. } => Ok(Box::new(Cpu::with_isa(precision, threads, isa))),
             Kind::Gpu(gpu) => {
                 gpu.check_once(precision, || tell("compiling and checking the kernels, once for this GPU"))?;
                 let mut cuda = Cuda::new(gpu, precision)?;
-                if self.team.count() > 1 {
+                if trains && self.team.count() > 1 {
                     cuda.connect(&self.team.ranks, settings.python.as_deref())?;
                 }
                 Ok(Box::new(cuda))
@@ -129,21 +134,34 @@ fn find_gpu(settings: &Settings, team: &Team) -> Result<Option<Gpu>> {
     }
 }
 
-/// This rank's share of its machine's cores, or those that its launcher bound it to.
-fn own_cores(team: &Team) -> usize {
-    if team.count() == 1 {
-        return cores();
+/// Refuses ranks that share a GPU, and warns of any that is bound to one core.
+fn check_placement(team: &Team, gpu: Option<u128>) -> Result<()> {
+    let per_core = machine_cores() / System::physical_core_count().unwrap_or(1).max(1);
+    let (gpus, is_bound): (Vec<_>, Vec<bool>) =
+        team.gather((gpu, cores() <= per_core && cores() < machine_cores()))?.into_iter().unzip();
+    let distinct = HashSet::<u128>::from_iter(gpus.into_iter().flatten()).len();
+    if gpu.is_some() && distinct < team.count() {
+        return Err(Error::input(format!(
+            "{} ranks would share {}; start one rank for each GPU, or set device=cpu",
+            team.count(),
+            counted(distinct, "GPU")
+        )));
     }
-    let machine =
-        System::new_with_specifics(RefreshKind::nothing().with_cpu(CpuRefreshKind::nothing())).cpus().len();
-    let per_core = machine / System::physical_core_count().unwrap_or(machine).max(1);
-    if cores() <= per_core && cores() < machine {
-        tell(
-            "warning: this rank is bound to one core, as launchers do unless told otherwise. Pass `--bind-to none` to \
-             mpirun, or `--cpus-per-task` to srun",
-        );
+    if let Some(rank) = is_bound.iter().position(|&is_bound| is_bound) {
+        tell(format!(
+            "warning: rank {rank} is bound to one core, as launchers do unless told otherwise. Pass `--bind-to none` \
+             to mpirun, or `--cpus-per-task` to srun"
+        ));
     }
-    (machine / team.neighbours).clamp(1, cores())
+    Ok(())
+}
+
+/// All of them, whichever this process may use.
+fn machine_cores() -> usize {
+    System::new_with_specifics(RefreshKind::nothing().with_cpu(CpuRefreshKind::nothing()))
+        .cpus()
+        .len()
+        .max(cores())
 }
 
 pub fn cores() -> usize {

@@ -7,6 +7,7 @@ use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
 use crate::error::{Error, Result, is_silent, tell};
+use crate::launch;
 
 /// Signals this close together are one request: `timeout` signals the process, and then its group.
 const ECHO: Duration = Duration::from_secs(1);
@@ -27,7 +28,11 @@ pub fn listen() -> Result<()> {
                 std::process::exit(Error::Interrupted.exit_status().into());
             }
             if !IS_REQUESTED.swap(true, Ordering::SeqCst) && !is_silent {
-                tell("\nstopping; Ctrl-C again quits without saving");
+                tell(if launch::started_ranks().is_some() {
+                    "\nstopping; the run is saved if the launcher waits for that"
+                } else {
+                    "\nstopping; Ctrl-C again quits without saving"
+                });
             }
         }
     });

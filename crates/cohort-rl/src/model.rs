@@ -14,6 +14,13 @@ use crate::{checkpoint, hub};
 
 /// The room for prompts that are not known beforehand, unless `rollout.max_prompt_tokens` says otherwise.
 pub const USUAL_PROMPT_TOKENS: usize = 4096;
+const DESCRIPTIONS: [&str; 5] = [
+    "config.json",
+    "generation_config.json",
+    "tokenizer.json",
+    "tokenizer_config.json",
+    "chat_template.jinja",
+];
 
 pub struct Model {
     folder: PathBuf,
@@ -35,6 +42,18 @@ impl Model {
             template_kwargs: settings.chat_template_kwargs.clone(),
         };
         Ok(Self { tokenizer: Tokenizer::load(&folder, options)?, folder, config, device })
+            .and_then(Self::checked_across_ranks)
+    }
+
+    /// The weights are compared later, since reading them is slow.
+    fn checked_across_ranks(self) -> Result<Self> {
+        if self.device.team.count() > 1 {
+            let checksum = |name| checkpoint::checksum(&self.folder.join(name)).unwrap_or_default();
+            self.device
+                .team
+                .check_same(DESCRIPTIONS.map(|name| (format!("the checksum of {name}"), checksum(name))))?;
+        }
+        Ok(self)
     }
 
     /// `split` is that of the run that is resumed.
@@ -59,7 +78,7 @@ impl Model {
         ));
         let end_tokens = self.tokenizer.end_tokens().to_vec();
         let vocabulary = Vocabulary { end_tokens, decodable: self.tokenizer.decodable() };
-        let (backend, ranks) = (self.device.start(settings)?, self.device.team.ranks);
+        let (backend, ranks) = (self.device.start(settings, plan.training)?, self.device.team.ranks);
         Ok((Engine::load(backend, &self.folder, self.config, plan, vocabulary, ranks)?, self.tokenizer))
     }
 

@@ -121,12 +121,19 @@ impl Session {
         self.progress.activity("scoring".to_owned());
         let own: BTreeMap<usize, Group> =
             finished.into_iter().zip(self.judge.collect(&self.progress)?).collect();
-        let groups = self.collect(own.into_values().collect())?;
+        let mut own: Vec<Group> = own.into_values().collect();
+        for failure in own.iter_mut().flat_map(|group| &mut group.failures).filter(|_| !self.team.is_leader())
+        {
+            failure.cause = format!("on rank {}: {}", self.team.ranks.own, failure.cause);
+        }
+        let groups = self.collect(own)?;
         if self.team.is_leader() {
             if matches!(self.workflow.spec, WorkflowSpec::Env(_)) {
                 self.mishaps.check_environment(&self.progress, &groups);
             }
             self.mishaps.review(&self.progress, &groups)?;
+            let episodes = groups.iter().flat_map(|group| &group.episodes);
+            self.judge.rewards.review(&Vec::from_iter(episodes.map(|episode| &episode.score.parts[..])))?;
         }
         Ok(groups)
     }
@@ -134,7 +141,11 @@ impl Session {
     /// The metric's verdict on each episode of each group.
     pub fn grade(&mut self, groups: &[Group]) -> Result<Vec<Vec<Part>>> {
         let own = self.judge.grade(self.team.deal(groups), &self.progress)?;
-        self.collect(own)
+        let verdicts: Vec<Vec<Part>> = self.collect(own)?;
+        if let Some(metric) = self.judge.metric.as_mut().filter(|_| self.team.is_leader()) {
+            metric.review(&Vec::from_iter(verdicts.iter().flatten().map(std::slice::from_ref)))?;
+        }
+        Ok(verdicts)
     }
 
     /// The results of all ranks. Their warnings come along, for the leader to give.

@@ -78,8 +78,11 @@ pub fn recorded(family: &str) -> Recorded {
     serde_json::from_value(read_json(&path(&format!("references/{family}.json")))).unwrap()
 }
 
-pub fn recorded_bf16_error() -> f64 {
-    read_json(&path("references/bf16.json"))["mean_logp_error"].as_f64().unwrap()
+/// PyTorch's own mean error in bf16, at the unluckiest of eight equivalent roundings. `kind` is `logp`, or
+/// `gradient` for a parameter's relative error.
+pub fn recorded_bf16_error(kind: &str) -> f64 {
+    let roundings = read_json(&path("references/bf16.json"));
+    roundings.as_array().unwrap().iter().map(|errors| errors[kind].as_f64().unwrap()).fold(0.0, f64::max)
 }
 
 /// `kind` is `gradient`, of all the rows, or `change`, in the weights over the steps.

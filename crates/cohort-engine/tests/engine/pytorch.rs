@@ -3,7 +3,7 @@
 use cohort_engine::{AdamW, Engine, Precision, Weights};
 use cohort_ops::Reference;
 
-use crate::compare::{assert_each_within, assert_within, difference, largest_gap};
+use crate::compare::{assert_each_within, assert_within, difference, largest_gap, norm};
 use crate::fixtures::{FAMILIES, recorded, recorded_bf16_error, recorded_tensors};
 use crate::setup::{Setup, accumulate, rows};
 
@@ -85,18 +85,17 @@ fn ten_adamw_steps_match() {
 
 #[test]
 #[ignore = "needs Linux and g++"]
-fn a_gpu_keeps_the_same_limits() {
+fn a_gpu_keeps_the_same_limits_in_f32() {
     check_scores(on_gpu, Precision::F32, 1e-4);
     check_gradients(on_gpu, Precision::F32, 1e-3);
     check_steps(on_gpu);
-    check_gradients(on_gpu, Precision::Bf16, 1e-1);
 }
 
 /// Unlike the CPU, a GPU also stores activations in bf16. So does PyTorch, which is therefore the yardstick.
 #[test]
 #[ignore = "needs Linux and g++"]
 fn a_gpu_loses_no_more_in_bf16_than_pytorch_does() {
-    let mut errors = Vec::new();
+    let (mut errors, mut gradient_errors) = (Vec::new(), Vec::new());
     for family in FAMILIES {
         let mut engine = Setup { precision: Precision::Bf16, on_gpu: true, ..Setup::of(family) }.load();
         let recorded = recorded(family);
@@ -105,8 +104,14 @@ fn a_gpu_loses_no_more_in_bf16_than_pytorch_does() {
             let pairs = scores.iter().flat_map(|row| &row.logp).zip(exact.logp.concat());
             errors.extend(pairs.map(|(ours, exact)| f64::from(ours - exact).abs()));
         }
+        accumulate(&mut engine, &recorded.rows, recorded.gradient_temperature);
+        let exact = recorded_tensors(family, "gradient");
+        let gaps = difference(&engine.gradients().unwrap(), &exact);
+        gradient_errors.extend(gaps.iter().map(|(name, gap)| norm(gap) / norm(&exact[name])));
     }
-    assert_within("mean error", errors.iter().sum::<f64>() / errors.len() as f64, recorded_bf16_error());
+    for (kind, errors) in [("logp", errors), ("gradient", gradient_errors)] {
+        assert_within(kind, errors.iter().sum::<f64>() / errors.len() as f64, recorded_bf16_error(kind));
+    }
 }
 
 /// The steps have weight decay, and about half of them are clipped.

@@ -209,7 +209,7 @@ fn requests_that_cannot_be_run_are_refused() {
 #[test]
 #[ignore = "needs Linux and g++"]
 fn a_gpu_draws_what_the_cpu_draws() {
-    let cpu = Setup { longest_row: 80, adjust_plan: |plan| plan.cache_pages = 48, ..Setup::of("qwen3") };
+    let cpu = Setup { longest_row: 80, adjust_plan: |plan| plan.cache_pages = 36, ..Setup::of("qwen3") };
     let prompt: Vec<u32> = (0..37).map(|i| i * 7 % 200).collect();
     let ways = [(1, 1.3, 0.9, 12), (9, 0.7, 0.8, 0), (14, 1.0, 1.0, 3), (33, 1.0, 1.0, 0), (37, 0.0, 1.0, 0)];
     let requests = ways.map(|(len, temperature, top_p, top_k)| {

@@ -6,8 +6,8 @@ use bytemuck::cast_slice;
 use super::Trial;
 use crate::{AdamState, AdamStep, Branch, Draw, PAGE_TOKENS, PagedCache, Result, Span, Start, Tree};
 
-pub(super) const CASES: [fn(&mut Trial) -> Result<()>; 8] =
-    [linear, lookups, rms_norm, rope_and_swiglu, tree_attention, paged_attention, head, adamw];
+pub(super) const CASES: [fn(&mut Trial) -> Result<()>; 9] =
+    [linear, lookups, rms_norm, rope_and_swiglu, tree_attention, paged_attention, replay, head, adamw];
 
 fn linear(t: &mut Trial) -> Result<()> {
     let edges = (1..=13).map(|rows| (rows, 7 + rows, 29 + rows));
@@ -130,16 +130,43 @@ fn paged_attention(t: &mut Trial) -> Result<()> {
     Ok(())
 }
 
+/// A decoding pass that is recorded once and then replayed on other positions. A third row only pads it.
+fn replay(t: &mut Trial) -> Result<()> {
+    let rows = if t.pads { 3 } else { 2 };
+    let (qkv, out) = (t.qkv(rows, [2, 1, 64])?, t.activations(rows, 128)?);
+    let (x, weight) = (t.activations(rows, 64)?, t.matrix(128, 64)?);
+    let pages = t.activations(2, 2 * PAGE_TOKENS * qkv.head_dim)?;
+    let cache = PagedCache { pages, spans: t.words(&vec![0; 4 * rows])?, tables: t.words(&[1, 0])? };
+    for position in 0..3 {
+        let spans = [(0, 1), (1, 2), (2, 2)].map(|(start, end)| Span { start, end, position, table: start });
+        t.backend.write_words(cache.spans, cast_slice(&spans[..rows]));
+        if !t.backend.replay(pages.buffer) {
+            t.backend.linear(x, weight, Start::Zero, qkv.q);
+            t.backend.scale(qkv.q, 0.0625);
+            t.backend.scale(qkv.v, -0.5);
+            t.backend.paged_attention(qkv, cache, out);
+            t.backend.end_recording();
+        }
+        t.record("replay", out)?;
+    }
+    Ok(())
+}
+
 fn head(t: &mut Trial) -> Result<()> {
-    let (rows, vocabulary) = (48, 1237);
+    // With many even chances, a draw would fall so near the next token that rounding could decide.
+    head_of(t, 48, 1237, 1.0).and_then(|()| head_of(t, 6, 40_003, 16.0))
+}
+
+fn head_of(t: &mut Trial, rows: usize, vocabulary: usize, sharpness: f32) -> Result<()> {
     let (logits, tokens) = (t.activations(rows, vocabulary)?, t.indices(rows, vocabulary)?);
+    t.backend.scale(logits, sharpness);
     let settings =
         [(0.0, 1.0, 0), (1.0, 1.0, 0), (0.3, 0.8, 0), (0.7, 1.0, 5), (1.3, 0.5, 40), (1.0, 1.0, 9999)];
     let draws: Vec<Draw> = (settings.into_iter().cycle().take(rows))
         .map(|(temperature, top_p, top_k)| Draw { temperature, top_p, top_k, random: t.random.u32(..) })
         .collect();
     let (draws, drawn, logp) = (t.words(cast_slice(&draws))?, t.indices(rows, 1)?, t.floats(1, rows)?);
-    t.backend.sample(logits, draws, 1100, drawn, logp);
+    t.backend.sample(logits, draws, vocabulary - 137, drawn, logp);
     let drawn = t.backend.read_words(drawn)?.into_iter().map(|id| id as f32).collect();
     t.record_values("sample", drawn);
     t.record_floats("sample", logp)?;

@@ -49,12 +49,12 @@ pub fn check_briefly(backend: &mut dyn Backend) -> Result<Vec<Agreement>> {
 }
 
 fn compare(strides: &[fn(usize) -> usize], backend: &mut dyn Backend) -> Result<Vec<Agreement>> {
-    let mut worst: Vec<Agreement> = Vec::new();
+    let (mut worst, pads) = (Vec::<Agreement>::new(), backend.profile().row_multiple > 1);
     for (case, &stride) in CASES.into_iter().flat_map(|case| strides.iter().map(move |stride| (case, stride)))
     {
         let outputs = |backend: &mut dyn Backend| {
             let mut trial =
-                Trial { backend, stride, random: fastrand::Rng::with_seed(7), outputs: Vec::new() };
+                Trial { backend, stride, pads, random: fastrand::Rng::with_seed(7), outputs: Vec::new() };
             case(&mut trial).map(|()| trial.outputs)
         };
         let expected = outputs(&mut Reference::new(backend.profile().precision))?;
@@ -84,6 +84,8 @@ struct Output {
 struct Trial<'a> {
     backend: &'a mut dyn Backend,
     stride: fn(usize) -> usize,
+    /// Whether the backend under test is given padded passes.
+    pads: bool,
     random: fastrand::Rng,
     outputs: Vec<Output>,
 }

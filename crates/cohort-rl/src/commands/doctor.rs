@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use cohort_cpu::{Cpu, Isa};
-use cohort_cuda::{Absence, Cuda, Gpu, Library};
+use cohort_cuda::{Absence, Cuda, Gpu};
 use cohort_ops::conformance::{self, Agreement};
 use cohort_ops::timing::{self, Shape, Timing, Work};
 use cohort_ops::{Backend, Precision};
@@ -26,15 +26,21 @@ pub struct Args {
 pub fn run(args: Args) -> Result<()> {
     let (isa, threads) = (Isa::choose()?, cores());
     print(&format!("CPU: {} with {}\n", counted(threads, "thread"), isa.name()))?;
-    let cpu = |precision| Ok(Box::new(Cpu::with_isa(precision, threads, isa)) as _);
-    let mut faults = Vec::from_iter(args.examine(&cpu, Shape::FOR_CPU, None).err());
+    let cpu = |precision| Cpu::with_isa(precision, threads, isa);
+    let checked = check(&|precision| Ok(Box::new(cpu(precision))));
+    let mut faults = Vec::from_iter(
+        checked.and_then(|()| args.time(&mut cpu(Precision::Bf16), Shape::FOR_CPU, None)).err(),
+    );
 
     for index in 0..Gpu::count().unwrap_or(1) {
         match Gpu::open(index, args.python.as_deref()) {
             Ok(gpu) => {
                 print(&describe(index, &gpu))?;
-                let cuda = |precision| Ok(Box::new(Cuda::new(&gpu, precision)?) as _);
-                faults.extend(args.examine(&cuda, Shape::FOR_GPU, Some(gpu.bandwidth)).err());
+                let checked = check(&|precision| Ok(Box::new(Cuda::for_checking(&gpu, precision)?)));
+                let time = |()| {
+                    args.time(&mut Cuda::new(&gpu, Precision::Bf16)?, Shape::FOR_GPU, Some(gpu.bandwidth))
+                };
+                faults.extend(checked.and_then(time).err());
             }
             Err(Absence::NoGpu(cause)) => print(&format!("\nGPU: none, as {cause}\n"))?,
             Err(Absence::Unusable(cause)) => {
@@ -46,44 +52,36 @@ pub fn run(args: Args) -> Result<()> {
     faults.into_iter().next().map_or(Ok(()), Err)
 }
 
-impl Args {
-    fn examine(
-        &self,
-        start: &dyn Fn(Precision) -> Result<Box<dyn Backend>>,
-        shape: Shape,
-        bandwidth: Option<f64>,
-    ) -> Result<()> {
-        for (name, precision) in [("bf16", Precision::Bf16), ("f32", Precision::F32)] {
-            let agreements = conformance::check(&mut *start(precision)?)?;
-            let wrong: Vec<String> =
-                agreements.iter().filter(|a| !a.holds()).map(Agreement::to_string).collect();
-            if !wrong.is_empty() {
-                print(&format!("  {name}: WRONG\n    {}\n", wrong.join("\n    ")))?;
-                return Err(Error::failure(format!("in {name}, {}; do not train on that device", wrong[0])));
-            }
-            let worst = agreements
-                .iter()
-                .max_by(|a, b| a.share().total_cmp(&b.share()))
-                .expect("there are operations");
-            let count = agreements.len();
-            print(&format!("  {name}: all {count} operations match the reference. At worst, {worst}\n"))?;
+fn check(start: &dyn Fn(Precision) -> Result<Box<dyn Backend>>) -> Result<()> {
+    for (name, precision) in [("bf16", Precision::Bf16), ("f32", Precision::F32)] {
+        let agreements = conformance::check(&mut *start(precision)?)?;
+        let wrong: Vec<String> = agreements.iter().filter(|a| !a.holds()).map(Agreement::to_string).collect();
+        if !wrong.is_empty() {
+            print(&format!("  {name}: WRONG\n    {}\n", wrong.join("\n    ")))?;
+            return Err(Error::failure(format!("in {name}, {}; do not train on that device", wrong[0])));
         }
+        let worst =
+            agreements.iter().max_by(|a, b| a.share().total_cmp(&b.share())).expect("there are operations");
+        let count = agreements.len();
+        print(&format!("  {name}: all {count} operations match the reference. At worst, {worst}\n"))?;
+    }
+    Ok(())
+}
+
+impl Args {
+    fn time(&self, backend: &mut dyn Backend, shape: Shape, bandwidth: Option<f64>) -> Result<()> {
         if self.no_timing {
             return Ok(());
         }
         print(&format!("  in bf16, at the shapes of {}:\n", shape.name))?;
-        print(&table(&timing::measure(&mut *start(Precision::Bf16)?, shape)?, bandwidth))
+        print(&table(&timing::measure(backend, shape)?, bandwidth))
     }
 }
 
 fn describe(index: usize, gpu: &Gpu) -> String {
-    let library = |Library { name, version, folder }: &Library| {
-        let place = folder.as_ref().map_or("the system".to_owned(), |folder| folder.display().to_string());
-        format!("  {name} {version}, from {place}\n")
-    };
     format!(
         "\nGPU {index}: {}, compute capability {}, {} multiprocessors, {:.1} of {:.1} GB free, {:.0} GB/s\n  \
-         driver for CUDA {}\n{}{}",
+         driver for CUDA {}\n  NVRTC {}: {}\n  cuBLAS {}: {}\n",
         gpu.name,
         gpu.capability,
         gpu.multiprocessors,
@@ -91,8 +89,10 @@ fn describe(index: usize, gpu: &Gpu) -> String {
         gpu.total_bytes as f64 / 1e9,
         gpu.bandwidth / 1e9,
         gpu.driver,
-        library(&gpu.nvrtc),
-        library(&gpu.cublas),
+        gpu.nvrtc.version,
+        gpu.nvrtc.path.display(),
+        gpu.cublas.version,
+        gpu.cublas.path.display(),
     )
 }
 

@@ -14,12 +14,17 @@ use crate::team::Team;
 /// How many ranks were started, by Open MPI's `mpirun`, by MPICH's and by Slurm's `srun`.
 const RANK_COUNTS: [&str; 3] = ["OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"];
 
-/// Runs `work` as one of the ranks that a launcher started, or alone. No rank leaves before all have done it.
-pub fn join<T>(work: impl FnOnce(&Team) -> T) -> Result<T> {
+/// How many ranks a launcher started, if several, and the variable that says so.
+pub fn started_ranks() -> Option<(&'static str, usize)> {
     let given =
         RANK_COUNTS.into_iter().find_map(|name| Some((name, std::env::var(name).ok()?.parse().ok()?)));
-    match given {
-        None | Some((_, 0 | 1usize)) => Ok(work(&Team::alone())),
+    given.filter(|&(_, count)| count > 1)
+}
+
+/// Runs `work` as one of the ranks that a launcher started, or alone. No rank leaves before all have done it.
+pub fn join<T>(work: impl FnOnce(&Team) -> T) -> Result<T> {
+    match started_ranks() {
+        None => Ok(work(&Team::alone())),
         #[cfg(feature = "mpi")]
         Some((_, count)) => mpi::join(count, |team| as_member(team, work)),
         #[cfg(not(feature = "mpi"))]

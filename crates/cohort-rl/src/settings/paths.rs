@@ -31,7 +31,7 @@ pub fn anchor(kind: Kind, value: &Value, folder: &Path) -> Value {
 /// `value` without the folders of the code that it names, so that it stays the same when that is moved.
 pub fn unanchored(kind: Kind, value: &Value) -> Value {
     match value {
-        _ if !matches!(kind, Kind::Reward | Kind::Rewards | Kind::Environment | Kind::Agent) => value.clone(),
+        _ if !is_code(kind) => value.clone(),
         Value::String(text) => text.rsplit('/').next().into(),
         Value::Array(items) => items.iter().map(|item| unanchored(kind, item)).collect(),
         Value::Object(options) => {
@@ -43,6 +43,24 @@ pub fn unanchored(kind: Kind, value: &Value) -> Value {
         }
         _ => value.clone(),
     }
+}
+
+/// Of each Python file that `value` names.
+pub fn code_checksums(kind: Kind, value: &Value) -> Vec<u32> {
+    let within = |item| code_checksums(kind, item);
+    match value {
+        Value::String(text) if is_code(kind) => {
+            let file = text.rfind(".py").map(|end| Path::new(&text[..end + ".py".len()]));
+            Vec::from_iter(file.and_then(|file| crate::checkpoint::checksum(file).ok()))
+        }
+        Value::Array(items) => items.iter().flat_map(within).collect(),
+        Value::Object(options) => options.values().flat_map(within).collect(),
+        _ => Vec::new(),
+    }
+}
+
+fn is_code(kind: Kind) -> bool {
+    matches!(kind, Kind::Reward | Kind::Rewards | Kind::Environment | Kind::Agent)
 }
 
 /// Expands a leading `~/`, which shells leave alone after `data.train=`.

@@ -75,8 +75,12 @@ impl Resolved {
     }
 
     /// What every rank must agree on.
-    pub fn common_to_ranks(&self) -> impl Iterator<Item = (&str, Value)> {
-        let settings = other_than(&[LOCAL]).map(|setting| (setting.key.as_str(), self.comparable(setting)));
+    pub fn common_to_ranks(&self) -> impl Iterator<Item = (&str, String)> {
+        let settings = other_than(&[LOCAL]).map(|setting| {
+            let code = paths::code_checksums(setting.kind, &entry(&self.merged, setting).value);
+            let code = if code.is_empty() { String::new() } else { format!(" (checksum {code:?})") };
+            (setting.key.as_str(), format!("{}{code}", self.comparable(setting)))
+        });
         settings.chain([("Cohort's version", env!("CARGO_PKG_VERSION").into())])
     }
 

@@ -95,10 +95,8 @@ pub fn train(
     })?;
     folder.write(run_folder::CONFIG, &config_yaml)?;
     folder.write(run_folder::PLAN, &plan_json)?;
-    let trackers = team
-        .is_leader()
-        .then(|| Trackers::start(settings, folder.path(), &session.progress))
-        .unwrap_or_default();
+    let trackers = team.is_leader().then(|| Trackers::start(settings, folder.path(), &session.progress));
+    let trackers = trackers.unwrap_or_default();
     let rollouts = Rollouts::new(settings, train, folder.path());
     let testing = Testing::new(settings, test);
     let (state, last_checkpoint) = (State { ground, ..State::default() }, Instant::now());
@@ -168,6 +166,8 @@ impl Run<'_> {
 
             // Advantages and selection -> forward -> d loss / d logp -> backward -> AdamW.
             self.session.progress.activity("updating".to_owned());
+            // If another rank has stopped, this is the last moment at which the run can be saved.
+            self.session.team.gather(())?;
             self.is_mid_step = true;
             let lr = learning_rate(&self.settings.optimizer, batch.done_before, length);
             let lesson = learn(&mut self.session, self.settings, &batch, lr)?;

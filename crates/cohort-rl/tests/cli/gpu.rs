@@ -24,7 +24,7 @@ fn without_a_gpu_auto_says_that_it_took_the_cpu_and_cuda_says_what_to_do() {
     scratch.try_train("a", "steps=1").exits(0, &["on the CPU", "device=auto found no GPU"]);
     scratch.try_train("b", "device=cuda").refused(&["NVIDIA driver", "nvidia-smi", "device=cpu"]);
     let report = scratch.run(&["doctor", "--no-timing"]).ok().stdout;
-    assert!(report.contains("f32: all 25 operations match") && report.contains("GPU: none"), "{report}");
+    assert!(report.contains("f32: all 26 operations match") && report.contains("GPU: none"), "{report}");
 }
 
 #[test]
@@ -90,7 +90,6 @@ fn a_gpu_that_cannot_be_used_is_explained() {
     let scratch = workspace(3, 0);
     for (i, (variable, words)) in [
         (("EMULATED_DRIVER", "11080"), ["CUDA 11.8", "driver 525"]),
-        (("EMULATED_DRIVER", "12040"), ["NVRTC 13.0 does not go with", "nvidia-cuda-nvrtc-cu12"]),
         (("EMULATED_CAPABILITY", "75"), ["capability 7.5", "CUDA_VISIBLE_DEVICES"]),
     ]
     .into_iter()
@@ -105,15 +104,10 @@ fn a_gpu_that_cannot_be_used_is_explained() {
         "GPU",
         "LoRA",
     ]);
-
-    let driver = cohort_emulator::folder(env!("CARGO_TARGET_TMPDIR"));
-    std::fs::create_dir(scratch.path("driver")).unwrap();
-    for name in ["libcuda.so", "libemulator.so"] {
-        std::fs::copy(driver.join(name), scratch.path("driver").join(name)).unwrap();
-    }
-    let only_the_driver = [("LD_LIBRARY_PATH", "driver"), ("PATH", "")];
-    let output = scratch.run_on_gpu(&train_args("bare", "device=cuda"), &only_the_driver);
-    output.refused(&["NVRTC library", "pip install nvidia-cublas nvidia-cuda-nvrtc"]);
+    let for_cuda_12 = [("EMULATED_DRIVER", "12040"), ("PATH", "")];
+    let output = scratch.run_on_gpu(&train_args("bare", "device=cuda"), &for_cuda_12);
+    output
+        .refused(&["libnvrtc.so.12 was not found", "pip install nvidia-cublas-cu12 nvidia-cuda-nvrtc-cu12"]);
 }
 
 #[test]

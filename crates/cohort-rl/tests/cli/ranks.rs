@@ -161,11 +161,20 @@ fn a_killed_rank_ends_all_and_the_run_goes_on_with_another_number() {
 #[ignore = "needs mpirun and --features mpi"]
 fn a_disagreement_or_an_error_on_one_rank_ends_all_and_is_shown_once() {
     let scratch = workspace(7, 4);
+    scratch.train("trained", "precision=f32");
+    for name in ["config.json", "generation_config.json", "tokenizer.json", "tokenizer_config.json"] {
+        scratch.write(
+            &format!("trained/model/{name}"),
+            std::fs::read(format!("{}/{name}", model("qwen2"))).unwrap(),
+        );
+    }
     scratch.write("other.jsonl", scratch.read("test.jsonl"));
     for (more, message) in [
         ("seed=1", "seed: 0 on rank 0, but 1 on rank 1"),
         ("data.train=other.jsonl", "the checksum of data.train"),
-        (&format!("model={}", model("llama")), "the checksum of the model's weights"),
+        (&format!("model={}", model("llama")), "the checksum of config.json"),
+        ("model=trained/model", "the checksum of the model's weights"),
+        ("--dry-run", "the same command"),
         ("data.train=absent.jsonl", "error: on rank 1: "),
         ("sede=1", "did you mean seed?"),
     ] {
@@ -177,11 +186,26 @@ fn a_disagreement_or_an_error_on_one_rank_ends_all_and_is_shown_once() {
 }
 
 #[test]
+#[ignore = "needs mpirun, --features mpi and Python"]
+fn a_reward_is_judged_over_all_ranks() {
+    let scratch = workspace(2, 0);
+    let reward = "def reward(completions, parity, **_):\n    return [len(str(c)) % 3 / (1 - parity[0]) for c in completions]\n";
+    scratch.write("reward.py", reward);
+    let args = |name| train_args(name, "steps=5 data.shuffle=false reward=reward.py:reward");
+    scratch.on_ranks(2, &args("run")).exits(0, &["ZeroDivisionError"]);
+    scratch.write("other/reward.py", reward.replace('3', "4"));
+    scratch.before_rank(1, "MORE=reward=other/reward.py:reward");
+    scratch.on_ranks(2, &args("differing")).refused(&["reward: ", "checksum"]);
+}
+
+#[test]
 #[ignore = "needs mpirun and --features mpi"]
 fn an_interruption_of_one_rank_saves_the_run() {
     let scratch = workspace(7, 0);
     scratch.before_rank(1, "(until [ -s run/metrics.jsonl ]; do sleep 0.05; done; kill -TERM $$) &");
-    scratch.on_ranks(2, &train_args("run", "steps=100000")).exits(130, &["to go on: cohort train --resume"]);
+    scratch
+        .on_ranks(2, &train_args("run", "steps=100000 sync.interval=40"))
+        .exits(130, &["to go on: cohort train --resume"]);
     let steps = scratch.finished("run").steps.len();
     assert!(scratch.path(format!("run/checkpoints/step-{steps}")).exists());
 }
@@ -190,10 +214,10 @@ fn an_interruption_of_one_rank_saves_the_run() {
 #[ignore = "needs mpirun and --features mpi"]
 fn a_rank_that_is_bound_to_one_core_is_warned() {
     let scratch = workspace(3, 0);
-    scratch.before_rank(0, "taskset -pc $(taskset -pc $$ | grep -o '[0-9]*$') $$");
-    let output = scratch.on_ranks(2, &train_args("run", "steps=1 threads=null")).ok();
+    scratch.before_rank(1, "taskset -pc $(taskset -pc $$ | grep -o '[0-9]*$') $$");
+    let output = scratch.on_ranks(2, &train_args("run", "steps=1")).ok();
     let has_more_cores = sysinfo::System::physical_core_count() > Some(1);
-    assert_eq!(output.stderr.contains("bound to one core"), has_more_cores, "{}", output.stderr);
+    assert_eq!(output.stderr.contains("rank 1 is bound to one core"), has_more_cores, "{}", output.stderr);
 }
 
 /// Two network namespaces with a link between them. They are this test's own, and reach nothing else.
@@ -279,5 +303,7 @@ fn under_mpi_each_rank_takes_a_gpu_and_nccl_carries_the_gradients() {
     let mut command = scratch.launched(&format!("{MPIRUN} {ONE_HOST} -n 2"), &train_args("ranks", USUAL));
     cohort_emulator::surround(&mut command, env!("CARGO_TARGET_TMPDIR")).env("EMULATED_GPUS", "2");
     Output::of(&mut command, b"").exits(0, &["2 ranks, the first on Emulated GPU"]);
+    Output::of(command.env("EMULATED_GPUS", "1").arg("output=shared"), b"")
+        .refused(&["2 ranks would share 1 GPU"]);
     assert_agree("GPUs under MPI", &scratch.finished("ranks"), &scratch.train("alone", USUAL));
 }

@@ -88,7 +88,6 @@ impl Rewards {
     }
 
     /// Waits for all that was submitted, and returns it scored and in order; `None` if `stop` came first.
-    /// Fails when a reward keeps failing.
     pub fn collect(&mut self, stop: impl Fn() -> bool) -> Result<Option<Vec<Group>>> {
         for worker in &mut self.workers {
             if !worker.wait(&stop)? {
@@ -102,8 +101,13 @@ impl Rewards {
         for episode in groups.iter_mut().flat_map(|group| &mut group.episodes) {
             episode.score = self.combine(columns.iter_mut().filter_map(Iterator::next).collect());
         }
-        self.workers.iter().try_for_each(Worker::check_health)?;
         Ok(Some(groups))
+    }
+
+    /// Fails when a reward keeps failing. `rows` has the parts of each episode of a collection, from all ranks.
+    pub fn review(&mut self, rows: &[&[Part]]) -> Result<()> {
+        let mut workers = self.workers.iter_mut().enumerate();
+        workers.try_for_each(|(k, worker)| worker.review(rows.iter().map(|parts| &parts[k])))
     }
 
     /// The failures since the last call. A failure that repeats is told once.

@@ -112,11 +112,6 @@ impl Worker {
 
     /// Ends a collection: one part for each row received.
     pub fn take_parts(&mut self) -> Vec<Part> {
-        if self.parts.iter().any(|part| part.outcome != Outcome::Failed) {
-            self.failures.collections_in_a_row = 0;
-        } else if !self.parts.is_empty() {
-            self.failures.collections_in_a_row += 1;
-        }
         mem::take(&mut self.parts)
     }
 
@@ -124,7 +119,13 @@ impl Worker {
         mem::take(&mut self.failures.untold)
     }
 
-    pub fn check_health(&self) -> Result<()> {
+    /// `parts` are this reward's in one collection.
+    pub fn review<'a>(&mut self, parts: impl Iterator<Item = &'a Part>) -> Result<()> {
+        match parts.map(|part| part.outcome == Outcome::Failed).min() {
+            Some(true) => self.failures.collections_in_a_row += 1,
+            Some(false) => self.failures.collections_in_a_row = 0,
+            None => {}
+        }
         let Failures { collections_in_a_row, last, .. } = &self.failures;
         if *collections_in_a_row >= FAILED_COLLECTIONS {
             return Err(Error::failure(format!("the reward `{}` keeps failing: {last}", self.name)));

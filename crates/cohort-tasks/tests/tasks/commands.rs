@@ -92,14 +92,14 @@ fn two_time_outs_in_a_row_end_the_collection_but_not_the_next() {
 #[test]
 fn three_collections_with_nothing_scored_stop_the_run() {
     let mut rewards = start(&[shell(OBLIGING)]).unwrap();
+    let mut review = |completion| {
+        let scores = scores(&mut rewards, replies(&[completion]));
+        rewards.review(&[&scores[0].parts])
+    };
     for completion in ["nan", "nan", "fine", "nan", "nan"] {
-        scores(&mut rewards, replies(&[completion]));
+        review(completion).unwrap();
     }
-    rewards.submit(vec![replies(&["crash"])]);
-    assert_mentions(
-        &rewards.collect(|| false).unwrap_err().to_string(),
-        &["`judge` keeps failing", "exited"],
-    );
+    assert_mentions(&review("crash").unwrap_err().to_string(), &["`judge` keeps failing", "exited"]);
 }
 
 #[test]
