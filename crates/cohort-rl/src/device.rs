@@ -87,6 +87,7 @@ impl Device {
         match &self.kind {
             &Kind::Cpu { threads, isa, .. } => Ok(Box::new(Cpu::with_isa(precision, threads, isa))),
             Kind::Gpu(gpu) => {
+                tell("note: whole runs on a GPU have not yet been tried on hardware; bench/gpu.py does that");
                 gpu.check_once(precision, || tell("compiling and checking the kernels, once for this GPU"))?;
                 let mut cuda = Cuda::new(gpu, precision)?;
                 if trains && self.team.count() > 1 {
