@@ -57,7 +57,10 @@ impl Cpu {
 
     fn fill_zero(&mut self, x: Region) {
         borrow!(self, [] -> [x]);
-        self.workers.pool.each_row(x, |_, row| row.fill(0.0));
+        match x.rows() {
+            1 => self.workers.pool.column_blocks([x], FLAT_BLOCK, |_, [mut block]| block.row(0).fill(0.0)),
+            _ => self.workers.pool.each_row(x, |_, row| row.fill(0.0)),
+        }
     }
 
     /// Adds row `i` of `from` to row `targets[i]` of `to`, in order of `i`.
@@ -366,15 +369,13 @@ impl Backend for Cpu {
         borrow!(self, [logits, draws] -> [mut tokens, mut logp]);
         let (isa, draws) = (self.workers.isa, draws.records::<Draw>());
         let drawn = self.workers.pool.map(logits.rows(), |i| {
-            let (logits, scale) = (logits.row(i), Draw::logit_scale(draws[i].temperature));
-            let token = Scratch::of_thread(|scratch| {
-                let [weights] = scratch.take([decodable]);
-                vectorised!(isa, head::sample(&logits[..decodable], draws[i], weights))
-            });
-            (token as u32, vectorised!(isa, head::score(logits, token, scale)).logp)
+            Scratch::of_thread(|scratch| {
+                let [weights] = scratch.take([logits.cols()]);
+                vectorised!(isa, head::sample(logits.row(i), decodable, draws[i], weights))
+            })
         });
-        for (i, drawn) in drawn.into_iter().enumerate() {
-            (tokens.records()[i], logp.records()[i]) = drawn;
+        for (i, (token, drawn_logp)) in drawn.into_iter().enumerate() {
+            (tokens.records()[i], logp.records()[i]) = (token as u32, drawn_logp);
         }
     }
 

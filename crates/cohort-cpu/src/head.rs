@@ -8,7 +8,6 @@ use crate::math::{self, exp};
 /// Values that are summed in f32 before they join a total in f64.
 const BLOCK: usize = 1024;
 
-/// The sampler and the trainer both get their log-probabilities here.
 #[inline(always)]
 pub fn score(logits: &[f32], token: usize, scale: f32) -> Score {
     let max = math::max(logits);
@@ -25,7 +24,7 @@ pub fn score(logits: &[f32], token: usize, scale: f32) -> Score {
     }
     let log_total = total.ln();
     Score {
-        logp: (f64::from((logits[token] - max) * scale) - log_total) as f32,
+        logp: log_prob((logits[token] - max) * scale, log_total),
         entropy: (log_total - moment / total) as f32,
         log_sum: (f64::from(max) * f64::from(scale) + log_total) as f32,
     }
@@ -42,26 +41,44 @@ pub fn score_backward(logits: &mut [f32], token: usize, scale: f32, score: Score
     logits[token] += scale * slope.logp;
 }
 
-/// Draws an index of `logits`. `weights` is working space of the same length.
+/// Draws an index below `decodable`, and gives the log-probability that [`score`] would. `weights` is working space
+/// as long as `logits`.
 #[inline(always)]
-pub fn sample(logits: &[f32], draw: Draw, weights: &mut [f32]) -> usize {
-    let max = math::max(logits);
-    if draw.temperature == 0.0 {
-        return logits.iter().position(|&logit| logit == max).unwrap_or(0);
+pub fn sample(logits: &[f32], decodable: usize, draw: Draw, weights: &mut [f32]) -> (usize, f32) {
+    let (allowed, scale) = (&logits[..decodable], Draw::logit_scale(draw.temperature));
+    let max = math::max(allowed);
+    let mut sums = Vec::with_capacity(logits.len().div_ceil(BLOCK));
+    for (weights, logits) in weights.chunks_mut(BLOCK).zip(logits.chunks(BLOCK)) {
+        for (weight, logit) in weights.iter_mut().zip(logits) {
+            *weight = exp((logit - max) * scale);
+        }
+        sums.push(math::sum(weights));
     }
-    let scale = Draw::logit_scale(draw.temperature);
-    for (weight, logit) in weights.iter_mut().zip(logits) {
-        *weight = exp((logit - max) * scale);
+    let log_total = total(&sums).ln();
+
+    let token = if draw.temperature == 0.0 {
+        allowed.iter().position(|&logit| logit == max).unwrap_or(0)
+    } else {
+        let (weights, is_narrowed) = (&mut weights[..decodable], draw.top_k > 0 || draw.top_p < 1.0);
+        if is_narrowed {
+            narrow(allowed, draw, weights);
+        }
+        sums.truncate(if is_narrowed { 0 } else { decodable / BLOCK });
+        for block in weights.chunks(BLOCK).skip(sums.len()) {
+            sums.push(math::sum(block));
+        }
+        let (block, rest) = locate(&sums, draw.quantile() * total(&sums));
+        block * BLOCK + locate(&weights[piece(block, BLOCK, decodable)], rest).0
+    };
+    // The weights are those of `score`, unless the largest logit is one that cannot be drawn.
+    if math::max(&logits[decodable..]) > max {
+        return (token, score(logits, token, scale).logp);
     }
-    if draw.top_k > 0 || draw.top_p < 1.0 {
-        narrow(logits, draw, weights);
-    }
-    let mut sums = Vec::with_capacity(weights.len().div_ceil(BLOCK));
-    for block in weights.chunks(BLOCK) {
-        sums.push(math::sum(block));
-    }
-    let (block, rest) = locate(&sums, draw.quantile() * total(&sums));
-    block * BLOCK + locate(&weights[piece(block, BLOCK, weights.len())], rest).0
+    (token, log_prob((logits[token] - max) * scale, log_total))
+}
+
+fn log_prob(shifted_logit: f32, log_total: f64) -> f32 {
+    (f64::from(shifted_logit) - log_total) as f32
 }
 
 fn total(weights: &[f32]) -> f64 {

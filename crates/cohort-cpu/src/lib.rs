@@ -15,6 +15,7 @@ mod bf16;
 mod grid;
 mod head;
 mod isa;
+mod limits;
 mod math;
 mod memory;
 mod packing;

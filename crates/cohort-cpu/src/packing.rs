@@ -99,7 +99,7 @@ pub fn pack_row(row: &[f32], values: usize, words: &mut [f32]) {
 
 /// Copies `from` so that each row of `to` holds `values` of its rows. Rows past its end are 0.
 #[inline(always)]
-pub fn pack_columns(from: Grid, values: usize, mut to: GridMut) {
+fn pack_columns(from: Grid, values: usize, mut to: GridMut) {
     for step in 0..to.rows() {
         let words = &mut to.row(step)[..from.cols()];
         let row = |i: usize| (step * values + i < from.rows()).then(|| from.row(step * values + i));
@@ -115,5 +115,46 @@ pub fn pack_columns(from: Grid, values: usize, mut to: GridMut) {
                 }
             }
         }
+    }
+}
+
+/// The same, with each strip of `width` columns in a row of `to` of its own, as `[steps, width]` words.
+#[inline(always)]
+pub fn pack_strips(from: Grid, values: usize, width: usize, to: GridMut) {
+    // A constant width turns each copy into a few moves.
+    #[inline(always)]
+    fn of_width<const WIDTH: usize>(from: Grid, values: usize, mut to: GridMut) {
+        let (whole, rest) = (from.cols() / WIDTH, from.cols() / WIDTH * WIDTH..from.cols());
+        let full_steps = from.rows() / values;
+        for step in 0..full_steps {
+            let [first, second] = [0, values - 1].map(|i| from.row(step * values + i).as_chunks::<WIDTH>().0);
+            for (strip, (first, second)) in first.iter().zip(second).enumerate() {
+                let words = &mut to.row(strip).as_chunks_mut::<WIDTH>().0[step];
+                let mut packed = *first;
+                if values == 2 {
+                    packed
+                        .iter_mut()
+                        .zip(second)
+                        .for_each(|(word, &second)| *word = bf16::pair(*word, second));
+                }
+                *words = packed;
+            }
+        }
+        for strip in 0..whole {
+            let from = from.part(full_steps * values..from.rows(), piece(strip, WIDTH, from.cols()));
+            pack_columns(from, values, GridMut::new(&mut to.row(strip)[full_steps * WIDTH..], WIDTH));
+        }
+        if !rest.is_empty() {
+            pack_columns(from.columns(rest), values, GridMut::new(to.row(whole), WIDTH));
+        }
+    }
+    match width {
+        32 => of_width::<32>(from, values, to),
+        16 => of_width::<16>(from, values, to),
+        12 => of_width::<12>(from, values, to),
+        8 => of_width::<8>(from, values, to),
+        6 => of_width::<6>(from, values, to),
+        4 => of_width::<4>(from, values, to),
+        _ => unreachable!("no tile has a side of {width}"),
     }
 }

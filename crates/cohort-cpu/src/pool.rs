@@ -114,6 +114,10 @@ impl Pool {
         Self { workers: (1..threads).map_while(spawn).collect(), shared }
     }
 
+    pub fn threads(&self) -> usize {
+        self.workers.len() + 1
+    }
+
     /// Calls `work` once for each of `0..tasks`, and returns when all are done.
     pub fn run(&mut self, tasks: usize, work: impl Fn(usize) + Sync) {
         if tasks <= 1 || self.workers.is_empty() {

@@ -2,11 +2,13 @@
 
 use std::ops::Range;
 
+use cohort_ops::Precision;
+
 use crate::Workers;
 use crate::grid::{Grid, GridMut, piece, pieces};
 use crate::isa::{Isa, vectorised};
-use crate::memory::LINE;
-use crate::packing::{Panels, pack_columns, pack_row};
+use crate::memory::{LINE, Scratch};
+use crate::packing::{Panels, pack_row, pack_strips};
 use crate::pool::Pool;
 use crate::tile::{Factor, Multiplier, Sum};
 
@@ -16,8 +18,13 @@ const BLOCK_ROWS: usize = 144;
 const SLAB_ROWS: usize = 16 * BLOCK_ROWS;
 /// The most steps that are summed before the output is written.
 const SLAB_STEPS: usize = 512;
-/// Rows that one task packs.
+/// What one task packs.
 const PACKED_ROWS: usize = 16;
+const PACKED_COLUMNS: usize = 96;
+/// Rows that lie further apart than this crowd into a few sets of the second cache, unless they are packed.
+const WIDEST_STRIDE: usize = 2048;
+/// From this many tiles on, widening a panel once is cheaper than widening it in each.
+const WIDENING_TILES: usize = 5;
 
 pub enum Right<'a> {
     /// The transpose of a weight matrix, which is what its panels hold.
@@ -98,24 +105,33 @@ impl Slab {
             Right::Backward(panels, stored) => pool.each_row(GridMut::new(space, words), |index, panel| {
                 vectorised!(self.isa, panels.transpose(stored, self.depth.clone(), index, panel));
             }),
-            Right::Activations(grid) => pool.each_row(GridMut::new(space, words), |index, panel| {
-                let from = grid.part(self.depth.clone(), piece(index, width, grid.cols()));
-                vectorised!(self.isa, pack_columns(from, values, GridMut::new(panel, width)));
-            }),
+            Right::Activations(grid) => {
+                let size = PACKED_COLUMNS / width;
+                pool.row_blocks([GridMut::new(space, words)], size, |panels, [to]| {
+                    let from = grid
+                        .part(self.depth.clone(), piece(panels.start / size, PACKED_COLUMNS, grid.cols()));
+                    vectorised!(self.isa, pack_strips(from, values, width, to));
+                })
+            }
         }
         Grid::new(space, words)
     }
 
-    /// Gives the rows as they are, or for a transposed factor one `[words, BLOCK_ROWS]` block after another.
+    /// Gives the rows as they are, or for a transposed factor one `[words, tile rows]` block after another.
     fn pack_left<'a>(
         &self,
         pool: &mut Pool,
-        left: Factor,
+        left: Factor<'a>,
         rows: Range<usize>,
         space: &'a mut [f32],
     ) -> Factor<'a> {
         let (words, values) = (self.left_words(), self.multiplier.format().left_values());
         match left {
+            Factor::Plain(grid)
+                if values == 1 && words == self.depth.len() && grid.stride() <= WIDEST_STRIDE =>
+            {
+                Factor::Plain(grid.part(rows, self.depth.clone()))
+            }
             Factor::Plain(grid) => {
                 let from = grid.part(rows, self.depth.clone());
                 let mut to = GridMut::new(space, self.left_stride());
@@ -127,34 +143,49 @@ impl Slab {
                 Factor::Plain(Grid::new(space, self.left_stride()).columns(0..words))
             }
             Factor::Transposed(grid) => {
-                let from = grid.part(self.depth.clone(), rows);
+                let (from, height) = (grid.part(self.depth.clone(), rows), self.multiplier.height());
                 let to = &mut space[..from.cols().next_multiple_of(BLOCK_ROWS) * words];
                 pool.each_row(GridMut::new(to, BLOCK_ROWS * words), |block, to| {
                     let from = from.columns(piece(block, BLOCK_ROWS, from.cols()));
-                    vectorised!(self.isa, pack_columns(from, values, GridMut::new(to, BLOCK_ROWS)));
+                    vectorised!(
+                        self.isa,
+                        pack_strips(from, values, height, GridMut::new(to, words * height))
+                    );
                 });
-                Factor::Transposed(Grid::new(space, BLOCK_ROWS))
+                Factor::Transposed(Grid::new(space, height))
             }
         }
     }
 
     /// A task is one block of rows by one panel. It fetches the next panel while it works.
     fn multiply(&self, pool: &mut Pool, left: Factor, panels: Grid, sum: Sum, out: GridMut) {
-        let (width, words) = (self.multiplier.width(), self.left_words());
+        let (width, height, words) = (self.multiplier.width(), self.multiplier.height(), self.left_words());
+        let widens = out.rows() >= WIDENING_TILES * height;
         pool.run(out.rows().div_ceil(BLOCK_ROWS) * panels.rows(), |task| {
             let (block, panel) = (task / panels.rows(), task % panels.rows());
             let (rows, cols) = (piece(block, BLOCK_ROWS, out.rows()), piece(panel, width, out.cols()));
-            let left = match left {
-                Factor::Plain(grid) => Factor::Plain(grid.row_range(rows.clone())),
-                Factor::Transposed(grid) => {
-                    Factor::Transposed(grid.part(block * words..(block + 1) * words, 0..rows.len()))
+            let upcoming = panels.row((panel + 1) % panels.rows());
+            Scratch::of_thread(|scratch| {
+                let (mut multiplier, mut right) = (self.multiplier, panels.row(panel));
+                if widens && let Some(wide) = multiplier.widened(right, scratch) {
+                    (multiplier, right) = (Multiplier::new(self.isa, Precision::F32), wide);
                 }
-            };
-            let right = Grid::new(panels.row(panel), width).columns(0..cols.len());
-            let sum = sum.part(rows.clone(), cols.clone());
-            // SAFETY: each task has its own block and panel.
-            let out = unsafe { out.claim(rows, cols) };
-            self.multiplier.multiply_fetching(left, right, sum, out, panels.row((panel + 1) % panels.rows()));
+                let right = Grid::new(right, width).columns(0..cols.len());
+                let mut upcoming = upcoming.chunks(right.rows().max(1) * LINE);
+                for rows in pieces(rows, height) {
+                    let left = match left {
+                        Factor::Plain(grid) => Factor::Plain(grid.row_range(rows.clone())),
+                        Factor::Transposed(grid) => {
+                            let steps = piece(rows.start / height, words, usize::MAX);
+                            Factor::Transposed(grid.part(steps, 0..rows.len()))
+                        }
+                    };
+                    let sum = sum.part(rows.clone(), cols.clone());
+                    // SAFETY: each task has its own block and panel.
+                    let out = unsafe { out.claim(rows, cols.clone()) };
+                    multiplier.multiply_fetching(left, right, sum, out, upcoming.next().unwrap_or_default());
+                }
+            });
         });
     }
 }

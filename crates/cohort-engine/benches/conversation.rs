@@ -30,8 +30,13 @@ fn main() -> Result<(), Box<dyn Error>> {
         let ids: Vec<u32> = (0..tokens).map(|_| random.u32(..config.vocab_size as u32)).collect();
         let rows: Vec<Row> = ids.chunks(TURNS * TURN_TOKENS).flat_map(turns).collect();
 
-        let workload =
-            Workload::Training { longest_row: TURNS * TURN_TOKENS, sequences: 1, reference: false, ranks: 1 };
+        let workload = Workload::Training {
+            longest_row: TURNS * TURN_TOKENS,
+            sequences: 1,
+            reference: false,
+            ranks: 1,
+            fresh_tokens: 0,
+        };
         let plan = MemoryPlan::new(&config, Profile::cpu(precision), &workload, u64::MAX, None)?;
         let vocabulary = Vocabulary { end_tokens: Vec::new(), decodable: config.vocab_size };
         let cpu = Cpu::new(precision, std::thread::available_parallelism()?.get())?;

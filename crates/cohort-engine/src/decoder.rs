@@ -126,6 +126,24 @@ impl Decoder<'_> {
         }
     }
 
+    /// Fills `kept` as [`Self::layer`] would, from the `slots` of what the sampler has stashed.
+    pub fn recall_layer(
+        &mut self,
+        stashed: Kept,
+        slots: Words,
+        (tree, log_sums): (Tree, Floats),
+        kept: Kept,
+    ) {
+        let kept = kept.top(slots.len());
+        self.backend.gather(stashed.projected, slots, kept.projected);
+        if self.config.head_norms {
+            self.backend.gather(stashed.turned, slots, kept.turned);
+        }
+        self.backend.tree_attention(self.qkv(kept), tree, kept.attended, log_sums);
+        self.backend.gather(stashed.middle, slots, kept.middle);
+        self.backend.gather(stashed.gate_up, slots, kept.gate_up);
+    }
+
     /// `d.middle` comes in as the gradient by the layer's output, and leaves as the gradient by `x`.
     pub fn layer_backward(
         &mut self,

@@ -8,6 +8,7 @@ use cohort_ops::{AdamState, Backend, Floats, PAGE_TOKENS, Profile, Ranks};
 use crate::decoder::{Decoder, Inputs};
 use crate::model::{self, Layout, NOT_TRAINING, Parameters};
 use crate::sampler::Sampler;
+use crate::stash::Stash;
 use crate::trainer::Trainer;
 use crate::workspace::Carver;
 use crate::{
@@ -30,6 +31,7 @@ pub struct Engine {
     cache_in_gradients: bool,
     sampler: Sampler,
     trainer: Trainer,
+    stash: Stash,
 }
 
 /// What a [`Decoder`] borrows.
@@ -93,6 +95,7 @@ impl Engine {
         let space = plan.sampler_space([&mut carver(), &mut Carver::new(&plan.profile, idle)], &config);
         let sampler = Sampler::alloc(device, &plan, space, vocabulary)?;
         let trainer = Trainer::alloc(device, &config, &plan, plan.trainer_space(&mut carver(), &config))?;
+        let stash = Stash::new(plan.stash_space(carver(), &config).0);
         let inputs = Inputs::alloc(device, &config, plan.tree_tokens().max(plan.profile.pass_tokens))?;
         let model = Model { backend, config, layout, inputs, parameters };
         Ok(Self {
@@ -101,6 +104,7 @@ impl Engine {
             cache_in_gradients: plan.cache_in_gradients,
             sampler,
             trainer,
+            stash,
         })
     }
 
@@ -121,12 +125,20 @@ impl Engine {
         Ok(self.sampler.submit(request))
     }
 
+    /// Says that the next update is to be on what is sampled from now on, so that its activations are worth keeping.
+    pub fn expect_update(&mut self) -> Result<()> {
+        // Tokens that are in the cache already would never reach the stash.
+        self.sampler.vacate()?;
+        self.stash.open();
+        Ok(())
+    }
+
     /// Runs one pass of the sampler, and gives the requests that finished in it.
     pub fn poll(&mut self) -> Result<Vec<(RequestId, Sampled)>> {
         if self.cache_in_gradients && self.is_sampling() {
             self.model.parameters.optimizer()?.borrow()?;
         }
-        self.sampler.poll(&mut self.model.decoder(Weights::Policy)?)
+        self.sampler.poll(&mut self.model.decoder(Weights::Policy)?, &mut self.stash)
     }
 
     /// What a request that is not finished has drawn so far: its ids and their log-probabilities.
@@ -145,6 +157,11 @@ impl Engine {
 
     pub fn sampler_stats(&self) -> SamplerStats {
         self.sampler.stats()
+    }
+
+    /// The tokens that the trainer has taken from the sampler, instead of computing them.
+    pub fn reused_tokens(&self) -> usize {
+        self.stash.reused_tokens
     }
 
     /// The trainer's forward pass alone. A temperature of 0 means 1, as for the sampler's log-probabilities.
@@ -169,14 +186,19 @@ impl Engine {
         self.prepare(rows)?;
         let gradients = self.model.parameters.optimizer()?.gradients(&mut *self.model.backend);
         let mut decoder = self.model.decoder(Weights::Policy)?;
-        self.trainer.run(&mut decoder, rows, temperature, Some(gradients), &mut |index, scores| {
-            slopes(index, &scores)
-        })
+        self.trainer.run(
+            &mut decoder,
+            rows,
+            temperature,
+            Some((gradients, &mut self.stash)),
+            &mut |index, scores| slopes(index, &scores),
+        )
     }
 
     /// Clips the gradient, steps, and clears it. A gradient that is not finite never reaches the weights.
     pub fn update(&mut self, adamw: AdamW) -> Result<Update> {
         self.sampler.vacate()?;
+        self.stash.forget();
         let Model { backend, layout, parameters: Parameters { optimizer, trained, .. }, .. } =
             &mut self.model;
         optimizer.as_mut().ok_or(NOT_TRAINING)?.update(&mut **backend, layout.trained(), trained, adamw)
@@ -221,6 +243,7 @@ impl Engine {
     /// Goes on from what [`Self::save_state`] wrote after that many `updates`.
     pub fn restore(&mut self, folder: &Path, updates: i32) -> Result<()> {
         self.sampler.vacate()?;
+        self.stash.forget();
         let (paths, Model { backend, layout, parameters, .. }) =
             (STATE_FILES.map(|name| folder.join(name)), &mut self.model);
         parameters.restore(&mut **backend, layout.trained(), paths.each_ref().map(|path| &**path))?;
@@ -259,6 +282,7 @@ impl Engine {
 
     fn prepare(&mut self, rows: &[Row]) -> Result<()> {
         rows.iter().try_for_each(|row| self.check(*row, row.completion.len()))?;
+        self.stash.close();
         self.sampler.vacate()
     }
 

@@ -1,7 +1,8 @@
 //! One decoder that both samples and learns. Internal to Cohort: it may change in any release.
 //!
 //! [`Engine`] deals in token ids. Its sampler and its trainer run the same `decoder` over the same weights, in a
-//! `workspace` whose size the [`MemoryPlan`] fixes before anything is loaded.
+//! `workspace` whose size the [`MemoryPlan`] fixes before anything is loaded. The `stash` carries
+//! activations from the one to the other.
 
 mod decoder;
 mod engine;
@@ -11,6 +12,7 @@ mod optimizer;
 mod plan;
 mod random;
 mod sampler;
+mod stash;
 mod trainer;
 mod workspace;
 

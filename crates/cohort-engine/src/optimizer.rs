@@ -59,6 +59,8 @@ impl Optimizer {
             (ranks.own * len..(ranks.own + 1) * len, backend.alloc_floats(len * ranks.count)?);
         let (gradients, mut array) = (buffer.flat(shard.clone()), || backend.alloc_floats(len));
         let state = AdamState { weights: array()?, gradients, mean: array()?, variance: array()? };
+        // The first touch of fresh memory is slow. This way all threads share it, and not the one that reads the files.
+        backend.clear_floats(state.weights);
         Ok(Self { ranks, shard, state, updates: 0, buffer, content: Content::Zeros })
     }
 

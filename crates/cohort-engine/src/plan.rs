@@ -6,15 +6,16 @@ use cohort_ops::{PAGE_TOKENS, Profile};
 use serde::Serialize;
 
 use crate::optimizer::shard_len;
-use crate::workspace::{Carver, SamplerSpace, TrainerSpace};
+use crate::workspace::{Carver, SamplerSpace, StashSpace, TrainerSpace};
 use crate::{Error, ModelConfig, Result};
 
 /// What the engine will be asked to do. `longest_row` counts prompt and completion, and `sequences` is how many
-/// are worth sampling at once, on one rank.
+/// are worth sampling at once, on one rank. `fresh_tokens` is the most that a rank samples for an update of the
+/// same weights, prompts included, or 0 if that is not known.
 #[derive(Clone, Copy, Debug)]
 pub enum Workload {
     Inference { longest_row: usize, sequences: usize },
-    Training { longest_row: usize, sequences: usize, reference: bool, ranks: usize },
+    Training { longest_row: usize, sequences: usize, reference: bool, ranks: usize, fresh_tokens: usize },
 }
 
 /// A plan's `micro_batch_tokens` and `recompute`, which decide how a gradient is rounded.
@@ -31,6 +32,9 @@ pub struct MemoryPlan {
     pub cache_in_gradients: bool,
     /// Whether the reference waits in the host's memory, and takes the policy's place to score.
     pub parks_reference: bool,
+    /// The stash holds every layer's input for this many tokens, and the products of this many layers.
+    pub stash_tokens: usize,
+    pub stash_layers: usize,
     pub(crate) longest_row: usize,
     pub(crate) sequences: usize,
     pub training: bool,
@@ -61,10 +65,10 @@ impl MemoryPlan {
                 config.head_dim, profile.largest_head
             )));
         }
-        let (longest_row, sequences, training, reference, ranks) = match *workload {
-            Workload::Inference { longest_row, sequences } => (longest_row, sequences, false, false, 1),
-            Workload::Training { longest_row, sequences, reference, ranks } => {
-                (longest_row, sequences, true, reference, ranks)
+        let (longest_row, sequences, training, reference, ranks, fresh_tokens) = match *workload {
+            Workload::Inference { longest_row, sequences } => (longest_row, sequences, false, false, 1, 0),
+            Workload::Training { longest_row, sequences, reference, ranks, fresh_tokens } => {
+                (longest_row, sequences, true, reference, ranks, fresh_tokens)
             }
         };
         if longest_row > config.context {
@@ -83,6 +87,8 @@ impl MemoryPlan {
             cache_pages: longest_row.div_ceil(PAGE_TOKENS),
             cache_in_gradients: false,
             parks_reference,
+            stash_tokens: 0,
+            stash_layers: 0,
             longest_row,
             sequences: sequences.clamp(1, profile.most_sequences),
             training,
@@ -97,6 +103,9 @@ impl MemoryPlan {
             profile,
         };
         let plan = least(false).grown(config, budget_bytes, split);
+        if profile.is_exact {
+            return Ok(plan?.with_stash(config, budget_bytes, fresh_tokens));
+        }
         if !(reference && profile.has_own_memory && config.adapter.is_none()) {
             return plan;
         }
@@ -144,14 +153,31 @@ impl MemoryPlan {
         let wanted = plan.cache_pages * plan.sequences;
         let plan = largest(plan.cache_pages..=wanted, &|cache_pages| Self { cache_pages, ..plan })
             .ok_or_else(|| plan.measured(config).does_not_fit(config, budget_bytes))?;
-        let page_bytes = Carver::measure(&profile, |carver| SamplerSpace::cache(carver, config, 1))
-            * profile.activations.bytes();
-        Ok(match wanted.min(plan.gradient_bytes as usize / page_bytes) {
+        Ok(match wanted.min(plan.pages_in_gradients(config)) {
             cache_pages if cache_pages > plan.cache_pages => {
                 Self { cache_pages, cache_in_gradients: true, ..plan }.measured(config)
             }
             _ => plan,
         })
+    }
+
+    /// With as many layers stashed as fit. The stash at most doubles the plan, and adds nothing to an adapter's.
+    fn with_stash(self, config: &ModelConfig, budget_bytes: u64, stash_tokens: usize) -> Self {
+        let limit = budget_bytes.min(self.total_bytes() * if config.adapter.is_some() { 1 } else { 2 });
+        // The cache cannot lie where the stash does. It keeps what those tokens need, or what costs nothing.
+        let needed = stash_tokens.max(self.longest_row).div_ceil(PAGE_TOKENS) + 3 * self.sequences;
+        let cache_pages = needed.max(self.pages_in_gradients(config)).min(self.cache_pages);
+        let cache_in_gradients = cache_pages <= self.pages_in_gradients(config);
+        let stashing = |stash_layers| {
+            Self { stash_tokens, stash_layers, cache_pages, cache_in_gradients, ..self }.measured(config)
+        };
+        let mut plans = (0..=config.layers).rev().filter(|_| stash_tokens > 0).map(stashing);
+        plans.find(|plan| plan.total_bytes() <= limit).unwrap_or(self)
+    }
+
+    fn pages_in_gradients(&self, config: &ModelConfig) -> usize {
+        let page = Carver::measure(&self.profile, |carver| SamplerSpace::cache(carver, config, 1));
+        self.gradient_bytes as usize / (page * self.profile.activations.bytes())
     }
 
     pub fn total_bytes(&self) -> u64 {
@@ -172,7 +198,10 @@ impl MemoryPlan {
         [carver, gradients]: [&mut Carver; 2],
         config: &ModelConfig,
     ) -> SamplerSpace {
-        let rows = [self.profile.pass_tokens, self.head_rows(config, self.padded_sequences())];
+        let rows = [
+            self.profile.pass_tokens,
+            self.profile.head_rows(config.vocab_size).min(self.padded_sequences()),
+        ];
         SamplerSpace::carve(
             carver,
             self.cache_in_gradients.then_some(gradients),
@@ -183,7 +212,8 @@ impl MemoryPlan {
     }
 
     pub(crate) fn trainer_space(&self, carver: &mut Carver, config: &ModelConfig) -> TrainerSpace {
-        let rows = [self.tree_tokens(), self.head_rows(config, self.tree_tokens().max(512))];
+        let rows =
+            [self.tree_tokens(), self.profile.head_rows(config.vocab_size).min(self.tree_tokens().max(512))];
         TrainerSpace::carve(carver, config, rows, self.training.then_some(self.recompute))
     }
 
@@ -191,16 +221,22 @@ impl MemoryPlan {
         self.sequences.next_multiple_of(self.profile.row_multiple)
     }
 
-    /// Targets in one chunk of the head. Its logits take the same memory however long the batch is.
-    fn head_rows(&self, config: &ModelConfig, wanted: usize) -> usize {
-        (self.profile.chunk_logits / config.vocab_size).clamp(64, self.profile.chunk_targets).min(wanted)
+    /// It lies past all that is in use while it holds anything.
+    pub(crate) fn stash_space(&self, carver: Carver, config: &ModelConfig) -> (StashSpace, usize) {
+        let trainer = self.trainer_space(&mut Carver::endless(&self.profile), config);
+        let layers_start = trainer.backward.map_or(0, |backward| backward.inputs[0].offset);
+        let mut carver = carver.at(layers_start.max(self.sampler_len(config)));
+        (StashSpace::carve(&mut carver, config, self.stash_tokens, self.stash_layers), carver.used())
+    }
+
+    fn sampler_len(&self, config: &ModelConfig) -> usize {
+        let gradients = &mut Carver::endless(&self.profile);
+        Carver::measure(&self.profile, |carver| self.sampler_space([carver, gradients], config))
     }
 
     pub(crate) fn workspace_len(&self, config: &ModelConfig) -> usize {
-        let gradients = &mut Carver::endless(&self.profile);
-        let sampler =
-            Carver::measure(&self.profile, |carver| self.sampler_space([carver, gradients], config));
-        sampler.max(Carver::measure(&self.profile, |carver| self.trainer_space(carver, config)))
+        let (_, stash_end) = self.stash_space(Carver::endless(&self.profile), config);
+        stash_end.max(Carver::measure(&self.profile, |carver| self.trainer_space(carver, config)))
     }
 
     fn measured(self, config: &ModelConfig) -> Self {

@@ -3,6 +3,8 @@
 //! The sampler and the trainer take turns, so they carve the same memory: the KV cache lies where the trainer
 //! keeps its layers. The memory plan measures a workspace by carving it from a buffer that does not exist.
 
+use std::ops::Range;
+
 use cohort_ops::{Activations, PAGE_TOKENS, Profile};
 
 use crate::ModelConfig;
@@ -28,6 +30,15 @@ impl Carver {
         let mut carver = Self::endless(profile);
         carve(&mut carver);
         carver.used
+    }
+
+    pub fn used(&self) -> usize {
+        self.used
+    }
+
+    /// Goes on from `start` values into the buffer.
+    pub fn at(self, start: usize) -> Self {
+        Self { used: start, ..self }
     }
 
     fn take(&mut self, rows: usize, cols: usize) -> Activations {
@@ -70,20 +81,31 @@ pub struct HeadSpace {
 
 impl Kept {
     fn carve(carver: &mut Carver, config: &ModelConfig, tokens: usize) -> Self {
+        let attended = carver.take(tokens, config.q_width());
+        Self { attended, ..Self::carve_products(carver, config, tokens) }
+    }
+
+    /// With an `attended` of no columns.
+    fn carve_products(carver: &mut Carver, config: &ModelConfig, tokens: usize) -> Self {
         let qk = config.q_width() + config.kv_width();
         let projected = carver.take(tokens, qk + config.kv_width());
         Self {
             projected,
             turned: if config.head_norms { carver.take(tokens, qk) } else { projected.columns(0..qk) },
-            attended: carver.take(tokens, config.q_width()),
+            attended: projected.columns(0..0),
             middle: carver.take(tokens, config.hidden),
             gate_up: carver.take(tokens, 2 * config.intermediate),
         }
     }
 
     pub fn top(self, tokens: usize) -> Self {
+        self.rows(0..tokens)
+    }
+
+    pub fn rows(self, rows: Range<usize>) -> Self {
         let [projected, turned, attended, middle, gate_up] =
-            [self.projected, self.turned, self.attended, self.middle, self.gate_up].map(|x| x.top(tokens));
+            [self.projected, self.turned, self.attended, self.middle, self.gate_up]
+                .map(|x| x.rows(rows.clone()));
         Self { projected, turned, attended, middle, gate_up }
     }
 }
@@ -156,7 +178,7 @@ pub struct TrainerSpace {
 }
 
 pub struct Backward {
-    /// Each layer's input.
+    /// Each layer's input. These and the next come last, so that the stash can lie in their place.
     pub inputs: Vec<Activations>,
     /// One for each layer, or none when a layer is run again before its backward pass.
     pub kept: Vec<Kept>,
@@ -169,12 +191,33 @@ impl TrainerSpace {
     pub fn carve(carver: &mut Carver, config: &ModelConfig, rows: Rows, recompute: Option<bool>) -> Self {
         let (forward, [tokens, _]) = (Forward::carve(carver, config, rows), rows);
         let backward = recompute.map(|recompute| Backward {
+            gradients: Kept::carve(carver, config, tokens),
             inputs: (0..config.layers).map(|_| carver.take(tokens, config.hidden)).collect(),
             kept: (0..if recompute { 0 } else { config.layers })
                 .map(|_| Kept::carve(carver, config, tokens))
                 .collect(),
-            gradients: Kept::carve(carver, config, tokens),
         });
         Self { forward, backward }
+    }
+}
+
+/// With a row for each token of a step.
+pub struct StashSpace {
+    /// The residual stream before each layer, and after the last.
+    pub streams: Vec<Activations>,
+    /// For the first layers. The others are run again from their input, and attention is in all.
+    pub kept: Vec<Kept>,
+}
+
+impl StashSpace {
+    pub fn carve(carver: &mut Carver, config: &ModelConfig, tokens: usize, layers: usize) -> Self {
+        Self {
+            streams: (0..=config.layers).map(|_| carver.take(tokens, config.hidden)).collect(),
+            kept: (0..layers).map(|_| Kept::carve_products(carver, config, tokens)).collect(),
+        }
+    }
+
+    pub fn tokens(&self) -> usize {
+        self.streams[0].rows
     }
 }

@@ -37,6 +37,11 @@ pub struct Profile {
 }
 
 impl Profile {
+    /// The most targets in one chunk of the head. Its logits take the same memory however long the batch is.
+    pub fn head_rows(&self, vocabulary: usize) -> usize {
+        (self.chunk_logits / vocabulary).clamp(64, self.chunk_targets)
+    }
+
     pub fn cpu(precision: Precision) -> Self {
         Self {
             precision,

@@ -143,15 +143,30 @@ impl Bench<'_> {
         Ok(Qkv { q: of(heads)?, k: of(kv_heads)?, v: of(kv_heads)?, head_dim })
     }
 
+    /// Each of the decoder's matrices, in the trainer's three products.
     fn products(&mut self) -> Result<()> {
-        let (rows, Shape { hidden, intermediate, .. }) = (self.shape.tokens(), self.shape);
-        let (weight, d_weight) =
-            (self.matrix(2 * intermediate, hidden)?, self.floats(2 * intermediate, hidden)?);
-        let (x, d_x) = (self.activations(rows, hidden)?, self.activations(rows, hidden)?);
-        let (out, work) = (self.activations(rows, weight.rows)?, Work::Flops(2 * rows * d_weight.len()));
-        self.time("linear", work, |b| b.linear(x, weight, Start::Zero, out))?;
-        self.time("linear_backward_input", work, |b| b.linear_backward_input(weight, out, Start::Zero, d_x))?;
-        self.time("linear_backward_weight", work, |b| b.linear_backward_weight(x, out, d_weight))
+        let Shape { hidden, intermediate, vocabulary, attention: [heads, kv_heads, head_dim], .. } =
+            self.shape;
+        let (tokens, profile) = (self.shape.tokens(), self.backend.profile());
+        for (name, rows, outputs, inputs) in [
+            ("qkv", tokens, (heads + 2 * kv_heads) * head_dim, hidden),
+            ("attention_out", tokens, hidden, heads * head_dim),
+            ("gate_up", tokens, 2 * intermediate, hidden),
+            ("down", tokens, hidden, intermediate),
+            ("head", profile.head_rows(vocabulary), vocabulary, hidden),
+        ] {
+            let (weight, d_weight) = (self.matrix(outputs, inputs)?, self.floats(outputs, inputs)?);
+            let (x, d_x) = (self.activations(rows, inputs)?, self.activations(rows, inputs)?);
+            let (out, work) = (self.activations(rows, outputs)?, Work::Flops(2 * rows * d_weight.len()));
+            self.time(&format!("{name}, forward"), work, |b| b.linear(x, weight, Start::Zero, out))?;
+            self.time(&format!("{name}, input gradient"), work, |b| {
+                b.linear_backward_input(weight, out, Start::Zero, d_x)
+            })?;
+            self.time(&format!("{name}, weight gradient"), work, |b| {
+                b.linear_backward_weight(x, out, d_weight)
+            })?;
+        }
+        Ok(())
     }
 
     fn tree_attention(&mut self) -> Result<()> {
@@ -187,9 +202,9 @@ impl Bench<'_> {
         let (head, x) = (self.matrix(vocabulary, hidden)?, self.activations(rows, hidden)?);
         let logits = self.activations(rows, vocabulary)?;
         let weights = Work::Bytes(vocabulary * hidden * self.backend.profile().precision.bytes());
-        self.time("linear, 1 row", weights, |b| b.linear(x.top(1), head, Start::Zero, logits.top(1)))?;
+        self.time("head, 1 row", weights, |b| b.linear(x.top(1), head, Start::Zero, logits.top(1)))?;
         let work = Work::Flops(2 * rows * vocabulary * hidden);
-        self.time(&format!("linear, {rows} rows"), work, |b| b.linear(x, head, Start::Zero, logits))?;
+        self.time(&format!("head, {rows} rows"), work, |b| b.linear(x, head, Start::Zero, logits))?;
 
         let (len, qkv) = (PROMPT + completion, self.qkv(rows)?);
         let span = |i: u32| Span {

@@ -14,6 +14,8 @@ pub struct Problems {
     pub all: Vec<Task>,
     /// What any turn of their episodes may take.
     pub limits: Limits,
+    /// Nine in ten of their prompts have at most this many tokens.
+    pub long_prompt: usize,
 }
 
 /// The training data, and the test data if there is any.
@@ -93,20 +95,22 @@ fn prepare(
         )));
     }
     let room = context - completion;
-    let Prepared { mut tasks, prompt_tokens, skipped } =
+    let Prepared { mut tasks, mut prompt_tokens, skipped } =
         data.prepare(&model.tokenizer, wanted.unwrap_or(usize::MAX).min(room), checks)?;
     tasks.truncate(most);
     let skips = if skipped.total() > 0 { format!("; {skipped}") } else { String::new() };
     tell(format!("{name} data: {}{skips}", counted(tasks.len(), "task")));
 
-    let longest = prompt_tokens.into_iter().take(most).max().unwrap_or(0);
+    prompt_tokens.truncate(most);
+    prompt_tokens.sort_unstable();
+    let [long_prompt, longest] = [9, 10].map(|tenths| prompt_tokens[(tenths * tasks.len()).div_ceil(10) - 1]);
     let prompt = room.min(match settings.workflow.spec()? {
         WorkflowSpec::Single => longest,
         // The last role may quote the task and every reply before its own.
         WorkflowSpec::Chain(chain) => USUAL_PROMPT_TOKENS.max(longest + chain.roles() * completion),
         WorkflowSpec::Env(_) | WorkflowSpec::Agent(_) => wanted.unwrap_or(USUAL_PROMPT_TOKENS),
     });
-    Ok(Problems { all: tasks, limits: Limits { prompt, completion, row: prompt + completion } })
+    Ok(Problems { all: tasks, limits: Limits { prompt, completion, row: prompt + completion }, long_prompt })
 }
 
 impl Problems {

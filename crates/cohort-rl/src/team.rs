@@ -85,6 +85,19 @@ impl Team {
         owners
     }
 
+    /// The same, for pieces that were dealt from these `positions`. They stay where they are, at the cost of a tenth
+    /// more waiting, because a rank has the activations of what it sampled.
+    pub fn balance_from(&self, costs: &[usize], positions: &[usize]) -> Vec<usize> {
+        let (dealt, balanced) =
+            (Vec::from_iter(positions.iter().map(|i| i % self.count())), self.balance(costs));
+        let longest = |owners: &[usize]| {
+            let mut loads = vec![0; self.count()];
+            owners.iter().zip(costs).for_each(|(&rank, cost)| loads[rank] += cost);
+            loads.into_iter().max().unwrap_or(0)
+        };
+        if 10 * longest(&dealt) <= 11 * longest(&balanced) { dealt } else { balanced }
+    }
+
     /// Refuses ranks that differ from the leader in any of these facts.
     pub fn check_same(&self, facts: impl IntoIterator<Item = (impl ToString, impl ToString)>) -> Result<()> {
         let own: BTreeMap<_, _> =
@@ -122,5 +135,7 @@ mod tests {
         let of = |count| Team { ranks: Ranks::of_threads(count).remove(0), ..Team::alone() };
         assert_eq!(of(2).balance(&[10, 20, 90, 30, 30]), [1, 1, 0, 1, 1]);
         assert_eq!(of(3).balance(&[5, 7]), [1, 0]);
+        assert_eq!(of(2).balance_from(&[50, 52], &[0, 1]), [0, 1]);
+        assert_eq!(of(2).balance_from(&[50, 52], &[0, 2]), [1, 0]);
     }
 }

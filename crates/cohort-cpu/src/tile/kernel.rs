@@ -1,5 +1,8 @@
 //! The tile loop, written once for any vector width.
 
+use std::array;
+use std::hint::black_box;
+
 use super::Format;
 use crate::grid::Grid;
 use crate::memory::LINE;
@@ -12,11 +15,21 @@ pub struct Kernel {
     pub rows: usize,
     /// Needs the instruction set, and a [`Tile`] that is as described there.
     pub run: unsafe fn(&Tile),
+    /// Needs the instruction set. See [`spin`].
+    pub spin: unsafe fn(usize) -> usize,
+    /// Likewise. Only a kernel that is slow to widen pairs as it goes has one.
+    pub widen: Option<Widen>,
 }
 
+type Widen = unsafe fn(&[f32], &mut [f32]);
+
 impl Kernel {
-    pub const fn new<V: Vector>(format: Format, run: unsafe fn(&Tile)) -> Self {
-        Self { format, lanes: V::LANES, rows: V::TILE_ROWS, run }
+    pub const fn new<V: Vector>(
+        format: Format,
+        run: unsafe fn(&Tile),
+        spin: unsafe fn(usize) -> usize,
+    ) -> Self {
+        Self { format, lanes: V::LANES, rows: V::TILE_ROWS, run, spin, widen: None }
     }
 }
 
@@ -44,6 +57,8 @@ pub trait Vector: Copy {
     const LANES: usize;
     /// Two vectors for each row, and the operands, must fit in the registers.
     const TILE_ROWS: usize;
+    /// Whether widening pairs takes more registers than a whole tile leaves.
+    const SPILLS_TO_WIDEN: bool = false;
 
     unsafe fn splat(value: f32) -> Self;
     unsafe fn load(from: *const f32) -> Self;
@@ -135,7 +150,7 @@ pub unsafe fn run<V: Vector, S: Step<V>>(tile: &Tile) {
 #[inline(always)]
 #[expect(clippy::needless_range_loop, reason = "constant bounds unroll, which keeps the sums in registers")]
 unsafe fn unrolled<V: Vector, S: Step<V>, const ROWS: usize, const VECTORS: usize>(tile: &Tile) {
-    let &Tile { mut left, left_row, left_step, right, start, addend, out, fetch } = tile;
+    let &Tile { left_row, left_step, start, addend, out, .. } = tile;
     // SAFETY: every index is within the shape of its operand, which the caller vouches for.
     unsafe {
         let mut sums = [[V::splat(0.0); VECTORS]; ROWS];
@@ -151,19 +166,16 @@ unsafe fn unrolled<V: Vector, S: Step<V>, const ROWS: usize, const VECTORS: usiz
             }
         }
 
-        for step in 0..right.rows() {
-            V::fetch(fetch.wrapping_add(step * LINE));
-            let words: [V; VECTORS] = load_row(right, step);
-            for part in 0..S::LEFT_WORDS {
-                for row in 0..ROWS {
-                    let value = V::splat(*left.add(row * left_row));
-                    for vector in 0..VECTORS {
-                        sums[row][vector] =
-                            S::accumulate(sums[row][vector], value, S::operand(words[vector], part));
-                    }
-                }
-                left = left.wrapping_add(left_step);
+        // Instructions that only find addresses compete with the products. Knowing which stride is 1 removes most.
+        let is_common = const { VECTORS == 2 && ROWS.is_multiple_of(2) && 2 * ROWS > V::TILE_ROWS };
+        match is_common && !(V::SPILLS_TO_WIDEN && S::LEFT_WORDS == 2) {
+            true if left_step == 1 => {
+                add_products::<V, S, ROWS, VECTORS, 4, false>(&mut sums, tile, left_row, 1)
             }
+            true if left_row == 1 => {
+                add_products::<V, S, ROWS, VECTORS, 2, true>(&mut sums, tile, 1, left_step)
+            }
+            _ => add_products::<V, S, ROWS, VECTORS, 1, false>(&mut sums, tile, left_row, left_step),
         }
 
         if let Some(addend) = addend {
@@ -184,6 +196,87 @@ unsafe fn unrolled<V: Vector, S: Step<V>, const ROWS: usize, const VECTORS: usiz
             }
         }
     }
+}
+
+/// Takes all the tile's steps, `UNROLL` in each round. `ADJACENT` says that `left_row` is a constant 1.
+#[inline(always)]
+#[expect(clippy::needless_range_loop, reason = "as above")]
+unsafe fn add_products<
+    V: Vector,
+    S: Step<V>,
+    const ROWS: usize,
+    const VECTORS: usize,
+    const UNROLL: usize,
+    const ADJACENT: bool,
+>(
+    sums: &mut [[V; VECTORS]; ROWS],
+    &Tile { left, right, fetch, .. }: &Tile,
+    left_row: usize,
+    left_step: usize,
+) {
+    let mut rows: [_; ROWS] = array::from_fn(|row| left.wrapping_add(row * left_row));
+    // If the compiler saw how these are related, it would reach each from the one before, in a chain of additions.
+    if ROWS > 3 && !ADJACENT {
+        rows = black_box(rows);
+    }
+    macro_rules! take {
+        ($step:expr) => {
+            // SAFETY: the step is one of the tile's.
+            unsafe {
+                let words: [V; VECTORS] = load_row(right, $step);
+                for part in 0..S::LEFT_WORDS {
+                    for row in 0..ROWS {
+                        let value = V::splat(*rows[row].add(($step * S::LEFT_WORDS + part) * left_step));
+                        for vector in 0..VECTORS {
+                            sums[row][vector] =
+                                S::accumulate(sums[row][vector], value, S::operand(words[vector], part));
+                        }
+                    }
+                }
+            }
+        };
+    }
+    for round in 0..right.rows() / UNROLL {
+        for i in 0..UNROLL {
+            // SAFETY: any address will do.
+            unsafe { V::fetch(fetch.wrapping_add((round * UNROLL + i) * LINE)) };
+            take!(round * UNROLL + i);
+        }
+    }
+    for step in right.rows() / UNROLL * UNROLL..right.rows() {
+        take!(step);
+    }
+}
+
+/// Turns each step of a panel of pairs into two steps of single values.
+#[inline(always)]
+pub unsafe fn widen<V: Vector>(panel: &[f32], wide: &mut [f32]) {
+    for (words, wide) in panel.chunks_exact(2 * V::LANES).zip(wide.chunks_exact_mut(4 * V::LANES)) {
+        for (i, wide) in wide.chunks_exact_mut(V::LANES).enumerate() {
+            // SAFETY: the caller has the instruction set, and both slices hold a vector.
+            unsafe { V::load(words[i % 2 * V::LANES..].as_ptr()).widen(i >= 2).store(wide.as_mut_ptr()) }
+        }
+    }
+}
+
+/// A tile's arithmetic alone, with nothing to load: the most that the processor can do. Counts the sums it took.
+#[inline(always)]
+pub unsafe fn spin<V: Vector, S: Step<V>>(steps: usize) -> usize {
+    // SAFETY: the caller has the instruction set.
+    unsafe {
+        let (mut sums, factor) = black_box(([V::splat(0.0); 12], V::splat(0.3)));
+        let mut more = black_box(sums);
+        for _ in 0..steps {
+            for row in 0..V::TILE_ROWS {
+                sums[row] = S::accumulate(sums[row], factor, factor);
+                more[row] = S::accumulate(more[row], factor, factor);
+            }
+        }
+        for row in 0..V::TILE_ROWS {
+            black_box(sums[row].add(more[row]));
+        }
+    }
+    steps * 2 * V::TILE_ROWS * V::LANES
 }
 
 #[inline(always)]
@@ -213,10 +306,23 @@ macro_rules! kernels {
                 unsafe { kernel::run::<$vector, S>(tile) }
             }
 
+            $(#[target_feature(enable = $features)])?
+            unsafe fn spin(steps: usize) -> usize {
+                // SAFETY: the caller of `Kernel::spin` vouches for the CPU.
+                unsafe { kernel::spin::<$vector, Singles>(steps) }
+            }
+
+            $(#[target_feature(enable = $features)])?
+            unsafe fn widen(panel: &[f32], wide: &mut [f32]) {
+                // SAFETY: as above.
+                unsafe { kernel::widen::<$vector>(panel, wide) }
+            }
+
             if pairs {
-                Kernel::new::<$vector>(Format::RightPairs, run::<RightPairs>)
+                let widen = <$vector as kernel::Vector>::SPILLS_TO_WIDEN.then_some(widen as _);
+                Kernel { widen, ..Kernel::new::<$vector>(Format::RightPairs, run::<RightPairs>, spin) }
             } else {
-                Kernel::new::<$vector>(Format::Singles, run::<Singles>)
+                Kernel::new::<$vector>(Format::Singles, run::<Singles>, spin)
             }
         }
     };

@@ -17,7 +17,7 @@ use cohort_ops::Precision;
 use self::kernel::{Kernel, Tile};
 use crate::grid::{Grid, GridMut, pieces};
 use crate::isa::{Isa, Level};
-use crate::memory::LINE;
+use crate::memory::{LINE, Scratch};
 
 /// What one word of each factor holds. A pair is two bf16 values that are neighbours in the shared dimension.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -92,6 +92,25 @@ impl Multiplier {
         2 * self.0.lanes
     }
 
+    /// The rows of a whole tile.
+    pub fn height(&self) -> usize {
+        self.0.rows
+    }
+
+    /// The panel in f32, if this multiplier is slow to widen it in every tile.
+    pub fn widened<'a>(&self, panel: &[f32], scratch: &'a mut Scratch) -> Option<&'a [f32]> {
+        let (widen, [wide]) = (self.0.widen?, scratch.take([2 * panel.len()]));
+        // SAFETY: the kernel came from an `Isa`.
+        unsafe { widen(panel, wide) };
+        Some(wide)
+    }
+
+    /// Keeps the processor's multipliers busy, and counts the operations.
+    pub fn spin(&self, steps: usize) -> usize {
+        // SAFETY: the kernel came from an `Isa`.
+        2 * self.format().left_values() * unsafe { (self.0.spin)(steps) }
+    }
+
     /// `out = left · right`, joined as `sum` says.
     #[inline]
     pub fn multiply(&self, left: Factor, right: Grid, sum: Sum, out: GridMut) {
@@ -100,7 +119,7 @@ impl Multiplier {
 
     /// The same, and meanwhile fetches `upcoming` into the cache.
     pub fn multiply_fetching(&self, left: Factor, right: Grid, sum: Sum, out: GridMut, upcoming: &[f32]) {
-        let Kernel { format, lanes, rows: tile_rows, run } = self.0;
+        let Kernel { format, lanes, rows: tile_rows, run, .. } = self.0;
         let (out, steps) = (out.as_grid(), right.rows());
         let (left, [rows, depth], [left_row, left_step]) = match left {
             Factor::Plain(grid) => (grid, [grid.rows(), grid.cols()], [grid.stride(), 1]),

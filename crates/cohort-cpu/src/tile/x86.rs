@@ -9,12 +9,18 @@ use super::kernel::{self, Kernel, Step, Tile, Vector, intrinsics, kernels};
 kernels!(avx512, __m512, "avx512f");
 kernels!(avx2, __m256, "avx2,fma");
 
-pub const AVX512_BF16: Kernel = Kernel::new::<__m512>(Format::Pairs, run_pairs);
+pub const AVX512_BF16: Kernel = Kernel::new::<__m512>(Format::Pairs, run_pairs, spin_pairs);
 
 #[target_feature(enable = "avx512f,avx512bf16")]
 unsafe fn run_pairs(tile: &Tile) {
     // SAFETY: the caller of `Kernel::run` vouches for the CPU and the tile.
     unsafe { kernel::run::<__m512, Pairs>(tile) }
+}
+
+#[target_feature(enable = "avx512f,avx512bf16")]
+unsafe fn spin_pairs(steps: usize) -> usize {
+    // SAFETY: the caller of `Kernel::spin` vouches for the CPU.
+    unsafe { kernel::spin::<__m512, Pairs>(steps) }
 }
 
 struct Pairs;
@@ -54,6 +60,7 @@ fn first_lanes(count: usize) -> __mmask16 {
 impl Vector for __m256 {
     const LANES: usize = 8;
     const TILE_ROWS: usize = 6;
+    const SPILLS_TO_WIDEN: bool = true;
 
     intrinsics! {
         fn splat(value: f32) -> Self = _mm256_set1_ps(value);

@@ -8,6 +8,7 @@ use cohort_ops::{Backend, Draw, Floats, PAGE_TOKENS, PagedCache, Span, Words};
 
 use self::scheduler::{Batch, Scheduler, Sequence};
 use crate::decoder::{Context, Decoder, width};
+use crate::stash::{Shelf, Stash};
 use crate::workspace::SamplerSpace;
 use crate::{Error, MemoryPlan, Result, random_key};
 
@@ -143,12 +144,16 @@ impl Sampler {
         Ok(())
     }
 
-    pub fn poll(&mut self, decoder: &mut Decoder) -> Result<Vec<(RequestId, Sampled)>> {
+    pub fn poll(&mut self, decoder: &mut Decoder, stash: &mut Stash) -> Result<Vec<(RequestId, Sampled)>> {
         let mut batch = self.scheduler.next_batch();
         if batch.tokens.is_empty() {
             return Ok(Vec::new());
         }
-        let (drawn, mut finished) = (self.draw(decoder, &mut batch)?, Vec::new());
+        let spans = self.scheduler.running.iter().zip(&batch.spans);
+        let spans = spans
+            .map(|(sequence, span)| (&sequence.tokens[..sequence.cached], (span.end - span.start) as usize));
+        let shelf = stash.admit(batch.tokens.len(), spans);
+        let (drawn, mut finished) = (self.draw(decoder, &mut batch, shelf)?, Vec::new());
         for (&index, (token, logp)) in batch.drawing.iter().zip(drawn) {
             let sequence = &mut self.scheduler.running[index];
             sequence.tokens.push(token);
@@ -167,11 +172,16 @@ impl Sampler {
     }
 
     /// The next token of each drawing sequence, and its log-probability.
-    fn draw(&self, decoder: &mut Decoder, batch: &mut Batch) -> Result<Vec<(u32, f32)>> {
+    fn draw(
+        &self,
+        decoder: &mut Decoder,
+        batch: &mut Batch,
+        shelf: Option<Shelf>,
+    ) -> Result<Vec<(u32, f32)>> {
         for &(from, to) in &batch.copies {
             decoder.backend.copy(self.space.in_every_layer(from), self.space.in_every_layer(to));
         }
-        let repeats = batch.only_decodes();
+        let repeats = batch.only_decodes() && shelf.is_none();
         if repeats {
             batch.pad(decoder.backend.profile().row_multiple);
         }
@@ -184,7 +194,7 @@ impl Sampler {
         let (rows, picks) = (batch.tokens.len(), decoder.pick(&batch.last_rows));
 
         if !(repeats && decoder.backend.replay(rows)) {
-            self.pass(decoder, rows, context, picks);
+            self.pass(decoder, rows, context, picks, shelf);
             decoder.backend.end_recording();
         }
         let drawn = decoder.backend.read_words(self.drawn.flat(0..batch.drawing.len()))?;
@@ -194,17 +204,25 @@ impl Sampler {
     }
 
     /// From what was uploaded to the drawn tokens, with no transfer on the way.
-    fn pass(&self, decoder: &mut Decoder, rows: usize, [spans, tables]: [Words; 2], picks: Words) {
+    fn pass(
+        &self,
+        decoder: &mut Decoder,
+        rows: usize,
+        [spans, tables]: [Words; 2],
+        picks: Words,
+        shelf: Option<Shelf>,
+    ) {
         let (space, layout) = (self.space.forward, decoder.layout);
-        let x = space.stream.top(rows);
-        decoder.embed(x);
+        let stream = |layer| shelf.as_ref().map_or(space.stream.top(rows), |shelf| shelf.stream(layer));
+        decoder.embed(stream(0));
         for (i, layer) in layout.layers.iter().enumerate() {
             let cache = PagedCache { pages: self.space.pages_of(i), spans, tables };
-            decoder.layer(layer, x, Context::Cache(cache), space.kept, space.passing, Some(x));
+            let kept = shelf.as_ref().map_or(space.kept, |shelf| shelf.kept(i, space.kept));
+            decoder.layer(layer, stream(i), Context::Cache(cache), kept, space.passing, Some(stream(i + 1)));
         }
         for start in (0..picks.len()).step_by(space.head.logits.rows) {
             let chunk = start..picks.len().min(start + space.head.logits.rows);
-            let logits = decoder.head(x, picks.flat(chunk.clone()), space.head);
+            let logits = decoder.head(stream(layout.layers.len()), picks.flat(chunk.clone()), space.head);
             let draws = self.draws.flat(chunk.start * width::<Draw>()..chunk.end * width::<Draw>());
             let (drawn, logprobs) = (self.drawn.flat(chunk.clone()), self.logprobs.flat(chunk));
             decoder.backend.sample(

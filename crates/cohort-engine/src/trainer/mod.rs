@@ -11,7 +11,8 @@ use cohort_ops::{Activations, Backend, Branch, Draw, Floats, Score, Slope, Tree,
 use self::targets::Targets;
 use self::tree::{TokenTree, leaves, micro_batches};
 use crate::decoder::{Context, Decoder, width};
-use crate::workspace::{Backward, TrainerSpace};
+use crate::stash::Stash;
+use crate::workspace::{Backward, Kept, StashSpace, TrainerSpace};
 use crate::{MemoryPlan, ModelConfig, Result};
 
 #[derive(Clone, Copy, Debug)]
@@ -39,6 +40,7 @@ pub struct Trainer {
     micro_batch_tokens: usize,
     branches: Words,
     subtree_ends: Words,
+    slots: Words,
     /// Attention's, for each layer.
     log_sums: Vec<Floats>,
     /// These three serve one chunk of the head.
@@ -62,6 +64,7 @@ impl Trainer {
             micro_batch_tokens: plan.micro_batch_tokens,
             branches: backend.alloc_words(tokens * width::<Branch>())?,
             subtree_ends: backend.alloc_words(tokens)?,
+            slots: backend.alloc_words(tokens)?,
             log_sums: (0..config.layers).map(of_layer).collect(),
             targets: backend.alloc_words(chunk)?,
             scores: backend.alloc_floats(chunk * width::<Score>())?.shaped(0, chunk, width::<Score>()),
@@ -69,18 +72,19 @@ impl Trainer {
         })
     }
 
-    /// Shows each row's scores to `judge`. Given `gradients`, adds to them by the slopes that it answers with.
+    /// Shows each row's scores to `judge`. Given `learning`, adds to those gradients by the slopes that it answers with.
     pub fn run(
         &self,
         decoder: &mut Decoder,
         rows: &[Row],
         temperature: f32,
-        gradients: Option<Floats>,
+        mut learning: Option<(Floats, &mut Stash)>,
         judge: &mut dyn FnMut(usize, Scores) -> Slopes,
     ) -> Result<()> {
         for (index, _) in rows.iter().enumerate().filter(|(_, row)| row.completion.is_empty()) {
             judge(index, Scores::default());
         }
+        let gradients = learning.as_ref().map(|&(gradients, _)| gradients);
         let (leaves, backward) = (leaves(rows), self.space.backward.as_ref().zip(gradients));
         for batch in micro_batches(&leaves, self.micro_batch_tokens) {
             let (leaves, scale) = (&leaves[batch], Draw::logit_scale(temperature));
@@ -89,7 +93,9 @@ impl Trainer {
                 branches: decoder.upload(self.branches, &nodes.branches),
                 subtree_ends: decoder.upload(self.subtree_ends, &nodes.subtree_ends),
             };
-            let mut pass = Pass { trainer: self, decoder, tree, tokens: nodes.tokens.len(), scale, backward };
+            let stashed = learning.as_mut().and_then(|(_, stash)| self.look_up(decoder, &nodes, stash));
+            let mut pass =
+                Pass { trainer: self, decoder, tree, tokens: nodes.tokens.len(), scale, backward, stashed };
             pass.forward(&nodes);
             for targets in Targets::sets(&nodes, leaves, self.targets.len()) {
                 pass.head(&targets, judge)?;
@@ -97,6 +103,21 @@ impl Trainer {
             pass.backward();
         }
         Ok(())
+    }
+
+    /// A micro-batch that is not all in the stash runs its own forward pass, which overwrites the stash.
+    fn look_up<'s>(
+        &self,
+        decoder: &mut Decoder,
+        nodes: &TokenTree,
+        stash: &'s mut Stash,
+    ) -> Option<(&'s StashSpace, Words)> {
+        let Some(slots) = nodes.slots(stash) else {
+            stash.forget();
+            return None;
+        };
+        stash.reused_tokens += slots.len();
+        Some((&stash.space, decoder.upload(self.slots, &slots)))
     }
 }
 
@@ -109,12 +130,15 @@ struct Pass<'a, 'd> {
     scale: f32,
     /// With the flat array that gradients are added to.
     backward: Option<(&'a Backward, Floats)>,
+    /// With each node's slot.
+    stashed: Option<(&'a StashSpace, Words)>,
 }
 
 impl Pass<'_, '_> {
     /// The residual stream before a layer, or after the last.
     fn stream(&self, layer: usize) -> Activations {
-        let kept = self.backward.and_then(|(space, _)| space.inputs.get(layer));
+        let kept =
+            self.backward.filter(|_| self.stashed.is_none()).and_then(|(space, _)| space.inputs.get(layer));
         kept.unwrap_or(&self.trainer.space.forward.stream).top(self.tokens)
     }
 
@@ -126,10 +150,22 @@ impl Pass<'_, '_> {
         let (layout, space) = (self.decoder.layout, self.trainer.space.forward);
         self.decoder.feed(&nodes.tokens, &nodes.positions);
         self.decoder.embed(self.stream(0));
-        for (i, layer) in layout.layers.iter().enumerate() {
-            let kept = *self.backward.and_then(|(space, _)| space.kept.get(i)).unwrap_or(&space.kept);
-            let context = Context::Tree(self.tree, self.log_sums(i));
-            self.decoder.layer(layer, self.stream(i), context, kept, space.passing, Some(self.stream(i + 1)));
+        if let Some((stash, slots)) = self.stashed {
+            let output = self.stream(layout.layers.len());
+            self.decoder.backend.gather(stash.streams[layout.layers.len()], slots, output);
+        } else {
+            for (i, layer) in layout.layers.iter().enumerate() {
+                let kept = *self.backward.and_then(|(space, _)| space.kept.get(i)).unwrap_or(&space.kept);
+                let context = Context::Tree(self.tree, self.log_sums(i));
+                self.decoder.layer(
+                    layer,
+                    self.stream(i),
+                    context,
+                    kept,
+                    space.passing,
+                    Some(self.stream(i + 1)),
+                );
+            }
         }
         if let Some((space, _)) = self.backward {
             self.decoder.backend.clear(space.gradients.middle.top(self.tokens));
@@ -138,30 +174,36 @@ impl Pass<'_, '_> {
 
     fn backward(&mut self) {
         let Some((space, gradients)) = self.backward else { return };
-        let (layout, forward) = (self.decoder.layout, self.trainer.space.forward);
+        let (layout, passing) = (self.decoder.layout, self.trainer.space.forward.passing);
         for (i, layer) in layout.layers.iter().enumerate().rev() {
-            let (x, log_sums) = (self.stream(i), self.log_sums(i));
-            let kept = space.kept.get(i).copied().unwrap_or_else(|| {
-                self.decoder.layer(
-                    layer,
-                    x,
-                    Context::Tree(self.tree, log_sums),
-                    forward.kept,
-                    forward.passing,
-                    None,
-                );
-                forward.kept
-            });
+            let (kept, context) = (self.recall(i, space), (self.tree, self.log_sums(i)));
             self.decoder.layer_backward(
                 layer,
-                x,
-                (self.tree, log_sums),
+                self.stream(i),
+                context,
                 [kept, space.gradients],
-                forward.passing,
+                passing,
                 gradients,
             );
         }
         self.decoder.embed_backward(space.gradients.middle.top(self.tokens), gradients);
+    }
+
+    /// What layer `i` computed: kept by the forward pass, stashed by the sampler, or else computed again.
+    fn recall(&mut self, i: usize, space: &Backward) -> Kept {
+        let (x, log_sums, working) = (self.stream(i), self.log_sums(i), self.trainer.space.forward);
+        if let Some((stash, slots)) = self.stashed {
+            self.decoder.backend.gather(stash.streams[i], slots, x);
+            if let Some(&stashed) = stash.kept.get(i) {
+                self.decoder.recall_layer(stashed, slots, (self.tree, log_sums), working.kept);
+                return working.kept;
+            }
+        } else if let Some(&kept) = space.kept.get(i) {
+            return kept;
+        }
+        let (layer, context) = (&self.decoder.layout.layers[i], Context::Tree(self.tree, log_sums));
+        self.decoder.layer(layer, x, context, working.kept, working.passing, None);
+        working.kept
     }
 
     /// Scores the targets, and takes their slopes back as far as the last layer's output.

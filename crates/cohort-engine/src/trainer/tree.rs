@@ -7,6 +7,7 @@ use std::ops::Range;
 use cohort_ops::Branch;
 
 use super::Row;
+use crate::stash::{Slot, Stash};
 
 /// What one more micro-batch costs besides its repeated tokens, in tokens: the weights are read again.
 const BATCH_COST: usize = 64;
@@ -97,6 +98,19 @@ impl TokenTree {
         }
         tree.close(path.into_iter());
         tree
+    }
+
+    /// Where each node lies in the stash, if all do.
+    pub fn slots(&self, stash: &Stash) -> Option<Vec<Slot>> {
+        let mut slots = Vec::with_capacity(self.tokens.len());
+        for branch in &self.branches {
+            let mut before = branch.fork.checked_sub(1).map(|parent| slots[parent as usize]);
+            for &token in &self.tokens[branch.start as usize..branch.end as usize] {
+                before = Some(stash.find(before, token)?);
+                slots.extend(before);
+            }
+        }
+        Some(slots)
     }
 
     /// Notes that these nodes get no more descendants.

@@ -12,4 +12,5 @@ mod pytorch;
 mod ranks;
 mod sampler;
 mod setup;
+mod stash;
 mod updates;

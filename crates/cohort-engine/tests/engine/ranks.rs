@@ -56,8 +56,13 @@ fn the_published_recipe_for_7b_fits_on_four_80_gb_gpus_and_not_on_two() {
     let config = ModelConfig::read(edited("qwen2", shape).path()).unwrap();
     assert_eq!(config.parameters(), 7_615_616_512);
     let plan = |ranks| {
-        let workload =
-            Workload::Training { longest_row: 3584, sequences: 48 / ranks, reference: true, ranks };
+        let workload = Workload::Training {
+            longest_row: 3584,
+            sequences: 48 / ranks,
+            reference: true,
+            ranks,
+            fresh_tokens: 0,
+        };
         MemoryPlan::new(&config, Cuda::profile_for(Precision::Bf16), &workload, 76_000_000_000, None)
     };
     let on_four = plan(4).unwrap();

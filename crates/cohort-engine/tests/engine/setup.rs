@@ -28,6 +28,7 @@ pub struct Setup {
     pub threads: usize,
     pub longest_row: usize,
     pub sequences: usize,
+    pub fresh_tokens: usize,
     pub budget_bytes: u64,
     pub adjust_plan: fn(&mut MemoryPlan),
     pub end_tokens: Vec<u32>,
@@ -48,6 +49,7 @@ impl Setup {
             threads: 1,
             longest_row: 400,
             sequences: 32,
+            fresh_tokens: 0,
             budget_bytes: 1 << 30,
             adjust_plan: |_| {},
             end_tokens: Vec::new(),
@@ -68,6 +70,7 @@ impl Setup {
             sequences: self.sequences,
             reference: true,
             ranks: self.ranks.count,
+            fresh_tokens: self.fresh_tokens,
         };
         let profile = if self.on_gpu { Cuda::profile_for } else { Profile::cpu }(self.precision);
         let mut plan =

@@ -28,9 +28,11 @@ pub fn run(args: Args) -> Result<()> {
     print(&format!("CPU: {} with {}\n", counted(threads, "thread"), isa.name()))?;
     let cpu = |precision| Cpu::with_isa(precision, threads, isa);
     let checked = check(&|precision| Ok(Box::new(cpu(precision))));
-    let mut faults = Vec::from_iter(
-        checked.and_then(|()| args.time(&mut cpu(Precision::Bf16), Shape::FOR_CPU, None)).err(),
-    );
+    let time = |()| {
+        let limits = |cpu: &mut Cpu| Limits { flops: Some(cpu.peak()), bandwidth: cpu.bandwidth() };
+        args.time(cpu(Precision::Bf16), Shape::FOR_CPU, limits)
+    };
+    let mut faults = Vec::from_iter(checked.and_then(time).err());
 
     for index in 0..Gpu::count().unwrap_or(1) {
         match Gpu::open(index, args.python.as_deref()) {
@@ -38,7 +40,8 @@ pub fn run(args: Args) -> Result<()> {
                 print(&describe(index, &gpu))?;
                 let checked = check(&|precision| Ok(Box::new(Cuda::for_checking(&gpu, precision)?)));
                 let time = |()| {
-                    args.time(&mut Cuda::new(&gpu, Precision::Bf16)?, Shape::FOR_GPU, Some(gpu.bandwidth))
+                    let limits = |_: &mut Cuda| Limits { flops: None, bandwidth: gpu.bandwidth };
+                    args.time(Cuda::new(&gpu, Precision::Bf16)?, Shape::FOR_GPU, limits)
                 };
                 faults.extend(checked.and_then(time).err());
             }
@@ -69,12 +72,18 @@ fn check(start: &dyn Fn(Precision) -> Result<Box<dyn Backend>>) -> Result<()> {
 }
 
 impl Args {
-    fn time(&self, backend: &mut dyn Backend, shape: Shape, bandwidth: Option<f64>) -> Result<()> {
+    fn time<B: Backend>(
+        &self,
+        mut backend: B,
+        shape: Shape,
+        limits: impl Fn(&mut B) -> Limits,
+    ) -> Result<()> {
         if self.no_timing {
             return Ok(());
         }
         print(&format!("  in bf16, at the shapes of {}:\n", shape.name))?;
-        print(&table(&timing::measure(backend, shape)?, bandwidth))
+        let limits = limits(&mut backend);
+        print(&table(&timing::measure(&mut backend, shape)?, limits))
     }
 }
 
@@ -96,23 +105,29 @@ fn describe(index: usize, gpu: &Gpu) -> String {
     )
 }
 
-/// A GPU states its bandwidth. No device states its rate of arithmetic, so the fastest product stands for that.
-fn table(timings: &[Timing], bandwidth: Option<f64>) -> String {
-    let rate = |timing: &Timing| match timing.work {
-        Work::Flops(count) => ("GFLOP/s", count as f64 / timing.seconds),
-        Work::Bytes(count) => ("GB/s", count as f64 / timing.seconds),
+/// Each for one second. A CPU's are measured. A GPU states only its bandwidth.
+struct Limits {
+    flops: Option<f64>,
+    bandwidth: f64,
+}
+
+fn table(timings: &[Timing], Limits { flops, bandwidth }: Limits) -> String {
+    let flops_of = |timing: &Timing| match timing.work {
+        Work::Flops(count) => count as f64 / timing.seconds,
+        Work::Bytes(_) => 0.0,
     };
-    let line = |timing: &Timing| {
-        let (unit, own) = rate(timing);
-        let best =
-            timings.iter().map(rate).filter(|other| other.0 == unit).map(|other| other.1).fold(0.0, f64::max);
-        let (limit, name) = match (timing.work, bandwidth) {
-            (Work::Flops(_), _) => (best, "the fastest product"),
-            (Work::Bytes(_), Some(bandwidth)) => (bandwidth, "the memory's bandwidth"),
-            (Work::Bytes(_), None) => (best, "the fastest reading"),
+    let fastest = timings.iter().map(flops_of).fold(0.0, f64::max);
+    let arithmetic = flops.map_or((fastest, "the fastest product"), |peak| (peak, "the peak"));
+    let line = |Timing { operation, work, seconds }: &Timing| {
+        let (count, unit, (limit, name)) = match *work {
+            Work::Flops(count) => (count, "GFLOP/s", arithmetic),
+            Work::Bytes(count) => (count, "GB/s", (bandwidth, "the memory's bandwidth")),
         };
-        let (operation, milliseconds, share) = (&timing.operation, 1e3 * timing.seconds, 100.0 * own / limit);
-        format!("    {operation:24}{milliseconds:9.3} ms{:9.0} {unit:8}{share:4.0}% of {name}\n", own / 1e9)
+        let (milliseconds, rate) = (1e3 * seconds, count as f64 / seconds);
+        let share = 100.0 * rate / limit;
+        format!("    {operation:32}{milliseconds:9.3} ms{:9.1} {unit:8}{share:4.0}% of {name}\n", rate / 1e9)
     };
-    timings.iter().map(line).collect()
+    let measured = flops
+        .map(|peak| format!("    peak: {:.0} GFLOP/s; memory: {:.1} GB/s\n", peak / 1e9, bandwidth / 1e9));
+    measured.into_iter().chain(timings.iter().map(line)).collect()
 }

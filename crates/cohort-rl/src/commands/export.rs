@@ -53,8 +53,10 @@ pub fn run(Args { checkpoint: path, output, model }: Args) -> Result<()> {
     interrupt::listen()?;
     let model = Model::open(settings, &Team::alone())?;
     State::read(&source)?.ground.check_model_is(model.checksum()?)?;
-    let plan =
-        model.plan(&Workload::Training { longest_row: 1, sequences: 1, reference: false, ranks: 1 }, None)?;
+    let plan = model.plan(
+        &Workload::Training { longest_row: 1, sequences: 1, reference: false, ranks: 1, fresh_tokens: 0 },
+        None,
+    )?;
     let (mut engine, tokenizer) = model.load(settings, plan)?;
     engine.restore(&source, 0)?;
 

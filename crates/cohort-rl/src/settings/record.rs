@@ -192,6 +192,13 @@ impl Settings {
         self.eval.temperature.unwrap_or(if self.eval.samples == 1 { 0.0 } else { self.rollout.temperature })
     }
 
+    /// Whether each batch is trained on by the weights that sampled it, and has a size that can be planned for.
+    pub fn stashes(&self) -> bool {
+        self.sync.interval == 1
+            && self.sync.offset == 0
+            && matches!(self.workflow.spec(), Ok(WorkflowSpec::Single))
+    }
+
     pub fn eval_max_tokens(&self) -> usize {
         self.eval.max_tokens.unwrap_or(self.rollout.max_tokens)
     }

@@ -5,6 +5,7 @@ use std::time::Instant;
 
 use cohort_algo::{Assessment, Row, Step, TokenStats};
 use cohort_engine::{AdamW, Engine, Slopes, Update, Weights};
+use cohort_tasks::Group;
 
 use super::batch::{Batch, Place, places, widen};
 use super::probe::Probe;
@@ -35,7 +36,7 @@ pub fn learn(session: &mut Session, settings: &Settings, batch: &Batch, lr: f64)
     let rows = places.iter().map(|place| place.row(settings.seed, batch.step)).collect();
     // Where sampler and trainer round differently, that alone would move an on-policy ratio from 1, and trip clips.
     let rescores_old = algorithm.recomputes_old() || (batch.staleness() == 0 && !engine.profile().is_exact);
-    let mut learner = Learner { engine, team, settings, places, rows, rescores_old };
+    let mut learner = Learner { engine, team, settings, groups: &batch.groups, places, rows, rescores_old };
 
     if algorithm.reward_needs_logp() {
         learner.score_constants(&(0..learner.rows.len()).collect::<Vec<_>>(), &[])?;
@@ -95,6 +96,7 @@ struct Learner<'a> {
     engine: &'a mut Engine,
     team: &'a Team,
     settings: &'a Settings,
+    groups: &'a [Group],
     places: Vec<Place<'a>>,
     /// One for each of `places`.
     rows: Vec<Row>,
@@ -165,7 +167,15 @@ impl<'a> Learner<'a> {
             group.iter().map(|&i| ids(i).count()).sum::<usize>() - group.windows(2).map(shared).sum::<usize>()
         };
         let mut shares = vec![Vec::new(); self.team.count()];
-        for (group, rank) in groups.iter().zip(self.team.balance(&Vec::from_iter(groups.iter().map(cost)))) {
+        let costs = Vec::from_iter(groups.iter().map(cost));
+        let position = |group: &&[usize]| {
+            self.groups.iter().position(|own| std::ptr::eq(own, self.places[group[0]].group))
+        };
+        let owners = match self.settings.stashes() && self.engine.profile().is_exact {
+            true => self.team.balance_from(&costs, &Vec::from_iter(groups.iter().filter_map(position))),
+            false => self.team.balance(&costs),
+        };
+        for (group, rank) in groups.iter().zip(owners) {
             shares[rank].extend(*group);
         }
         shares

@@ -129,11 +129,16 @@ fn workload(settings: &Settings, device: &Device, train: &Problems, test: Option
     let test_sequences = test
         .map_or(0, |test| test.all.len().div_ceil(ranks) * eval.samples)
         .min(device.profile.busy_sequences);
+    let sequences = prompts * algorithm.rollouts_per_prompt(rollout.group_size);
     Workload::Training {
         longest_row: train.limits.row.max(test.map_or(0, |test| test.limits.row)),
-        sequences: (prompts * algorithm.rollouts_per_prompt(rollout.group_size)).max(test_sequences),
+        sequences: sequences.max(test_sequences),
         reference: algorithm.needs_reference(),
         ranks,
+        fresh_tokens: match settings.stashes() {
+            true => prompts * train.long_prompt + sequences * train.limits.completion,
+            false => 0,
+        },
     }
 }
 

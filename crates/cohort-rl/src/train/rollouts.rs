@@ -97,6 +97,9 @@ impl<'a> Rollouts<'a> {
         let (play, wanted) = (Play::training(settings, &self.problems, batch.step), self.order.per_draw());
         let mut correct = Vec::new();
         session.judge.rewards.set_progress(batch.done_before, self.length());
+        if settings.stashes() {
+            session.engine.expect_update()?;
+        }
 
         // Only dynamic sampling ever finds a group flat, and so goes round again.
         for _ in 0..=settings.rollout.retries {

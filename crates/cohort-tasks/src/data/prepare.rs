@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use rayon::prelude::*;
+
 use super::Dataset;
 use super::rows::Place;
 use crate::episode::Task;
@@ -56,19 +58,19 @@ impl Dataset {
         };
 
         let mut prepared = Prepared { tasks: Vec::new(), prompt_tokens: Vec::new(), skipped };
-        for task in tasks {
+        let length =
+            |task: &Task| Ok(tokenizer.encode_within(&task.prompt, max_prompt_tokens)?.map(|ids| ids.len()));
+        let lengths: Vec<Result<_>> = tasks.par_iter().map(length).collect();
+        for (task, length) in tasks.into_iter().zip(lengths) {
             let place = &places[task.index];
             if let Some(fault) = answer_fault(&task) {
                 prepared.skipped.add_no_answer(place, &fault);
                 continue;
             }
-            match tokenizer
-                .encode_within(&task.prompt, max_prompt_tokens)
-                .map_err(|cause| place.error(cause))?
-            {
-                Some(ids) => {
+            match length.map_err(|cause| place.error(cause))? {
+                Some(length) => {
                     prepared.tasks.push(task);
-                    prepared.prompt_tokens.push(ids.len());
+                    prepared.prompt_tokens.push(length);
                 }
                 None => prepared.skipped.add_too_long(place, max_prompt_tokens),
             }
