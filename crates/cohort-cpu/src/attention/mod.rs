@@ -1,5 +1,5 @@
 //! Attention, in f32. The sampler and the trainer differ only in where their keys and values lie: both end in
-//! [`Heads::attend`], whose result for a token depends on nothing but that token's context.
+//! [`Heads::attend_block`], whose result for a token depends on nothing but that token's context.
 
 mod backward;
 mod paged;
@@ -44,6 +44,21 @@ struct Task {
 struct Run<'a> {
     keys: Grid<'a>,
     values: Grid<'a>,
+}
+
+/// Some of a block's queries, and the stretch of their context that the same runs hold.
+struct Strand<'a> {
+    /// Counted in tokens of the block.
+    rows: Range<usize>,
+    context: Range<usize>,
+    runs: &'a [Run<'a>],
+}
+
+impl Strand<'_> {
+    /// Each run, with the tokens before `end` that it holds.
+    fn spans(&self, end: usize) -> impl Iterator<Item = (Range<usize>, &Run<'_>)> {
+        pieces(self.context.start..end, self.runs.first().map_or(1, |run| run.keys.cols())).zip(self.runs)
+    }
 }
 
 impl Task {
@@ -120,38 +135,59 @@ impl<'a> Heads<'a> {
         mut out: GridMut,
         mut log_sum: impl FnMut(usize, usize, f32),
     ) {
-        let (group, head_dim) = (self.shape.group(), self.shape.head_dim);
         for block in self.blocks(task) {
-            let queries = vectorised!(self.isa, self.stack(self.q, &block, self.shape.scale(), queries));
-            let (count, padded) = (queries.rows(), block.context().next_multiple_of(LINE));
-            let mut scores = GridMut::new(&mut scores[..count * padded], padded);
-            let mut mixed = GridMut::new(&mut mixed[..count * head_dim], head_dim);
-            let spans = || pieces(0..padded, runs[0].keys.cols()).zip(runs);
+            let (first, rows) = (block.rows.start - task.rows.start, block.rows.len());
+            self.attend_block(
+                (&block, |row| block.position + row + 1),
+                &[Strand { rows: 0..rows, context: 0..block.context(), runs }],
+                [queries, scores, mixed],
+                out.part(first..first + rows, 0..out.cols()),
+                |row, head, value| log_sum(first + row, head, value),
+            );
+        }
+    }
 
-            for (tokens, run) in spans() {
-                let (keys, scores) = (run.keys.columns(0..tokens.len()), scores.part(0..count, tokens));
-                let upcoming = run.values.records();
-                self.multiplier.multiply_fetching(Factor::Plain(queries), keys, Sum::Alone, scores, upcoming);
+    /// Row `i` of the block sees `seen(i)` tokens, which the strands give it in order.
+    fn attend_block(
+        &self,
+        (block, seen): (&Task, impl Fn(usize) -> usize),
+        strands: &[Strand],
+        [queries, scores, mixed]: [&mut [f32]; 3],
+        mut out: GridMut,
+        mut log_sum: impl FnMut(usize, usize, f32),
+    ) {
+        let (group, head_dim) = (self.shape.group(), self.shape.head_dim);
+        let queries = vectorised!(self.isa, self.stack(self.q, block, self.shape.scale(), queries));
+        let (count, padded) = (queries.rows(), block.context().next_multiple_of(LINE));
+        let mut scores = GridMut::new(&mut scores[..count * padded], padded);
+        let mut mixed = GridMut::new(&mut mixed[..count * head_dim], head_dim);
+        let queries_of = |strand: &Strand| strand.rows.start * group..strand.rows.end * group;
+
+        for strand in strands {
+            let left = Factor::Plain(queries.row_range(queries_of(strand)));
+            for (tokens, run) in strand.spans(strand.context.end.next_multiple_of(LINE)) {
+                let (keys, scores) =
+                    (run.keys.columns(0..tokens.len()), scores.part(queries_of(strand), tokens));
+                self.multiplier.multiply_fetching(left, keys, Sum::Alone, scores, run.values.records());
             }
-            let mut totals = Vec::with_capacity(count);
-            for query in 0..count {
-                let seen = block.position + query / group + 1;
-                let (max, total) = vectorised!(self.isa, exponentiate(scores.row(query), seen));
-                log_sum(block.rows.start - task.rows.start + query / group, query % group, max + total.ln());
-                totals.push(total);
-            }
-            for (tokens, run) in spans() {
-                let tokens = tokens.start..tokens.end.min(block.context());
+        }
+        let mut totals = Vec::with_capacity(count);
+        for query in 0..count {
+            let (max, total) = vectorised!(self.isa, exponentiate(scores.row(query), seen(query / group)));
+            log_sum(query / group, query % group, max + total.ln());
+            totals.push(total);
+        }
+        for strand in strands {
+            for (tokens, run) in strand.spans(strand.context.end) {
                 let sum = if tokens.start == 0 { Sum::Alone } else { Sum::Continued };
-                let (values, weights) =
-                    (run.values.row_range(0..tokens.len()), scores.as_grid().columns(tokens));
-                self.multiplier.multiply(Factor::Plain(weights), values, sum, mixed.reborrow());
+                let values = run.values.row_range(0..tokens.len());
+                let weights = Factor::Plain(scores.as_grid().part(queries_of(strand), tokens));
+                self.multiplier.multiply(weights, values, sum, mixed.part(queries_of(strand), 0..head_dim));
             }
-            for (query, total) in totals.into_iter().enumerate() {
-                let out = &mut out.row(block.rows.start - task.rows.start + query / group)
-                    [self.columns(query % group)];
-                vectorised!(self.isa, math::scale(mixed.row(query), total.recip(), out));
-            }
+        }
+        for (query, total) in totals.into_iter().enumerate() {
+            let out = &mut out.row(query / group)[self.columns(query % group)];
+            vectorised!(self.isa, math::scale(mixed.row(query), total.recip(), out));
         }
     }
 }

@@ -1,15 +1,18 @@
-//! The sampler's attention: each page of the cache is a run, read where it lies.
+//! The sampler's attention: each page of the cache is a run, read where it lies. Neighbours that each add one token
+//! are a family if they begin alike, and read the pages that they share once for all.
 //!
 //! A page holds, for each key head, its keys `[head_dim, PAGE_TOKENS]` and then its values `[PAGE_TOKENS, head_dim]`.
 
 use cohort_ops::{PAGE_TOKENS, Span};
 
-use super::{Heads, Run, Task};
+use super::{Heads, Run, Strand, Task};
 use crate::grid::{Grid, GridMut};
 use crate::memory::Scratch;
 use crate::pool::Pool;
 
 const TASK_TOKENS: usize = 32;
+/// Siblings are parted, if that is what it takes to give each thread this many tasks.
+const TASKS_PER_THREAD: usize = 4;
 
 impl Heads<'_> {
     pub fn over_pages(
@@ -26,27 +29,54 @@ impl Heads<'_> {
             self.store(columns.start / (2 * half), spans, tables, pages);
         });
 
-        let (pages, mut tasks, mut covered) = (pages.as_grid(), Vec::new(), 0);
-        for span in spans {
-            let rows = span.start as usize..span.end as usize;
-            assert!(rows.start == covered && !rows.is_empty(), "spans must cover the rows in order");
-            covered = rows.end;
-            let split = Task::split(rows, span.position as usize, TASK_TOKENS, 0..self.shape.kv_heads());
-            tasks.extend(split.map(|task| (task, &tables[span.table as usize..])));
+        let (pages, kv_heads) = (pages.as_grid(), self.shape.kv_heads());
+        let most =
+            (spans.len() * kv_heads / (TASKS_PER_THREAD * pool.threads())).clamp(1, self.block_tokens());
+        let are_siblings = |a: &Span, b: &Span| {
+            [a, b].iter().all(|span| span.end - span.start == 1)
+                && tables[a.table as usize] == tables[b.table as usize]
+        };
+        let (mut tasks, mut covered) = (Vec::new(), 0);
+        for family in spans.chunk_by(are_siblings).flat_map(|siblings| siblings.chunks(most)) {
+            for span in family {
+                assert!(span.start == covered && span.start < span.end, "spans must cover the rows in order");
+                covered = span.end;
+            }
+            // A family's task has room for its longest context.
+            let rows = family[0].start as usize..covered as usize;
+            let position = family.iter().map(|span| span.position as usize).max().unwrap_or(0);
+            let split = Task::split(rows, position, TASK_TOKENS, 0..kv_heads);
+            tasks.extend(split.map(|task| (task, family)));
         }
         pool.run(tasks.len(), |index| {
-            let (task, table) = &tasks[index];
+            let (task, family) = &tasks[index];
             let run = |&page: &u32| {
                 let (keys, values) =
                     pages.row(page as usize)[task.kv_head * 2 * half..][..2 * half].split_at(half);
                 Run { keys: Grid::new(keys, PAGE_TOKENS), values: Grid::new(values, head_dim) }
             };
-            let runs: Vec<Run> = table[..task.context().div_ceil(PAGE_TOKENS)].iter().map(run).collect();
+            let table =
+                |span: &Span, context: usize| &tables[span.table as usize..][..context.div_ceil(PAGE_TOKENS)];
             // SAFETY: no two tasks have the same row and key head.
             let out = unsafe { out.claim(task.rows.clone(), self.group_columns(task.kv_head)) };
             let [block, scores] = self.block_space(task);
             Scratch::of_thread(|scratch| {
-                self.attend(task, &runs, scratch.take([block, scores, block]), out, |_, _, _| ())
+                let space = scratch.take([block, scores, block]);
+                if let [span] = family {
+                    let runs = Vec::from_iter(table(span, task.context()).iter().map(run));
+                    return self.attend(task, &runs, space, out, |_, _, _| ());
+                }
+                let seen = |row: usize| family[row].position as usize + 1;
+                let tables =
+                    Vec::from_iter(family.iter().enumerate().map(|(row, span)| table(span, seen(row))));
+                let shared = shared_pages(&tables);
+                let runs_of = |pages: &[u32]| Vec::from_iter(pages.iter().map(run));
+                let (common, fork) = (runs_of(&tables[0][..shared]), shared * PAGE_TOKENS);
+                let own = Vec::from_iter(tables.iter().map(|table| runs_of(&table[shared..])));
+                let mut strands = vec![Strand { rows: 0..family.len(), context: 0..fork, runs: &common }];
+                let strand = |row| Strand { rows: row..row + 1, context: fork..seen(row), runs: &own[row] };
+                strands.extend((0..family.len()).map(strand));
+                self.attend_block((task, seen), &strands, space, out, |_, _, _| ());
             });
         });
     }
@@ -65,4 +95,11 @@ impl Heads<'_> {
             }
         }
     }
+}
+
+/// How many pages all the tables begin with. None is a table's last, so all of them are full.
+fn shared_pages(tables: &[&[u32]]) -> usize {
+    let common =
+        |table: &&[u32]| table[..table.len() - 1].iter().zip(tables[0]).take_while(|(a, b)| a == b).count();
+    tables.iter().map(common).min().unwrap_or(0)
 }
