@@ -10,12 +10,12 @@ from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
 from tempfile import TemporaryDirectory
-from typing import Any
 
 import torch
+from arithmetic import Sizes
 from measure import Measured, common_options, run_cohort, run_trl
-from random_model import PROMPT_WORDS, SHAPES, write_model, write_prompts
-from workloads import GROUP_SIZE, ON_GPU, Workload
+from random_model import PROMPT_WORDS, SHAPES, write_model
+from workloads import ON_GPU, Workload
 
 STAGES = ["check", "learn", "cohort", "trl"]
 LEARNING = Workload("learning", None, prompts=8, max_tokens=16, lr=3e-4, reward="small_numbers", steps=40)
@@ -23,11 +23,10 @@ LEARNING = Workload("learning", None, prompts=8, max_tokens=16, lr=3e-4, reward=
 LIMITS = {"A100-SXM4-80GB": (312e12, 2.039e12), "H100 80GB HBM3": (989e12, 3.35e12), "H200": (989e12, 4.8e12)}
 
 
-def with_random_model(shape: str, options: argparse.Namespace, scratch: Path) -> Any:
-    """Points `options` at a new model and its prompts, and returns the model's config."""
-    options.model, options.gsm8k = str(scratch / shape), str(scratch / f"{shape}.jsonl")
-    write_prompts(shape, Path(options.gsm8k), 512)
-    return write_model(shape, Path(options.model))
+def with_random_model(shape: str, options: argparse.Namespace, scratch: Path) -> None:
+    """Points `options` at a new model and its prompts."""
+    options.model, options.gsm8k = str(scratch / shape), str(scratch / shape / "prompts.jsonl")
+    write_model(shape, scratch / shape)
 
 
 def learn(options: argparse.Namespace) -> None:
@@ -43,20 +42,15 @@ def learn(options: argparse.Namespace) -> None:
             sys.exit("the reward did not rise")
 
 
-def report_shares(run: Measured, config: Any) -> None:
+def report_shares(run: Measured) -> None:
     """Against the least that the work needs. Sampling is charged for prompts and rewards too."""
-    layers, hidden = config.num_hidden_layers, config.hidden_size
-    kv = hidden // config.num_attention_heads * config.num_key_value_heads
-    body = layers * hidden * (2 * hidden + 2 * kv + 3 * config.intermediate_size)
-    head, tokens, length = (
-        hidden * config.vocab_size,
-        run.mean("completion_tokens"),
-        run.mean("completion_length"),
-    )
-    context = PROMPT_WORDS + length / 2
-    read = 2 * (body + head) * ON_GPU.max_tokens + tokens * context * layers * 2 * kv * 2
-    flops = 6 * (body + head + layers * 2 * hidden * context) * tokens * run.mean("trained_share")
-    flops += 6 * body * ON_GPU.prompts * PROMPT_WORDS
+    config, sizes = run.model_config, Sizes.of(run.model_config)
+    key_values = sizes.attention * config["num_key_value_heads"] / config["num_attention_heads"]
+    context = PROMPT_WORDS + run.mean("completion_length") / 2
+    cached = run.mean("completion_tokens") * context * key_values
+    read = 2 * ((sizes.body + sizes.head) * ON_GPU.max_tokens + cached)
+    trained = ([row for row in run.rollouts_of(step) if row["advantage"]] for step in run.steps)
+    flops = 3 * fmean(map(sizes.forward_flops, trained))
 
     name = torch.cuda.get_device_name().removeprefix("NVIDIA ")
     peak, bandwidth = LIMITS.get(name, (None, None))
@@ -87,10 +81,9 @@ def main() -> None:
             side: run for side, run in [("cohort", run_cohort), ("trl", run_trl)] if side in options.only
         }
         if trainers:
-            config = with_random_model(options.shape, options, Path(scratch))
-            print(
-                f"\n{options.shape}, {ON_GPU.prompts * GROUP_SIZE} completions of {ON_GPU.max_tokens} tokens"
-            )
+            with_random_model(options.shape, options, Path(scratch))
+            completions = ON_GPU.prompts * ON_GPU.group_size
+            print(f"\n{options.shape}, {completions} completions of {ON_GPU.max_tokens} tokens")
         seconds = {}
         for side, train in trainers.items():
             run = train(ON_GPU, options)
@@ -99,7 +92,7 @@ def main() -> None:
             seconds[side] = run.mean("seconds")
             print(f"{side}: {seconds[side]:.2f} s a step, over {len(run.steps)} steps", flush=True)
             if side == "cohort":
-                report_shares(run, config)
+                report_shares(run)
     if len(seconds) == 2:
         print(f"TRL's time / Cohort's: {seconds['trl'] / seconds['cohort']:.2f}")
 

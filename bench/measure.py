@@ -5,13 +5,15 @@ import json
 import os
 import subprocess
 import sys
-from collections.abc import Sequence
+import time
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from statistics import fmean
 from tempfile import TemporaryDirectory
+from typing import Any
 
-from workloads import GROUP_SIZE, GSM8K_ON_THE_HUB, MODEL, ROOT, Workload
+from workloads import GSM8K_ON_THE_HUB, MODEL, ROOT, Workload
 
 HERE = Path(__file__).resolve().parent
 # TRL computes every row whatever its reward, so its steps take the same time.
@@ -24,7 +26,11 @@ KEEP_FREED_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(4 * 10**9), "MALLOC_TRIM_THRE
 class Measured:
     steps: list[dict[str, float]]
     peak_gb: float
+    seconds_to_last_step: float
+    # The rest is Cohort's alone.
     plan: dict[str, int] = field(default_factory=dict)
+    model_config: dict[str, Any] = field(default_factory=dict)
+    rollouts: list[dict[str, Any]] = field(default_factory=list)
 
     @property
     def planned_gb(self) -> float:
@@ -32,6 +38,19 @@ class Measured:
 
     def mean(self, metric: str) -> float:
         return fmean(step[metric] for step in self.steps)
+
+    def rollouts_of(self, step: dict[str, float]) -> list[dict[str, Any]]:
+        return [row for row in self.rollouts if row["step"] == step["step"]]
+
+
+def table(header: str) -> Callable[..., None]:
+    """Begins a Markdown table, and gives the function that prints a row of cells."""
+    print(f"\n| {header} |\n|{'---|' * (header.count('|') + 1)}")
+    return lambda *cells: print(f"| {' | '.join(cells)} |", flush=True)
+
+
+def read_lines(path: Path) -> list[dict[str, Any]]:
+    return [json.loads(line) for line in path.read_bytes().splitlines()]
 
 
 def common_options(description: str | None) -> argparse.ArgumentParser:
@@ -47,6 +66,7 @@ def common_options(description: str | None) -> argparse.ArgumentParser:
 
 def measure(command: list[str], metrics: Path, environment: dict[str, str]) -> Measured:
     """Runs a command that writes a JSON line for each step to `metrics`."""
+    start = time.time()
     try:
         child = subprocess.Popen(command, stdout=sys.stderr, env=os.environ | environment)
     except FileNotFoundError:
@@ -56,7 +76,7 @@ def measure(command: list[str], metrics: Path, environment: dict[str, str]) -> M
     if child.returncode:
         sys.exit(f"the trainer failed with exit status {child.returncode}")
     peak_bytes = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    return Measured([json.loads(line) for line in metrics.read_text().splitlines()], peak_bytes / 1e9)
+    return Measured(read_lines(metrics), peak_bytes / 1e9, metrics.stat().st_mtime - start)
 
 
 def run_cohort(
@@ -72,7 +92,7 @@ def run_cohort(
             "reward": f"{HERE / 'scoring.py'}:{workload.reward}",
             "python": sys.executable,
             "rollout.prompts": workload.prompts,
-            "rollout.group_size": GROUP_SIZE,
+            "rollout.group_size": workload.group_size,
             "rollout.max_tokens": workload.max_tokens,
             "optimizer.lr": workload.lr,
             "steps": options.steps or workload.steps,
@@ -82,7 +102,8 @@ def run_cohort(
         }
         command = [str(options.cohort), "train", *(f"{key}={value}" for key, value in settings.items())]
         measured = measure([*launcher, *command, *more], run / "metrics.jsonl", {})
-        return replace(measured, plan=json.loads((run / "plan.json").read_text()))
+        plan, config = (json.loads((run / name).read_text()) for name in ("plan.json", "model/config.json"))
+        return replace(measured, plan=plan, model_config=config, rollouts=read_lines(run / "rollouts.jsonl"))
 
 
 def run_trl(workload: Workload, options: argparse.Namespace) -> Measured:

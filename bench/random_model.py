@@ -7,7 +7,6 @@ import json
 import sys
 from pathlib import Path
 from random import Random
-from typing import Any
 
 import torch
 from tokenizers import Tokenizer, models, pre_tokenizers
@@ -18,14 +17,15 @@ PROMPT_WORDS = 96
 SIZES = "vocab_size hidden_size intermediate_size num_hidden_layers num_attention_heads num_key_value_heads"
 SHAPES = {
     "small": (64, 256, 512, 2, 4, 2),
+    "SmolLM2-135M": (49152, 576, 1536, 30, 9, 3),
     "Qwen2.5-0.5B": (151936, 896, 4864, 24, 14, 2),
     "Qwen2.5-1.5B": (151936, 1536, 8960, 28, 12, 2),
     "Qwen2.5-3B": (151936, 2048, 11008, 36, 16, 2),
 }
 
 
-def write_model(shape: str, folder: Path) -> Any:
-    """Each word of its language is a number, and one token. Returns its config."""
+def write_model(shape: str, folder: Path) -> None:
+    """Each word of its language is a number, and one token. `prompts.jsonl` holds tasks in it."""
     sizes = dict(zip(SIZES.split(), SHAPES[shape], strict=True))
     config = Qwen2Config(**sizes, tie_word_embeddings=True, eos_token_id=0, rope_theta=1e6)
     torch.manual_seed(0)
@@ -39,7 +39,7 @@ def write_model(shape: str, folder: Path) -> Any:
     tokenizer = PreTrainedTokenizerFast(tokenizer_object=words, eos_token=END, pad_token=END)
     tokenizer.chat_template = template
     tokenizer.save_pretrained(folder)
-    return config
+    write_prompts(shape, folder / "prompts.jsonl", 512)
 
 
 def write_prompts(shape: str, path: Path, count: int) -> None:

@@ -11,7 +11,7 @@ import torch
 from datasets import Dataset, load_dataset
 from transformers import PreTrainedTokenizerFast, TrainerCallback
 from trl import GRPOConfig, GRPOTrainer
-from workloads import GROUP_SIZE, GSM8K_ON_THE_HUB, ON_GPU, QUICKSTART, WORKLOADS, Workload
+from workloads import GSM8K_ON_THE_HUB, ON_GPU, QUICKSTART, WORKLOADS, Workload
 
 
 class Stopwatch(TrainerCallback):  # type: ignore[misc]
@@ -44,7 +44,7 @@ def tasks(workload: Workload, data: str) -> Any:
     )
 
 
-def config(workload: Workload, steps: int, folder: Path) -> Any:
+def config(workload: Workload, steps: int, folder: Path, seed: int = 0) -> Any:
     # Weights kept in bf16 are quicker but lose small updates, so the workload that has to learn keeps f32.
     weights, micro_batch = {QUICKSTART: ("float32", 16), ON_GPU: ("bfloat16", 16)}.get(
         workload, ("bfloat16", 2)
@@ -53,14 +53,15 @@ def config(workload: Workload, steps: int, folder: Path) -> Any:
     on_cpu = workload.device == "cpu"
     has_bf16 = not on_cpu or any(torch.cpu.get_capabilities().get(name) for name in ("avx512_bf16", "bf16"))
     return GRPOConfig(
-        num_generations=GROUP_SIZE,
+        num_generations=workload.group_size,
         max_completion_length=workload.max_tokens,
         learning_rate=workload.lr,
         lr_scheduler_type="constant",
         shuffle_dataset=False,
         max_steps=steps,
+        seed=seed,
         per_device_train_batch_size=micro_batch,
-        gradient_accumulation_steps=workload.prompts * GROUP_SIZE // micro_batch,
+        gradient_accumulation_steps=workload.prompts * workload.group_size // micro_batch,
         model_init_kwargs={"dtype": weights if has_bf16 else "float32"},
         bf16=has_bf16,
         gradient_checkpointing=False,
@@ -72,17 +73,21 @@ def config(workload: Workload, steps: int, folder: Path) -> Any:
     )
 
 
-def main(name: str, model: str, data: str, steps: str, metrics: str) -> None:
-    workload, stopwatch = WORKLOADS.get(name, ON_GPU), Stopwatch()
-    GRPOTrainer(
+def trainer(workload: Workload, model: str, data: str, settings: Any, stopwatch: Stopwatch) -> Any:
+    return GRPOTrainer(
         model=model,
         # AutoTokenizer would go by the model's family, and rebuild a made-up tokenizer as that family's.
         processing_class=PreTrainedTokenizerFast.from_pretrained(model, padding_side="left"),
         reward_funcs=getattr(scoring, workload.reward),
-        args=config(workload, int(steps), Path(metrics).parent),
+        args=settings,
         train_dataset=tasks(workload, data),
         callbacks=[stopwatch],
-    ).train()
+    )
+
+
+def main(name: str, model: str, data: str, steps: str, metrics: str) -> None:
+    workload, stopwatch = WORKLOADS.get(name, ON_GPU), Stopwatch()
+    trainer(workload, model, data, config(workload, int(steps), Path(metrics).parent), stopwatch).train()
     lines = (json.dumps({"seconds": seconds, "trained_share": 1}) for seconds in stopwatch.seconds)
     Path(metrics).write_text("\n".join(lines))
 

@@ -7,7 +7,6 @@ ROOT = Path(__file__).resolve().parents[1]
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 GSM8K_ON_THE_HUB = "openai/gsm8k:main:train"
 ARITHMETIC = ROOT / "crates/cohort-tasks/data/arithmetic-train.jsonl"
-GROUP_SIZE = 8
 
 
 @dataclass(frozen=True)
@@ -21,16 +20,17 @@ class Workload:
     reward: str
     # Cohort skips rows that carry no gradient, so where their share varies its mean needs many steps.
     steps: int
+    group_size: int = 8
     device: str = "cpu"
 
     def data(self, gsm8k: str) -> str:
-        return str(ARITHMETIC) if self == QUICKSTART else gsm8k
+        return str(ARITHMETIC) if self.name == QUICKSTART.name else gsm8k
 
 
 QUICKSTART = Workload(
     "quickstart", "Answer briefly.", prompts=8, max_tokens=16, lr=1e-5, reward="last_number", steps=20
 )
 GSM8K = Workload("gsm8k", None, prompts=4, max_tokens=128, lr=1e-6, reward="last_number", steps=20)
-DENSE = replace(GSM8K, name="dense", reward="dense", steps=3)
+DENSE = replace(GSM8K, name="dense", reward="dense", steps=5)
 WORKLOADS = {workload.name: workload for workload in [QUICKSTART, GSM8K, DENSE]}
 ON_GPU = replace(DENSE, name="gpu", prompts=32, max_tokens=512, steps=5, device="cuda")

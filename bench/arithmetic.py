@@ -1,0 +1,62 @@
+"""The least arithmetic that a step needs, and the most that the machine can do."""
+
+import os
+import re
+import subprocess
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Sizes:
+    """A token's multiplications: `body`, `head`, and `attention` for each token that it sees."""
+
+    body: int
+    head: int
+    attention: int
+
+    @staticmethod
+    def of(config: dict[str, Any]) -> "Sizes":
+        layers, hidden = config["num_hidden_layers"], config["hidden_size"]
+        kv = hidden // config["num_attention_heads"] * config["num_key_value_heads"]
+        body = layers * hidden * (2 * hidden + 2 * kv + 3 * config["intermediate_size"])
+        return Sizes(body, head=hidden * config["vocab_size"], attention=2 * layers * hidden)
+
+    def forward_flops(self, rows: Iterable[dict[str, Any]]) -> int:
+        """For lines of rollouts.jsonl. What they share counts once. A backward pass needs twice this."""
+        nodes: dict[tuple[int, int], int] = {}
+        predicting, seen = set(), 0
+        for row in rows:
+            node = -1
+            for position, token in enumerate(row["prompt_ids"] + row["completion_ids"][:-1], start=1):
+                seen += 0 if (node, token) in nodes else position
+                node = nodes.setdefault((node, token), len(nodes))
+                if position >= len(row["prompt_ids"]):
+                    predicting.add(node)
+        return 2 * (len(nodes) * self.body + len(predicting) * self.head + seen * self.attention)
+
+
+@dataclass(frozen=True)
+class Doctor:
+    """What `cohort doctor` measured on the CPU, in FLOP/s and bytes a second."""
+
+    path: str
+    peak: float
+    bandwidth: float
+    # By the matrix and the product, such as ("down", "forward").
+    products: dict[tuple[str, str], float]
+
+    @staticmethod
+    def run(cohort: str, path: str = "") -> "Doctor | None":
+        """None if the processor lacks that instruction set."""
+        done = subprocess.run(
+            [cohort, "doctor"], env=os.environ | {"COHORT_CPU": path}, stdout=subprocess.PIPE, text=True
+        )
+        text = done.stdout.partition("\nGPU")[0]
+        limits = re.search(r"with (\w+).*peak: (\S+) GFLOP/s; memory: (\S+) GB/s", text, re.DOTALL)
+        if not limits:
+            return None
+        lines = re.findall(r"(\w+), (forward|\w+ gradient) .* ms +(\S+) GFLOP/s", text)
+        products = {(matrix, product): 1e9 * float(rate) for matrix, product, rate in lines}
+        return Doctor(limits[1], 1e9 * float(limits[2]), 1e9 * float(limits[3]), products)

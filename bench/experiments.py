@@ -1,0 +1,131 @@
+"""Run experiments of plan.py. Each prints a Markdown table, and draws a chart into docs/results.
+
+A run's figures are kept in bench/results, and it is repeated only if its file is deleted.
+"""
+
+import argparse
+import json
+import re
+import subprocess
+import sys
+from dataclasses import dataclass
+from itertools import accumulate, pairwise
+from pathlib import Path
+from statistics import fmean, stdev
+from tempfile import TemporaryDirectory
+
+from matplotlib import pyplot
+from measure import HERE, read_lines, table
+from plan import EXPERIMENTS, SEEDS, TRL, Experiment
+from workloads import ROOT
+
+KEPT_METRICS = sorted({"seconds", *(name for one in EXPERIMENTS.values() for name in one.metrics)})
+
+
+@dataclass(frozen=True)
+class Run:
+    # Test accuracy, and the steps after which it was measured.
+    accuracy: list[float]
+    tested: list[int]
+    metrics: dict[str, list[float]]
+
+    @property
+    def elapsed(self) -> list[float]:
+        """The seconds of training before each test."""
+        seconds = [0, *accumulate(self.metrics["seconds"])]
+        return [seconds[step] for step in self.tested]
+
+    @property
+    def worst_fall(self) -> float:
+        return max(0, *(before - after for before, after in pairwise(self.accuracy)))
+
+
+def train(cohort: Path, recipe: str, settings: str, seed: int) -> Run:
+    with TemporaryDirectory() as folder:
+        run, source = Path(folder, "run"), HERE / "recipes" / recipe if "." in recipe else recipe
+        command = [
+            cohort,
+            "train",
+            source,
+            *settings.split(),
+            f"seed={seed}",
+            "save.every=0",
+            f"output={run}",
+        ]
+        if settings == TRL:
+            command = [sys.executable, HERE / "trl_learning.py", str(seed), run]
+        subprocess.run(command, stdout=sys.stderr, check=True)
+        lines = read_lines(run / "metrics.jsonl")
+    tests, steps = (
+        [line for line in lines if "seconds" not in line],
+        [line for line in lines if "seconds" in line],
+    )
+    known = [name for name in KEPT_METRICS if all(step.get(name) is not None for step in steps)]
+    metrics = {name: [float(f"{step[name]:.4g}") for step in steps] for name in known}
+    return Run([round(test["eval_accuracy"], 4) for test in tests], [test["step"] for test in tests], metrics)
+
+
+def recall_or_train(cohort: Path, recipe: str, settings: str, seed: int) -> Run:
+    name = "-".join(re.findall(r"[\w.]+", f"{Path(recipe).stem} {settings} {seed}"))
+    file = HERE / "results" / f"{name}.json"
+    if not file.exists():
+        run = train(cohort, recipe, settings, seed)
+        file.parent.mkdir(exist_ok=True)
+        file.write_text(json.dumps(vars(run), separators=(",", ":")) + "\n")
+    return Run(**json.loads(file.read_text()))
+
+
+def print_table(experiment: Experiment, arms: dict[str, list[Run]]) -> None:
+    def spread(values: list[float], scale: int = 100) -> str:
+        return f"{scale * fmean(values):.1f} ± {scale * stdev(values):.1f}"
+
+    names = "".join(f" | `{name}`" for name in experiment.metrics)
+    row = table(f"| Final accuracy | Mean over the tests | Worst fall | Seconds{names}")
+    for name, runs in arms.items():
+        metrics = [[x for run in runs for x in run.metrics.get(metric, [])] for metric in experiment.metrics]
+        row(
+            name,
+            spread([run.accuracy[-1] for run in runs]),
+            spread([fmean(run.accuracy[1:]) for run in runs]),
+            spread([run.worst_fall for run in runs]),
+            spread([run.elapsed[-1] for run in runs], 1),
+            *(f"{fmean(values):.3g}" if values else "" for values in metrics),
+        )
+
+
+def draw(arms: dict[str, list[Run]], path: Path) -> None:
+    pyplot.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "cohort", "font.size": 9})
+    figure, (by_step, by_second) = pyplot.subplots(1, 2, figsize=(8, 2.8), sharey=True, layout="constrained")
+    for name, runs in arms.items():
+        tests = [[100 * x for x in test] for test in zip(*(run.accuracy for run in runs), strict=True)]
+        seconds = [fmean(test) for test in zip(*(run.elapsed for run in runs), strict=True)]
+        for axes, x in [(by_step, runs[0].tested), (by_second, seconds)]:
+            axes.plot(x, list(map(fmean, tests)), label=name)
+            axes.fill_between(x, list(map(min, tests)), list(map(max, tests)), alpha=0.15)
+            axes.spines[["top", "right"]].set_visible(False)
+    by_step.set(xlabel="step", ylabel="test accuracy, %")
+    by_step.xaxis.get_major_locator().set_params(integer=True)
+    by_second.set(xlabel="seconds of training")
+    by_second.legend(frameon=False)
+    path.parent.mkdir(exist_ok=True)
+    figure.savefig(path, metadata={"Date": None, "Creator": None})
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="+", choices=EXPERIMENTS)
+    parser.add_argument("--cohort", type=Path, default=ROOT / "target/release/cohort")
+    options = parser.parse_args()
+    for name in options.names:
+        experiment = EXPERIMENTS[name]
+        # Seed by seed, so that a machine whose speed drifts treats all arms alike.
+        arms: dict[str, list[Run]] = {arm: [] for arm in experiment.arms}
+        for seed in SEEDS:
+            for arm, settings in experiment.arms.items():
+                arms[arm].append(recall_or_train(options.cohort, experiment.recipe, settings, seed))
+        print_table(experiment, arms)
+        draw(arms, ROOT / "docs/results" / f"{name}.svg")
+
+
+if __name__ == "__main__":
+    main()

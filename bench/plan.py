@@ -1,0 +1,64 @@
+"""The experiments of docs/results.md. Change none of them in the light of its results."""
+
+from dataclasses import dataclass
+
+SEEDS = [0, 1, 2]
+# In place of an arm's settings: TRL, on the quickstart.
+TRL = "trl"
+
+
+@dataclass(frozen=True)
+class Experiment:
+    # A built-in one, or a file in recipes/.
+    recipe: str
+    # Each arm's name, and its settings.
+    arms: dict[str, str]
+    # Step metrics to show beside accuracy and time.
+    metrics: tuple[str, ...] = ()
+
+
+EXPERIMENTS = {
+    "median": Experiment(
+        "graded.yaml",
+        {
+            "grpo, G = 2": "rollout.prompts=24",
+            "grpo, G = 3": "rollout.group_size=3",
+            "grpo, G = 8": "rollout.prompts=6 rollout.group_size=8",
+            "mc_grpo, G = 2": "algorithm=mc_grpo",
+        },
+        ("sign_disagreement", "no_signal_share"),
+    ),
+    "ties": Experiment(
+        "graded.yaml",
+        {
+            f"{preset}{name}": f"algorithm={preset}{settings}"
+            for name, settings in [("", ""), (", KL", " algorithm.kl_coef=0.04")]
+            for preset in ["mc_grpo", "mc_grpo_upstream_gsm8k"]
+        },
+        ("grad_norm", "kl"),
+    ),
+    "pruning": Experiment(
+        "arithmetic.yaml",
+        {
+            "grpo": "",
+            "cppo, 50%": "algorithm=cppo algorithm.allocation=false",
+            "cppo, 75%": "algorithm=cppo algorithm.allocation=false algorithm.prune_rate=0.75",
+            "raft_pp": "algorithm=raft_pp",
+        },
+        ("trained_share", "update_seconds"),
+    ),
+    "staleness": Experiment(
+        "stale.yaml",
+        {
+            f"{preset}, {name}": f"algorithm={preset} sync.interval={interval}"
+            for name, interval in [("on-policy", 1), ("interval 20", 20)]
+            for preset in ["reinforce", "rec_one_side_is", "rec_one_side_nois"]
+        },
+        ("clipped_share", "grad_norm"),
+    ),
+    "credit": Experiment(
+        "game.yaml", {preset: f"algorithm={preset}" for preset in ["naive_grpo", "step_grpo", "gigpo"]}
+    ),
+    "chain": Experiment("chain.yaml", {"three roles": "", "one agent": "workflow=single"}, ("grad_norm",)),
+    "trl": Experiment("quickstart", {"Cohort": "eval.every=5 data.shuffle=false", "TRL": TRL}),
+}

@@ -1,0 +1,4 @@
+# The quickstart, tested on tasks that are held out of its training data
+extends: quickstart
+data.holdout: 0.125
+eval.every: 5

@@ -1,0 +1,158 @@
+"""Measure Cohort on the CPU, beside its peers and the machine's limits.
+
+Progress goes to stderr, and Markdown tables to stdout. docs/performance.md explains them.
+"""
+
+import argparse
+import json
+import shutil
+import subprocess
+import sys
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+from statistics import harmonic_mean
+from tempfile import TemporaryDirectory
+
+import decoding
+from arithmetic import Doctor, Sizes
+from measure import HERE, Measured, common_options, run_cohort, run_trl, table
+from workloads import DENSE, GSM8K, QUICKSTART, Workload
+
+PARTS = ["products", "workloads", "decoding", "launch", "growth"]
+STEP_COLUMNS = "Seconds a step | Sampling | Update | Rows trained | Peak memory | Planned"
+SMOLLM2_SHAPE = "SmolLM2-135M"
+
+
+class Bench:
+    def __init__(self, options: argparse.Namespace, scratch: Path) -> None:
+        self.options, self.cohort = options, str(options.cohort)
+        self.random_model = cache(lambda shape: self.write_random_model(shape, scratch / shape))
+        self.doctor = Doctor.run(self.cohort) or sys.exit("`cohort doctor` measured nothing")
+        path, peak, bandwidth = self.doctor.path, self.doctor.peak, self.doctor.bandwidth
+        print(f"{path}: {peak / 1e9:.0f} GFLOP/s, {bandwidth / 1e9:.0f} GB/s")
+
+    def write_random_model(self, shape: str, folder: Path) -> argparse.Namespace:
+        """Elsewhere, since a child's peak memory starts at the size of its parent."""
+        subprocess.run([sys.executable, HERE / "random_model.py", shape, folder], check=True)
+        changes = {"model": str(folder), "gsm8k": str(folder / "prompts.jsonl")}
+        return argparse.Namespace(**vars(self.options) | changes)
+
+    def flops(self, run: Measured) -> tuple[float, float]:
+        """The least that a step's sampling and its update need: one forward pass in all, and one backward."""
+        sizes, steps = Sizes.of(run.model_config), [run.rollouts_of(step) for step in run.steps]
+        sampled = sum(map(sizes.forward_flops, steps))
+        trained = sum(sizes.forward_flops(row for row in rows if row["advantage"]) for rows in steps)
+        return sampled / len(steps), 2 * trained / len(steps)
+
+    def step_cells(self, run: Measured) -> list[str]:
+        def with_share(seconds: float, flops: float) -> str:
+            return f"{seconds:.1f} ({flops / seconds / self.doctor.peak:.0%})"
+
+        sampling, update = self.flops(run)
+        return [
+            with_share(run.mean("seconds"), sampling + update),
+            with_share(run.mean("rollout_seconds"), sampling),
+            with_share(run.mean("update_seconds"), update),
+            f"{run.mean('trained_share'):.0%}",
+            f"{run.peak_gb:.2f} GB",
+            f"{run.planned_gb:.2f} GB",
+        ]
+
+    def products(self) -> None:
+        row = table("GFLOP/s, and share of the peak | Peak | Forward | Input gradient | Weight gradient")
+
+        def show(name: str, peak: float, rates: dict[tuple[str, str], float]) -> None:
+            kinds = dict.fromkeys(product for _, product in rates)
+            means = [harmonic_mean([rate for key, rate in rates.items() if key[1] == kind]) for kind in kinds]
+            row(name, f"{peak / 1e9:.0f}", *(f"{mean / 1e9:.0f} ({mean / peak:.0%})" for mean in means))
+
+        show(f"Cohort, {self.doctor.path}", self.doctor.peak, self.doctor.products)
+        for precision in ["bfloat16", "float32"]:
+            lines = subprocess.check_output(
+                [sys.executable, HERE / "torch_products.py", precision]
+            ).splitlines()
+            rates = {(matrix, product): rate for matrix, product, rate in map(json.loads, lines)}
+            show(f"PyTorch, {precision}", self.doctor.peak, rates)
+        if self.doctor.path.startswith("avx512") and (avx2 := Doctor.run(self.cohort, "avx2")):
+            show("Cohort, avx2", avx2.peak, avx2.products)
+
+    def workloads(self) -> None:
+        row = table(f"Workload | {STEP_COLUMNS} | TRL's seconds | TRL's memory | Times faster")
+        peer, seconds = cache(lambda workload: run_trl(workload, self.options)), {}
+        for workload, more in [(QUICKSTART, []), (GSM8K, []), (DENSE, []), (DENSE, ["memory=3.5GB"])]:
+            # TRL computes every row, so the reward does not change its time.
+            trl = peer(DENSE if workload == GSM8K else workload)
+            ours = run_cohort(workload, self.options, *more)
+            theirs, name = trl.mean("seconds"), " ".join([workload.name, *more])
+            ratio = f"{theirs / ours.mean('seconds'):.1f}"
+            row(f"`{name}`", *self.step_cells(ours), f"{theirs:.1f}", f"{trl.peak_gb:.2f} GB", ratio)
+            if not more:
+                seconds[name] = {"TRL": theirs, "Cohort": ours.mean("seconds")}
+        if self.options.chart:
+            subprocess.run(
+                [sys.executable, HERE / "chart.py", self.options.chart, json.dumps(seconds)], check=True
+            )
+
+    def decoding(self) -> None:
+        model, batches = self.random_model(SMOLLM2_SHAPE).model, [1, 8, 32]
+        program = shutil.which(self.options.llama) or sys.exit(
+            f"{self.options.llama} is missing: pass --llama"
+        )
+        peer = decoding.llama_rates(program, model, batches)
+        sizes = Sizes.of(json.loads(Path(model, "config.json").read_text()))
+        row = table("Sequences | Cohort, tokens a second | Share of the limit | llama.cpp | Times faster")
+        for count in batches:
+            rate, weights = decoding.cohort_rate(self.cohort, model, count), sizes.body + sizes.head
+            least = max(2 * weights / self.doctor.bandwidth, 2 * weights * count / self.doctor.peak)
+            share = f"{least * rate / count:.0%}"
+            row(str(count), f"{rate:.0f}", share, f"{peer[count]:.0f}", f"{rate / peer[count]:.2f}")
+
+    def launch(self) -> None:
+        row, tries = table("From launch to the first token | Seconds"), range(decoding.TRIES)
+        row(
+            "`generate`",
+            f"{min(decoding.generate(self.cohort, self.options.model, 1, 1)[0] for _ in tries):.2f}",
+        )
+        for workload in [QUICKSTART, GSM8K]:
+            briefest = replace(workload, prompts=1, max_tokens=1, steps=1)
+            runs = [run_cohort(briefest, self.options) for _ in tries]
+            seconds = min(run.seconds_to_last_step - run.mean("update_seconds") for run in runs)
+            row(f"`train`, {workload.name}", f"{seconds:.2f}")
+
+    def growth(self) -> None:
+        row = table(f"Shape | Prompts x group x tokens | TFLOP | {STEP_COLUMNS}")
+
+        def show(shape: str, workload: Workload) -> None:
+            run = run_cohort(workload, self.random_model(shape))
+            # The first step also pays for first touching its memory.
+            run = replace(run, steps=run.steps[1:])
+            size = f"{workload.prompts} x {workload.group_size} x {workload.max_tokens}"
+            row(shape, size, f"{sum(self.flops(run)) / 1e12:.2f}", *self.step_cells(run))
+
+        base = replace(DENSE, prompts=1, max_tokens=32, steps=2)
+        for workload in [
+            base,
+            replace(base, prompts=10),
+            replace(base, group_size=80),
+            replace(base, max_tokens=320),
+        ]:
+            show(SMOLLM2_SHAPE, workload)
+        for shape in [SMOLLM2_SHAPE, "Qwen2.5-0.5B"]:
+            show(shape, replace(base, prompts=4))
+
+
+def main() -> None:
+    parser = common_options(__doc__)
+    parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS, help="default: all")
+    parser.add_argument("--llama", default="llama-batched-bench", help="llama.cpp's program of that name")
+    parser.add_argument("--chart", type=Path, help="draw the workloads' times into this SVG file")
+    options = parser.parse_args()
+    with TemporaryDirectory() as scratch:
+        bench = Bench(options, Path(scratch))
+        for part in options.only:
+            getattr(bench, part)()
+
+
+if __name__ == "__main__":
+    main()

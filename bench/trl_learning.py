@@ -1,0 +1,53 @@
+"""Train the quickstart with TRL, and test it as Cohort would. experiments.py starts this.
+
+usage: trl_learning.py SEED FOLDER
+"""
+
+import json
+import sys
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+from scoring import last_number
+from trl_side import Stopwatch, config, tasks, trainer
+from workloads import ARITHMETIC, MODEL, QUICKSTART
+
+TEST_EVERY = 5
+
+
+class Examiner(Stopwatch):
+    def __init__(self) -> None:
+        super().__init__()
+        self.tasks = tasks(QUICKSTART, str(ARITHMETIC.with_name("arithmetic-test.jsonl")))[:]
+        self.tests: list[dict[str, float]] = []
+
+    def on_train_begin(self, *_: Any, **parts: Any) -> None:
+        self.test(parts["model"], parts["processing_class"])
+
+    def on_step_end(self, *_: Any, **parts: Any) -> None:
+        super().on_step_end()
+        if len(self.seconds) % TEST_EVERY == 0:
+            self.test(parts["model"], parts["processing_class"])
+
+    def test(self, model: Any, tokenizer: Any) -> None:
+        prompts = tokenizer.apply_chat_template(
+            self.tasks["prompt"], add_generation_prompt=True, padding=True, return_tensors="pt"
+        )
+        ids = model.generate(**prompts, max_new_tokens=QUICKSTART.max_tokens, do_sample=False, use_cache=True)
+        texts = tokenizer.batch_decode(ids[:, prompts["input_ids"].shape[1] :], skip_special_tokens=True)
+        accuracy = fmean(last_number([[{"content": text}] for text in texts], self.tasks["answer"]))
+        self.tests.append({"step": len(self.seconds), "eval_accuracy": accuracy})
+
+
+def main(seed: int, folder: Path) -> None:
+    examiner = Examiner()
+    trainer(
+        QUICKSTART, MODEL, str(ARITHMETIC), config(QUICKSTART, QUICKSTART.steps, folder, seed), examiner
+    ).train()
+    lines = [*examiner.tests, *({"seconds": seconds} for seconds in examiner.seconds)]
+    (folder / "metrics.jsonl").write_text("\n".join(map(json.dumps, lines)))
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]), Path(sys.argv[2]))
