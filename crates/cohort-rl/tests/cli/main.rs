@@ -14,6 +14,7 @@ mod resume;
 mod runs;
 mod settings;
 mod support;
+mod surface;
 mod train;
 mod train_algorithms;
 mod train_faults;
