@@ -7,6 +7,15 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
+# What `cohort doctor` times: SmolLM2-135M's count of each matrix, and its tokens, outputs and inputs.
+MATRICES = {
+    "qkv": (30, 1120, 960, 576),
+    "attention_out": (30, 1120, 576, 576),
+    "gate_up": (30, 1120, 3072, 576),
+    "down": (30, 1120, 576, 1536),
+    "head": (1, 512, 49152, 576),
+}
+
 
 @dataclass(frozen=True)
 class Sizes:
@@ -19,9 +28,10 @@ class Sizes:
     @staticmethod
     def of(config: dict[str, Any]) -> "Sizes":
         layers, hidden = config["num_hidden_layers"], config["hidden_size"]
-        kv = hidden // config["num_attention_heads"] * config["num_key_value_heads"]
-        body = layers * hidden * (2 * hidden + 2 * kv + 3 * config["intermediate_size"])
-        return Sizes(body, head=hidden * config["vocab_size"], attention=2 * layers * hidden)
+        head_dim = config.get("head_dim") or hidden // config["num_attention_heads"]
+        q, kv = head_dim * config["num_attention_heads"], head_dim * config["num_key_value_heads"]
+        body = layers * hidden * (2 * q + 2 * kv + 3 * config["intermediate_size"])
+        return Sizes(body, head=hidden * config["vocab_size"], attention=2 * layers * q)
 
     def forward_flops(self, rows: Iterable[dict[str, Any]]) -> int:
         """For lines of rollouts.jsonl. What they share counts once. A backward pass needs twice this."""
@@ -41,6 +51,7 @@ class Sizes:
 class Doctor:
     """What `cohort doctor` measured on the CPU, in FLOP/s and bytes a second."""
 
+    threads: int
     path: str
     peak: float
     bandwidth: float
@@ -50,13 +61,14 @@ class Doctor:
     @staticmethod
     def run(cohort: str, path: str = "") -> "Doctor | None":
         """None if the processor lacks that instruction set."""
-        done = subprocess.run(
-            [cohort, "doctor"], env=os.environ | {"COHORT_CPU": path}, stdout=subprocess.PIPE, text=True
-        )
+        environment = os.environ | ({"COHORT_CPU": path} if path else {})
+        done = subprocess.run([cohort, "doctor"], env=environment, stdout=subprocess.PIPE, text=True)
         text = done.stdout.partition("\nGPU")[0]
-        limits = re.search(r"with (\w+).*peak: (\S+) GFLOP/s; memory: (\S+) GB/s", text, re.DOTALL)
+        limits = re.search(
+            r"(\d+) threads? with (\w+).*peak: (\S+) GFLOP/s; memory: (\S+) GB/s", text, re.DOTALL
+        )
         if not limits:
             return None
         lines = re.findall(r"(\w+), (forward|\w+ gradient) .* ms +(\S+) GFLOP/s", text)
         products = {(matrix, product): 1e9 * float(rate) for matrix, product, rate in lines}
-        return Doctor(limits[1], 1e9 * float(limits[2]), 1e9 * float(limits[3]), products)
+        return Doctor(int(limits[1]), limits[2], 1e9 * float(limits[3]), 1e9 * float(limits[4]), products)

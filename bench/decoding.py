@@ -1,7 +1,6 @@
 """Tokens a second when decoding alone, for Cohort and for llama.cpp, and the wait for the first token."""
 
 import json
-import os
 import subprocess
 import sys
 import time
@@ -35,12 +34,12 @@ def cohort_rate(cohort: str, model: str, sequences: int) -> float:
     return (tokens - first) / (seconds - before)
 
 
-def llama_rates(program: str, model: str, batches: Sequence[int]) -> dict[int, float]:
+def llama_rates(program: str, model: str, batches: Sequence[int], threads: int) -> dict[int, float]:
     """The better of its two 16-bit formats. It draws no tokens, which is in its favour."""
     rates = dict.fromkeys(batches, 0.0)
     for precision in ["F16", "BF16"]:
         with TemporaryDirectory() as folder:
-            file, threads = Path(folder, "model.gguf"), str(len(os.sched_getaffinity(0)))
+            file = Path(folder, "model.gguf")
             subprocess.run([sys.executable, HERE / "to_gguf.py", model, file, precision], check=True)
             options = {
                 "-m": file,

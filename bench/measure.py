@@ -36,6 +36,10 @@ class Measured:
     def planned_gb(self) -> float:
         return sum(size for part, size in self.plan.items() if part.endswith("_bytes")) / 1e9
 
+    def warm(self) -> "Measured":
+        """Without the first step, which also pays for first touching its memory."""
+        return replace(self, steps=self.steps[1:] or self.steps)
+
     def mean(self, metric: str) -> float:
         return fmean(step[metric] for step in self.steps)
 

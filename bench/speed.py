@@ -15,7 +15,7 @@ from statistics import harmonic_mean
 from tempfile import TemporaryDirectory
 
 import decoding
-from arithmetic import Doctor, Sizes
+from arithmetic import MATRICES, Doctor, Sizes
 from measure import HERE, Measured, common_options, run_cohort, run_trl, table
 from workloads import DENSE, GSM8K, QUICKSTART, Workload
 
@@ -62,9 +62,14 @@ class Bench:
     def products(self) -> None:
         row = table("GFLOP/s, and share of the peak | Peak | Forward | Input gradient | Weight gradient")
 
+        # Each product counts by its share of the model's weights.
+        sizes = {name: count * outputs * inputs for name, (count, _, outputs, inputs) in MATRICES.items()}
+
         def show(name: str, peak: float, rates: dict[tuple[str, str], float]) -> None:
             kinds = dict.fromkeys(product for _, product in rates)
-            means = [harmonic_mean([rate for key, rate in rates.items() if key[1] == kind]) for kind in kinds]
+            means = [
+                harmonic_mean([rates[matrix, kind] for matrix in sizes], sizes.values()) for kind in kinds
+            ]
             row(name, f"{peak / 1e9:.0f}", *(f"{mean / 1e9:.0f} ({mean / peak:.0%})" for mean in means))
 
         show(f"Cohort, {self.doctor.path}", self.doctor.peak, self.doctor.products)
@@ -82,7 +87,7 @@ class Bench:
         peer, seconds = cache(lambda workload: run_trl(workload, self.options)), {}
         for workload, more in [(QUICKSTART, []), (GSM8K, []), (DENSE, []), (DENSE, ["memory=3.5GB"])]:
             # TRL computes every row, so the reward does not change its time.
-            trl = peer(DENSE if workload == GSM8K else workload)
+            trl = peer(DENSE if workload == GSM8K else workload).warm()
             ours = run_cohort(workload, self.options, *more)
             theirs, name = trl.mean("seconds"), " ".join([workload.name, *more])
             ratio = f"{theirs / ours.mean('seconds'):.1f}"
@@ -96,17 +101,17 @@ class Bench:
 
     def decoding(self) -> None:
         model, batches = self.random_model(SMOLLM2_SHAPE).model, [1, 8, 32]
-        program = shutil.which(self.options.llama) or sys.exit(
-            f"{self.options.llama} is missing: pass --llama"
-        )
-        peer = decoding.llama_rates(program, model, batches)
+        programs = [
+            shutil.which(name) or sys.exit(f"{name} is missing: pass --llama") for name in self.options.llama
+        ]
+        peers = [decoding.llama_rates(program, model, batches, self.doctor.threads) for program in programs]
         sizes = Sizes.of(json.loads(Path(model, "config.json").read_text()))
-        row = table("Sequences | Cohort, tokens a second | Share of the limit | llama.cpp | Times faster")
+        row = table(" | ".join(["Sequences | Cohort, tokens a second | Share of the limit", *programs]))
         for count in batches:
             rate, weights = decoding.cohort_rate(self.cohort, model, count), sizes.body + sizes.head
             least = max(2 * weights / self.doctor.bandwidth, 2 * weights * count / self.doctor.peak)
             share = f"{least * rate / count:.0%}"
-            row(str(count), f"{rate:.0f}", share, f"{peer[count]:.0f}", f"{rate / peer[count]:.2f}")
+            row(str(count), f"{rate:.0f}", share, *(f"{peer[count]:.0f}" for peer in peers))
 
     def launch(self) -> None:
         row, tries = table("From launch to the first token | Seconds"), range(decoding.TRIES)
@@ -115,8 +120,8 @@ class Bench:
             f"{min(decoding.generate(self.cohort, self.options.model, 1, 1)[0] for _ in tries):.2f}",
         )
         for workload in [QUICKSTART, GSM8K]:
-            briefest = replace(workload, prompts=1, max_tokens=1, steps=1)
-            runs = [run_cohort(briefest, self.options) for _ in tries]
+            briefest = replace(workload, prompts=1, max_tokens=1)
+            runs = [run_cohort(briefest, self.options, "steps=1") for _ in tries]
             seconds = min(run.seconds_to_last_step - run.mean("update_seconds") for run in runs)
             row(f"`train`, {workload.name}", f"{seconds:.2f}")
 
@@ -124,13 +129,11 @@ class Bench:
         row = table(f"Shape | Prompts x group x tokens | TFLOP | {STEP_COLUMNS}")
 
         def show(shape: str, workload: Workload) -> None:
-            run = run_cohort(workload, self.random_model(shape))
-            # The first step also pays for first touching its memory.
-            run = replace(run, steps=run.steps[1:])
+            run = run_cohort(workload, self.random_model(shape), "steps=2").warm()
             size = f"{workload.prompts} x {workload.group_size} x {workload.max_tokens}"
             row(shape, size, f"{sum(self.flops(run)) / 1e12:.2f}", *self.step_cells(run))
 
-        base = replace(DENSE, prompts=1, max_tokens=32, steps=2)
+        base = replace(DENSE, prompts=1, max_tokens=32)
         for workload in [
             base,
             replace(base, prompts=10),
@@ -145,7 +148,9 @@ class Bench:
 def main() -> None:
     parser = common_options(__doc__)
     parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS, help="default: all")
-    parser.add_argument("--llama", default="llama-batched-bench", help="llama.cpp's program of that name")
+    parser.add_argument(
+        "--llama", nargs="+", default=["llama-batched-bench"], help="builds of llama.cpp's benchmark"
+    )
     parser.add_argument("--chart", type=Path, help="draw the workloads' times into this SVG file")
     options = parser.parse_args()
     with TemporaryDirectory() as scratch:

@@ -6,19 +6,11 @@ from functools import partial
 from timeit import repeat
 
 import torch
-
-# Tokens, outputs and inputs.
-MATRICES = {
-    "qkv": (1120, 960, 576),
-    "attention_out": (1120, 576, 576),
-    "gate_up": (1120, 3072, 576),
-    "down": (1120, 576, 1536),
-    "head": (512, 49152, 576),
-}
+from arithmetic import MATRICES
 
 
 def main(precision: str) -> None:
-    for matrix, (tokens, outputs, inputs) in MATRICES.items():
+    for matrix, (_, tokens, outputs, inputs) in MATRICES.items():
         shapes = [(tokens, inputs), (outputs, inputs), (tokens, outputs)]
         x, weight, d_out = (torch.randn(shape).to(getattr(torch, precision)) for shape in shapes)
         factors = {

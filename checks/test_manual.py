@@ -1,20 +1,22 @@
-"""The manual's walk from a CSV file to a trained model works as it is written."""
+"""The manual's commands work as they are written."""
 
+import json
 import os
 import re
+import shlex
 import shutil
 import subprocess
+from urllib.request import urlopen
 
-from driver import BINARY, ROOT, Run, parse_lines
+import pytest
+from driver import BINARY, ROOT, TINY_MODELS, Run, cohort, parse_lines
 
 PAGE = (ROOT / "docs/your-task.md").read_text()
 EXAMPLE = ROOT / "examples/plurals"
 
 
-def blocks(language):
-    found = re.findall(rf"^```{language}\n(.*?)^```", PAGE, re.MULTILINE | re.DOTALL)
-    assert found, f"the page has no {language} block"
-    return found
+def blocks(language, page=PAGE):
+    return re.findall(rf"^```{language}\n(.*?)^```", page, re.MULTILINE | re.DOTALL)
 
 
 def test_the_page_quotes_the_examples_files():
@@ -36,3 +38,51 @@ def test_the_pages_commands_train_a_better_model(smollm2, tmp_path):
     (reply,) = parse_lines(printed.splitlines()[-1])
     print(f"test reward from {before:.2f} to {after:.2f}; the last command's reply is {reply['text']!r}")
     assert after > before
+
+
+def one_line_examples():
+    pages = sorted({ROOT / "README.md", *ROOT.glob("docs/*.md")} - {ROOT / "docs/your-task.md"})
+    text = "".join(block for page in pages for block in blocks("sh", page.read_text()))
+    lines = [line.partition("  #")[0] for line in text.replace("|\n", "|").splitlines()]
+    return [line for line in lines if re.search(r"(^|\| *)cohort ", line)]
+
+
+@pytest.fixture(scope="module")
+def workspace(tmp_path_factory):
+    """The runs and files that the examples speak of, with a tiny model."""
+    folder = tmp_path_factory.mktemp("manual")
+    (folder / "examples").symlink_to(ROOT / "examples")
+    (folder / "mine.yaml").write_text("optimizer:\n  lr: 1e-6\n")
+    (folder / "mc-grpo-gsm8k-qwen3-1.7b.yaml").write_text("model_name_or_path: m\ndataset_name: gsm8k\n")
+    settings = (
+        f"quickstart model={TINY_MODELS / 'qwen2'} reward=length rollout.prompts=1 rollout.group_size=2 "
+        "rollout.max_tokens=2 eval.limit=2 steps=100 save.every=100 save.keep=9 save.best=true"
+    )
+    cohort("train", *settings.split(), f"output={folder / 'runs/first'}")
+    for name in ["grpo", "dapo"]:
+        shutil.copytree(folder / "runs/first", folder / "runs" / name)
+    return folder
+
+
+@pytest.mark.parametrize("line", one_line_examples())
+def test_an_example_on_another_page_works(smollm2, workspace, line):
+    """Of a new run, only the settings are checked."""
+    if "cohort eval math" in line:
+        line += (
+            f" model={TINY_MODELS / 'qwen2'} data.test=builtin:arithmetic eval.by=answer eval.max_tokens=2"
+        )
+    if "cohort eval" in line:
+        line += " eval.limit=2"
+    if "cohort train" in line and "--resume" not in line:
+        line = line.removesuffix("--preview").removesuffix("--dry-run") + " --dry-run"
+    command = ["bash", "-c", re.sub(r"\bcohort (?=[a-z])", f"exec {shlex.quote(str(BINARY))} ", line)]
+    if "cohort serve" not in line:
+        subprocess.run(command, cwd=workspace, check=True)
+        return
+    command[-1] = re.sub(r" --port \d+", "", command[-1]) + " --port 0"
+    with subprocess.Popen(command, cwd=workspace, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as server:
+        try:
+            address = next(filter(None, (re.search(rb"http://\S+/v1", said) for said in server.stdout)))
+            assert json.load(urlopen(address[0].decode() + "/models"))["data"]
+        finally:
+            server.terminate()

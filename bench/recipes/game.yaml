@@ -1,3 +1,3 @@
-# The built-in game, which rewards only a win
+# The built-in game, which rewards each room passed and ends at the first wrong door
 extends: agent_quickstart
 eval.every: 3

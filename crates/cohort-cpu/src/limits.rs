@@ -2,12 +2,16 @@
 
 use std::time::Instant;
 
+use cohort_ops::Result;
+
 use crate::isa::vectorised;
+use crate::memory::Memory;
 use crate::{Cpu, Workers, math};
 
 /// Enough that threads which run at different speeds finish together.
 const TASKS_PER_THREAD: usize = 64;
-const TRIES: usize = 8;
+/// About a second of them, so that a busy neighbour does not lower the limit.
+const TRIES: usize = 80;
 /// More than any cache holds.
 const READ_VALUES: usize = 1 << 27;
 
@@ -19,14 +23,19 @@ impl Cpu {
     }
 
     /// Bytes a second.
-    pub fn bandwidth(&mut self) -> f64 {
-        let (Workers { isa, pool, .. }, values) = (&mut self.workers, vec![1.0; READ_VALUES]);
+    pub fn bandwidth(&mut self) -> Result<f64> {
+        // In pages like those of the weights.
+        let (Workers { isa, pool, .. }, mut memory) = (&mut self.workers, Memory::default());
+        let buffer = memory.alloc::<f32>(READ_VALUES)?;
+        let ([], [mut values]) = memory.borrow([], [buffer.into()]);
+        let values = values.row(0);
+        values.fill(1.0);
         let pieces = Vec::from_iter(values.chunks(1 << 18));
-        best_rate(|| {
+        Ok(best_rate(|| {
             // Two streams keep more loads in flight than one.
             pool.map(pieces.len() / 2, |i| vectorised!(isa, math::dot(pieces[2 * i], pieces[2 * i + 1])));
-            size_of_val(&values[..])
-        })
+            READ_VALUES * size_of::<f32>()
+        }))
     }
 }
 

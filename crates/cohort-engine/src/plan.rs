@@ -164,9 +164,11 @@ impl MemoryPlan {
     /// With as many layers stashed as fit. The stash at most doubles the plan, and adds nothing to an adapter's.
     fn with_stash(self, config: &ModelConfig, budget_bytes: u64, stash_tokens: usize) -> Self {
         let limit = budget_bytes.min(self.total_bytes() * if config.adapter.is_some() { 1 } else { 2 });
-        // The cache cannot lie where the stash does. It keeps what those tokens need, or what costs nothing.
+        // The cache cannot lie where the stash does. It keeps what those tokens need, or what costs nothing, and
+        // at least half, since an evaluation may need much more than a step.
         let needed = stash_tokens.max(self.longest_row).div_ceil(PAGE_TOKENS) + 3 * self.sequences;
-        let cache_pages = needed.max(self.pages_in_gradients(config)).min(self.cache_pages);
+        let cache_pages =
+            needed.max(self.pages_in_gradients(config)).clamp(self.cache_pages / 2, self.cache_pages);
         let cache_in_gradients = cache_pages <= self.pages_in_gradients(config);
         let stashing = |stash_layers| {
             Self { stash_tokens, stash_layers, cache_pages, cache_in_gradients, ..self }.measured(config)

@@ -2,6 +2,11 @@
 //!
 //! [`Training`] runs what `cohort train` runs, and also takes rewards written in Rust.
 
+// A tour: `cli` picks one of the `commands`. `settings` resolves what was typed, with `dialects` for other trainers'
+// names. `data`, `judge` and `model` check the tasks, the rewards and the model, which may come from the `hub`. A
+// `session` joins them to the engine and plays tasks, for `train` or for an `evaluation`. What they find goes to the
+// `run_folder`, its `report` and the `trackers`. `launch` starts the ranks, which meet as a `team`.
+
 #![warn(missing_docs)]
 
 mod checkpoint;

@@ -1,4 +1,8 @@
-//! Internal to Cohort: data sets, chat templates, rewards, workflows and the chat endpoint.
+//! From a row of data to a scored group of episodes. Internal to Cohort: it may change in any release.
+//!
+//! `data` reads [`Task`]s. A [`Workflow`] plays each, and asks the [`Policy`] for its turns, which `text` turns into
+//! tokens and back; an outside agent asks through the [`Endpoint`]. [`Rewards`] then scores each [`Group`].
+//! `episode` defines those nouns, and `child` runs a user's code in another process.
 
 mod child;
 mod data;

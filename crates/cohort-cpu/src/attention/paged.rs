@@ -32,12 +32,8 @@ impl Heads<'_> {
         let (pages, kv_heads) = (pages.as_grid(), self.shape.kv_heads());
         let most =
             (spans.len() * kv_heads / (TASKS_PER_THREAD * pool.threads())).clamp(1, self.block_tokens());
-        let are_siblings = |a: &Span, b: &Span| {
-            [a, b].iter().all(|span| span.end - span.start == 1)
-                && tables[a.table as usize] == tables[b.table as usize]
-        };
         let (mut tasks, mut covered) = (Vec::new(), 0);
-        for family in spans.chunk_by(are_siblings).flat_map(|siblings| siblings.chunks(most)) {
+        for family in families(spans, tables).flat_map(|family| family.chunks(most)) {
             for span in family {
                 assert!(span.start == covered && span.start < span.end, "spans must cover the rows in order");
                 covered = span.end;
@@ -97,9 +93,35 @@ impl Heads<'_> {
     }
 }
 
+/// Cuts the spans wherever two neighbours share nothing, or less than one of them does with its other neighbour.
+/// A system prompt that all share therefore does not join two groups.
+fn families<'a>(spans: &'a [Span], tables: &[u32]) -> impl Iterator<Item = &'a [Span]> {
+    let table = |span: &Span| &tables[span.table as usize..][..=span.position as usize / PAGE_TOKENS];
+    let shared = |pair: &[Span]| match pair.iter().all(|span| span.end - span.start == 1) {
+        true => shared_pages(&[table(&pair[0]), table(&pair[1])]),
+        false => 0,
+    };
+    let (bonds, mut rest) =
+        (Vec::from_iter([0].into_iter().chain(spans.windows(2).map(shared)).chain([0])), spans);
+    let mut start = 0;
+    (1..=spans.len()).filter_map(move |end| {
+        if bonds[end] > 0 && bonds[end] >= bonds[end - 1].max(bonds[end + 1]) {
+            return None;
+        }
+        rest.split_off(..end - std::mem::replace(&mut start, end))
+    })
+}
+
 /// How many pages all the tables begin with. None is a table's last, so all of them are full.
 fn shared_pages(tables: &[&[u32]]) -> usize {
     let common =
         |table: &&[u32]| table[..table.len() - 1].iter().zip(tables[0]).take_while(|(a, b)| a == b).count();
     tables.iter().map(common).min().unwrap_or(0)
+}
+
+#[test]
+fn groups_that_share_only_a_system_prompt_are_separate_families() {
+    let tables = [[0, 1, 2], [0, 3, 4], [0, 1, 5], [0, 1, 6], [0, 3, 7], [0, 3, 8], [9, 10, 11]];
+    let spans = Vec::from_iter((0..7).map(|i| Span { start: i, end: i + 1, position: 40, table: 3 * i }));
+    assert_eq!(Vec::from_iter(families(&spans, tables.as_flattened()).map(<[_]>::len)), [2, 2, 2, 1]);
 }

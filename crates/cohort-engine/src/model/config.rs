@@ -34,12 +34,32 @@ pub struct ModelConfig {
     pub(super) source: Map<String, Value>,
 }
 
-#[derive(Clone, Copy, PartialEq)]
-enum Family {
-    Llama,
-    Qwen2,
-    Qwen3,
+/// What a `model_type` implies, beyond the fields of its config.
+#[derive(Clone, Copy)]
+struct Family {
+    model_type: &'static str,
+    qkv_bias: bool,
+    head_norms: bool,
+    heeds_use_sliding_window: bool,
+    /// For a config that leaves them out. Without the first, the heads share out the hidden size.
+    usual_head_dim: Option<usize>,
+    usual_context: usize,
 }
+
+const LLAMA: Family = Family {
+    model_type: "llama",
+    qkv_bias: false,
+    head_norms: false,
+    heeds_use_sliding_window: false,
+    usual_head_dim: None,
+    usual_context: 2048,
+};
+const QWEN: Family = Family { heeds_use_sliding_window: true, usual_context: 32768, ..LLAMA };
+const FAMILIES: &[Family] = &[
+    LLAMA,
+    Family { model_type: "qwen2", qkv_bias: true, ..QWEN },
+    Family { model_type: "qwen3", head_norms: true, usual_head_dim: Some(128), ..QWEN },
+];
 
 #[derive(Deserialize)]
 struct Fields {
@@ -94,16 +114,11 @@ impl ModelConfig {
     }
 
     fn parse(source: Map<String, Value>) -> std::result::Result<Self, String> {
-        let family = match source.get("model_type").unwrap_or(&Value::Null) {
-            name if name == "llama" => Family::Llama,
-            name if name == "qwen2" => Family::Qwen2,
-            name if name == "qwen3" => Family::Qwen3,
-            name => {
-                return Err(format!(
-                    "`model_type` {name} is not supported; choose a Llama, SmolLM2, Qwen2, Qwen2.5 or Qwen3 model"
-                ));
-            }
-        };
+        let name = source.get("model_type").unwrap_or(&Value::Null);
+        let &family = FAMILIES.iter().find(|family| name == family.model_type).ok_or_else(|| {
+            let known = Vec::from_iter(FAMILIES.iter().map(|family| family.model_type)).join(", ");
+            format!("`model_type` {name} is not supported; choose a model of one of these types: {known}")
+        })?;
         let fields = Fields::deserialize(&source).map_err(|cause| format!("{cause}; download it again"))?;
         if let Some(option) = fields.unsupported(family) {
             return Err(unsupported(&option));
@@ -116,19 +131,18 @@ impl ModelConfig {
         let hidden = within("hidden_size", fields.hidden_size, 1 << 20)?;
         let heads = within("num_attention_heads", fields.num_attention_heads, 1 << 10)?;
         let kv_heads = within("num_key_value_heads", fields.num_key_value_heads.unwrap_or(heads), heads)?;
-        let usual_head_dim = if family == Family::Qwen3 { 128 } else { hidden / heads };
+        let usual_head_dim = family.usual_head_dim.unwrap_or(hidden / heads);
         let head_dim = within("head_dim", fields.head_dim.unwrap_or(usual_head_dim), 1 << 10)?;
         if heads % kv_heads != 0 || head_dim % 2 != 0 {
             return Err(
                 "`num_key_value_heads` must divide `num_attention_heads`, and `head_dim` must be even".into(),
             );
         }
-        let usual_context = if family == Family::Llama { 2048 } else { 32768 };
         Ok(Self {
             vocab_size: within("vocab_size", fields.vocab_size, 1 << 24)?,
             context: within(
                 "max_position_embeddings",
-                fields.max_position_embeddings.unwrap_or(usual_context),
+                fields.max_position_embeddings.unwrap_or(family.usual_context),
                 1 << 24,
             )?,
             adapter: None,
@@ -140,8 +154,8 @@ impl ModelConfig {
             head_dim,
             norm_eps: fields.rms_norm_eps.unwrap_or(1e-6),
             tied_embeddings: fields.tie_word_embeddings.unwrap_or(false),
-            qkv_bias: family == Family::Qwen2,
-            head_norms: family == Family::Qwen3,
+            qkv_bias: family.qkv_bias,
+            head_norms: family.head_norms,
             rope_frequencies: Rope::read(&source)?.frequencies(head_dim),
             source,
         })
@@ -155,13 +169,13 @@ impl Fields {
             values.iter().find(|value| !ours(value)).map(|value| format!("`{key}` {value:?}"))
         };
         // Without `layer_types`, the layers from `max_window_layers` on are the sliding ones.
-        let slides = family != Family::Llama
+        let slides = family.heeds_use_sliding_window
             && self.use_sliding_window == Some(true)
             && self.layer_types.is_none()
             && self.max_window_layers.unwrap_or(28) < self.num_hidden_layers;
         let switches = [
             ("`quantization_config`", self.quantization_config.is_some()),
-            ("`attention_bias`", family != Family::Qwen2 && self.attention_bias == Some(true)),
+            ("`attention_bias`", !family.qkv_bias && self.attention_bias == Some(true)),
             ("`mlp_bias`", self.mlp_bias == Some(true)),
             ("`use_sliding_window`", slides),
         ];

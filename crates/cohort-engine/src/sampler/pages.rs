@@ -13,8 +13,8 @@ pub type PageId = u32;
 struct Page {
     /// Computed, or to be computed by the pass that is being planned.
     tokens: Vec<u32>,
-    /// The pass that appended to it last.
-    written: u64,
+    /// The pass that appended to it last, and how many tokens it had before that.
+    written: (u64, usize),
     parent: Option<PageId>,
     children: Vec<PageId>,
     holders: usize,
@@ -65,9 +65,10 @@ impl Pages {
         self.pass += 1;
     }
 
-    /// Whether the pass that is being planned writes to the page, so that it cannot be copied yet.
-    pub fn is_pending(&self, page: PageId) -> bool {
-        self.pages[page as usize].written == self.pass
+    /// Whether the pass that is being planned writes one of the page's first `len` tokens, which then cannot be copied yet.
+    pub fn is_pending(&self, page: PageId, len: usize) -> bool {
+        let (pass, computed) = self.pages[page as usize].written;
+        pass == self.pass && len > computed
     }
 
     pub fn find(&self, tokens: &[u32]) -> Prefix {
@@ -77,7 +78,7 @@ impl Pages {
                 self.pages[page as usize].tokens.iter().zip(wanted).take_while(|(a, b)| a == b).count()
             };
             let matches = candidates.iter().map(|&page| (page, matching(page)));
-            match matches.max_by_key(|&(page, len)| (len, !self.is_pending(page))) {
+            match matches.max_by_key(|&(page, len)| (len, !self.is_pending(page, len))) {
                 Some((page, PAGE_TOKENS)) => {
                     whole.push(page);
                     candidates = &self.pages[page as usize].children;
@@ -125,8 +126,10 @@ impl Pages {
     pub fn append(&mut self, path: &[PageId], position: usize, tokens: &[u32]) {
         for (position, &token) in (position..).zip(tokens) {
             let page = &mut self.pages[path[position / PAGE_TOKENS] as usize];
+            if page.written.0 != self.pass {
+                page.written = (self.pass, page.tokens.len());
+            }
             page.tokens.push(token);
-            page.written = self.pass;
         }
     }
 

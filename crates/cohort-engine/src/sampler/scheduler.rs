@@ -116,7 +116,7 @@ impl Scheduler {
             // The last token is always computed, because the draw needs its logits.
             let tokens = &self.waiting[&id].tokens;
             let prefix = self.pages.find(&tokens[..tokens.len() - 1]);
-            if prefix.partial.is_some_and(|(page, _)| self.pages.is_pending(page)) {
+            if prefix.partial.is_some_and(|(page, len)| self.pages.is_pending(page, len)) {
                 continue;
             }
             let shared = prefix.whole.iter().filter(|&&page| self.pages.is_held(page)).count();

@@ -128,6 +128,15 @@ fn shared_prefixes_are_computed_and_stored_once() {
 }
 
 #[test]
+fn a_group_waits_one_pass_for_its_prompt() {
+    let prompt = random_ids(&mut fastrand::Rng::with_seed(4), 2 * PAGE_TOKENS + 2);
+    let mut engine = Setup::of("llama").load();
+    let requests = submit(&mut engine, &group(&prompt, plain(10), 4));
+    let finished: usize = (0..11).map(|_| engine.poll().unwrap().len()).sum();
+    assert_eq!(finished, requests.len());
+}
+
+#[test]
 fn a_small_cache_preempts_without_changing_results() {
     const PAGES: usize = 12;
     let rng = &mut fastrand::Rng::with_seed(4);

@@ -127,6 +127,29 @@ fn paged_attention(t: &mut Trial) -> Result<()> {
             t.record("paged_attention", out)?;
         }
     }
+    decoding_groups(t)
+}
+
+/// Groups of seven sequences share two pages, and all share the first. One pass fills them, and one decodes.
+fn decoding_groups(t: &mut Trial) -> Result<()> {
+    let (sequences, shape @ [heads, kv_heads, head_dim]) = (32, [4, 2, 64]);
+    let tables = Vec::from_iter((0..sequences).flat_map(|i| [0, 1 + i / 7, 8 + 2 * i, 9 + 2 * i]));
+    let (tables, pages) = (t.words(&tables)?, t.activations(72, 2 * PAGE_TOKENS * kv_heads * head_dim)?);
+    let shared = |i: u32| PAGE_TOKENS as u32 * (u32::from(i > 0) + u32::from(!i.is_multiple_of(7)));
+    let length = |i: u32| 33 + i * i % 17;
+    for decodes in [false, true] {
+        let mut rows = 0;
+        let spans = Vec::from_iter((0..sequences).map(|i| {
+            let (position, tokens) =
+                if decodes { (length(i), 1) } else { (shared(i), length(i) - shared(i)) };
+            rows += tokens;
+            Span { start: rows - tokens, end: rows, position, table: 4 * i }
+        }));
+        let (qkv, out) = (t.qkv(rows as usize, shape)?, t.activations(rows as usize, heads * head_dim)?);
+        let cache = PagedCache { pages, spans: t.words(cast_slice(&spans))?, tables };
+        t.backend.paged_attention(qkv, cache, out);
+        t.record("paged_attention", out)?;
+    }
     Ok(())
 }
 

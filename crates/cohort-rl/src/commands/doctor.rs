@@ -29,7 +29,7 @@ pub fn run(args: Args) -> Result<()> {
     let cpu = |precision| Cpu::with_isa(precision, threads, isa);
     let checked = check(&|precision| Ok(Box::new(cpu(precision))));
     let time = |()| {
-        let limits = |cpu: &mut Cpu| Limits { flops: Some(cpu.peak()), bandwidth: cpu.bandwidth() };
+        let limits = |cpu: &mut Cpu| Ok(Limits { flops: Some(cpu.peak()), bandwidth: cpu.bandwidth()? });
         args.time(cpu(Precision::Bf16), Shape::FOR_CPU, limits)
     };
     let mut faults = Vec::from_iter(checked.and_then(time).err());
@@ -40,7 +40,7 @@ pub fn run(args: Args) -> Result<()> {
                 print(&describe(index, &gpu))?;
                 let checked = check(&|precision| Ok(Box::new(Cuda::for_checking(&gpu, precision)?)));
                 let time = |()| {
-                    let limits = |_: &mut Cuda| Limits { flops: None, bandwidth: gpu.bandwidth };
+                    let limits = |_: &mut Cuda| Ok(Limits { flops: None, bandwidth: gpu.bandwidth });
                     args.time(Cuda::new(&gpu, Precision::Bf16)?, Shape::FOR_GPU, limits)
                 };
                 faults.extend(checked.and_then(time).err());
@@ -76,13 +76,13 @@ impl Args {
         &self,
         mut backend: B,
         shape: Shape,
-        limits: impl Fn(&mut B) -> Limits,
+        limits: impl Fn(&mut B) -> Result<Limits>,
     ) -> Result<()> {
         if self.no_timing {
             return Ok(());
         }
         print(&format!("  in bf16, at the shapes of {}:\n", shape.name))?;
-        let limits = limits(&mut backend);
+        let limits = limits(&mut backend)?;
         print(&table(&timing::measure(&mut backend, shape)?, limits))
     }
 }

@@ -10,7 +10,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use cohort_engine::{ADAPTER_CONFIG, ADAPTER_WEIGHTS};
+use cohort_engine::{ADAPTER_CONFIG, ADAPTER_WEIGHTS, ModelConfig};
 use cohort_tasks::TOKENIZER_FILES;
 use serde::Deserialize;
 
@@ -56,7 +56,9 @@ fn download_model(hub: &Hub, id: &str) -> Result<PathBuf> {
     }
     let weights = if repo.has(WEIGHTS_INDEX) && !repo.has(WEIGHTS) { WEIGHTS_INDEX } else { WEIGHTS };
     repo.require(&[CONFIG, TOKENIZER, weights])?;
-    for name in [CONFIG].iter().chain(TOKENIZER_FILES).filter(|name| repo.has(name)) {
+    // A model that cannot be run is refused before its weights are downloaded.
+    ModelConfig::read(&repo.fetch(CONFIG)?.with_file_name(""))?;
+    for name in TOKENIZER_FILES.iter().filter(|name| repo.has(name)) {
         repo.fetch(name)?;
     }
     let path = repo.fetch(weights)?;

@@ -1,6 +1,5 @@
 //! The outcome: the typed record, and the same settings as YAML.
 
-use std::fmt::Write;
 use std::path::Path;
 
 use cohort_algo::{Invalid, PRESETS, Preset};
@@ -111,35 +110,22 @@ impl Resolved {
     }
 
     fn yaml(&self, line: impl Fn(&Setting, &Entry) -> String) -> String {
-        let (mut text, mut open_section) = (String::new(), None);
-        for setting in SETTINGS.iter() {
-            let section = setting.key.split_once('.').map(|(section, _)| section);
-            let is_single = section == Some("workflow") && self.settings.workflow.is_single();
-            match section.filter(|_| section != open_section) {
-                Some(key) if is_single => {
-                    let whole = Setting { key: key.to_owned(), kind: Kind::Text, default: Value::Null };
-                    writeln!(
-                        text,
-                        "{}",
-                        line(
-                            &whole,
-                            &Entry::new(
-                                key,
-                                "single".into(),
-                                Source::Rule("no env, roles or agent".into()).into()
-                            )
-                        )
-                    )
-                    .ok()
+        let section = |setting: &Setting| Some(setting.key.split_once('.')?.0.to_owned());
+        let mut lines = Vec::new();
+        for settings in SETTINGS.chunk_by(|a, b| section(a) == section(b)) {
+            match section(&settings[0]) {
+                Some(key) if key == "workflow" && self.settings.workflow.is_single() => {
+                    let origin = Source::Rule("no env, roles or agent".into()).into();
+                    let single = Entry::new(&key, "single".into(), origin);
+                    lines.push(line(&Setting { key, kind: Kind::Text, default: Value::Null }, &single));
                 }
-                opened => opened.and_then(|section| writeln!(text, "{section}:").ok()),
-            };
-            open_section = section;
-            if !is_single {
-                writeln!(text, "{}", line(setting, &entry(&self.merged, setting))).ok();
+                heading => {
+                    lines.extend(heading.map(|heading| heading + ":"));
+                    lines.extend(settings.iter().map(|setting| line(setting, &entry(&self.merged, setting))));
+                }
             }
         }
-        text
+        lines.join("\n") + "\n"
     }
 
     fn validate(&self) -> Result<()> {

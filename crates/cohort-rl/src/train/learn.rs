@@ -14,6 +14,9 @@ use crate::session::Session;
 use crate::settings::Settings;
 use crate::team::Team;
 
+/// An update that reuses the sampler's activations cannot disagree with them, so this often a row is computed afresh.
+const AUDIT_STEPS: usize = 10;
+
 /// What a step made of its batch.
 pub struct Lesson {
     /// One credit for each turn of the batch's groups.
@@ -49,10 +52,14 @@ pub fn learn(session: &mut Session, settings: &Settings, batch: &Batch, lr: f64)
 
     // An on-policy batch's first update measures the gap to the sampler for nothing, if it runs any row.
     let measured_by_update = batch.probe.is_none() && !first.is_empty();
+    let mut afresh = || Probe::shortest(learner.engine, batch.sampled(), settings.rollout.temperature);
     let probe = match batch.probe {
         Some(probe) => probe,
-        None if measured_by_update => Probe::default(),
-        None => Probe::shortest(learner.engine, batch.sampled(), settings.rollout.temperature)?,
+        None if !measured_by_update => afresh()?,
+        None if settings.stashes() && batch.step % AUDIT_STEPS == 1 => {
+            Probe { logprob_gap: afresh()?.logprob_gap, ..Probe::default() }
+        }
+        None => Probe::default(),
     };
     let (updates, tokens, trained_rows) = (Vec::new(), TokenStats::default(), trained.len());
     let mut lesson = Lesson { assessment, trained_rows, updates, loss: 0.0, tokens, probe, lr, seconds: 0.0 };

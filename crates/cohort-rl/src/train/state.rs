@@ -62,9 +62,7 @@ impl State {
     pub fn read(folder: &Path) -> Result<Self> {
         let path = folder.join(FILE);
         let state = fs::read(&path).and_then(|bytes| Ok(serde_json::from_slice(&bytes)?));
-        let state =
-            state.map_err(|error| Error::input(format!("cannot read {}: {error}", path.display())))?;
-        Ok(state)
+        state.map_err(|error| Error::input(format!("cannot read {}: {error}", path.display())))
     }
 
     pub fn write(&self, folder: &Path) -> Result<()> {

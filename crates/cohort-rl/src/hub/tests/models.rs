@@ -7,7 +7,7 @@ use super::mock::{ID, Mock, Mode, TOKEN};
 use crate::hub::{download_model, model_folder};
 
 const MODEL: &[(&str, &str)] = &[
-    ("config.json", "config"),
+    ("config.json", include_str!("../../../../../fixtures/models/qwen2/config.json")),
     ("tokenizer.json", "tokenizer"),
     ("tokenizer_config.json", "template"),
     ("model.safetensors", "weights"),
@@ -30,6 +30,13 @@ fn only_the_needed_files_are_downloaded_once_into_pythons_layout() {
     let home = mock.cache.path().join("models--owner--name");
     assert_eq!(folder, home.join("snapshots").join(fs::read_to_string(home.join("refs/main")).unwrap()));
     assert_eq!(weights(&folder), "weights");
+}
+
+#[test]
+fn a_model_of_another_family_is_refused_before_its_weights_are_downloaded() {
+    let mock = Mock::new(&[&MODEL[1..], &[("config.json", r#"{"model_type": "gpt2"}"#)]].concat());
+    fails(download_model(&mock.online(), ID), 2, &["gpt2", "not supported"]);
+    assert_eq!(mock.state().downloads, ["config.json"]);
 }
 
 #[test]

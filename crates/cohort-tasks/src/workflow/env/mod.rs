@@ -12,18 +12,33 @@ use serde::Deserialize;
 use super::{Job, Player, WorkflowOptions};
 use crate::child::{Attempt, Program, PythonName};
 use crate::episode::{Ending, Feedback, Message, Prompt, Role, Task, Turn};
-use crate::error::{Error, Result, excerpt, suggestion};
+use crate::error::{Error, Result, excerpt, listing, suggestion};
 use crate::hash::stable_hash;
 use crate::policy::Seat;
+
+const BUILT_IN: &[BuiltIn] = &[
+    BuiltIn {
+        name: "alfworld",
+        is_in_process: false,
+        make: |options| Box::new(alfworld::AlfWorld::new(options)),
+    },
+    BuiltIn { name: "doors", is_in_process: true, make: |_| Box::<doors::Doors>::default() },
+];
 
 #[derive(Clone, Debug)]
 pub struct EnvSpec(Kind);
 
 #[derive(Clone, Debug)]
 enum Kind {
-    AlfWorld,
-    Doors,
+    BuiltIn(&'static BuiltIn),
     Python(PythonName),
+}
+
+#[derive(Debug)]
+struct BuiltIn {
+    name: &'static str,
+    is_in_process: bool,
+    make: fn(&WorkflowOptions) -> Box<dyn Environment>,
 }
 
 /// One instance plays one episode after another. `stop` turns true when a call should be given up.
@@ -63,15 +78,12 @@ struct Exchange {
 
 impl EnvSpec {
     pub fn parse(text: &str) -> Result<Self> {
-        let kind = match text {
-            "alfworld" => Some(Kind::AlfWorld),
-            "doors" => Some(Kind::Doors),
-            _ => PythonName::parse(text).map(Kind::Python),
-        };
-        kind.map(Self).ok_or_else(|| {
-            let (name, hint) = (excerpt(text), suggestion(text, ["alfworld", "doors"]));
+        let built_in = BUILT_IN.iter().find(|built_in| built_in.name == text).map(Kind::BuiltIn);
+        built_in.or_else(|| PythonName::parse(text).map(Kind::Python)).map(Self).ok_or_else(|| {
+            let names = BUILT_IN.iter().map(|built_in| built_in.name);
+            let (name, hint, names) = (excerpt(text), suggestion(text, names.clone()), listing(names));
             Error::input(format!(
-                "there is no environment `{name}`{hint}. Give `file.py:Class`, `alfworld` or `doors`"
+                "there is no environment `{name}`{hint}. Give `file.py:Class`, or one of {names}"
             ))
         })
     }
@@ -83,13 +95,12 @@ impl EnvSpec {
     }
 
     pub(super) fn is_in_process(&self) -> bool {
-        matches!(self.0, Kind::Doors)
+        matches!(self.0, Kind::BuiltIn(BuiltIn { is_in_process: true, .. }))
     }
 
     pub(super) fn player(&self, options: &WorkflowOptions) -> impl Player + use<> {
         let environment: Box<dyn Environment> = match &self.0 {
-            Kind::AlfWorld => Box::new(alfworld::AlfWorld::new(options)),
-            Kind::Doors => Box::<doors::Doors>::default(),
+            Kind::BuiltIn(built_in) => (built_in.make)(options),
             Kind::Python(class) => Box::new(python::PythonEnv::new(class, options)),
         };
         EnvPlayer { environment, max_turns: options.max_turns, history: options.history }
