@@ -73,7 +73,8 @@ class Bench:
             row(name, f"{peak / 1e9:.0f}", *(f"{mean / 1e9:.0f} ({mean / peak:.0%})" for mean in means))
 
         show(f"Cohort, {self.doctor.path}", self.doctor.peak, self.doctor.products)
-        for precision in ["bfloat16", "float32"]:
+        # Without instructions for it, PyTorch's bf16 is far slower than its f32.
+        for precision in ["bfloat16", "float32"] if "bf16" in self.doctor.path else ["float32"]:
             lines = subprocess.check_output(
                 [sys.executable, HERE / "torch_products.py", precision]
             ).splitlines()
