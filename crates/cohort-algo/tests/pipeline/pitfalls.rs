@@ -11,6 +11,8 @@ fn failed_rollouts_leave_groups_of_four_three_and_one() {
     rows.swap(1, 4);
     let got = advantages(&algorithm("grpo", json!({"eps": 0})), &rows);
     assert_close(&got, &[1.5, 1.0, -0.5, -0.5, -0.5, 0.0, -1.0, 0.0], "advantages");
+    let unscaled = advantages(&algorithm("dr_grpo", json!({})), &rows);
+    assert_close(&unscaled, &[0.75, 1.0, -0.25, -0.25, -0.25, 0.0, -1.0, 0.0], "unscaled advantages");
 }
 
 #[test]

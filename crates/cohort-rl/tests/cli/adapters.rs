@@ -1,5 +1,7 @@
 //! LoRA. `checks/test_adapters.py` compares it with PEFT.
 
+use serde_json::Value;
+
 use crate::runs::{column, numbers, workspace};
 use crate::support::model;
 
@@ -31,6 +33,23 @@ fn an_adapter_learns_and_is_the_model_that_the_run_sampled() {
         scratch.logprobs(&base, "", &rows[..1]),
         "another model has no adapter"
     );
+}
+
+#[test]
+fn weight_decay_spares_the_frozen_weights_and_the_merged_model_has_the_adapter() {
+    let scratch = workspace(6, 0);
+    let settings = "lora.rank=4 precision=f32 optimizer.lr=3e-2 optimizer.weight_decay=0.5";
+    let run = scratch.train("run", &format!("{settings} steps=3"));
+    scratch.train("short", settings);
+    let rows = run.rollouts_of(3);
+    let flat = |rows: Vec<Value>| serde_json::from_value::<Vec<Vec<f64>>>(rows.into()).unwrap().concat();
+    let sampled = flat(column(rows.iter().copied(), "logprobs"));
+    let gap = |folder: &str| {
+        let scored = flat(scratch.logprobs(folder, "precision=f32", &rows));
+        scored.iter().zip(&sampled).map(|(a, b)| (a - b).abs()).fold(0.0, f64::max)
+    };
+    let [adapted, merged, base] = ["short/adapter", "short/model", &model("qwen2")].map(gap);
+    assert!(adapted == 0.0 && merged < 1e-4 && base > 0.1, "{adapted} {merged} {base}");
 }
 
 #[test]

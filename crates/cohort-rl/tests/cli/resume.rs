@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use crate::runs::{column, train_args, workspace};
+use crate::runs::{column, numbers, train_args, workspace};
 use crate::support::{Output, Scratch, model};
 
 const STALE: &str = "sync.interval=3 sync.offset=1";
@@ -71,6 +71,22 @@ fn a_run_that_is_killed_again_and_again_ends_as_an_unbroken_one() {
         let [a, b] = [&whole, &broken].map(|run| scratch.read(&format!("{run}/best/model.safetensors")));
         assert!(a == b, "the best models differ");
     }
+}
+
+/// An epoch is three steps, the last of them short.
+#[test]
+fn stopping_after_every_step_skips_and_repeats_no_prompt() {
+    let scratch = workspace(7, 0);
+    scratch.train("whole", "steps=9");
+    scratch.train("broken", "steps=1");
+    for steps in 2..=9 {
+        scratch.resume("broken", &format!("steps={steps}")).ok();
+    }
+    let run = scratch.finished("broken");
+    let mut tasks = numbers(run.rollouts.iter().filter(|row| row["sample"] == 0), "task");
+    tasks.chunks_mut(7).for_each(|epoch| epoch.sort_by(f64::total_cmp));
+    assert_eq!(tasks, [0.0, 1.0, 2.0, 3.0, 4.0, 5.0, 6.0].repeat(3));
+    scratch.assert_same_run("whole", "broken");
 }
 
 #[test]

@@ -60,6 +60,13 @@ impl Scratch {
         }
     }
 
+    /// The setting for a command that gives 1 where its line of input holds `text`, and 0 elsewhere.
+    pub fn reward_for(&self, text: &str) -> &'static str {
+        let cases = format!("*'{text}'*) echo 1 ;; *) echo 0 ;;");
+        self.write("reward.sh", format!("while read -r line; do case \"$line\" in {cases} esac; done"));
+        "reward={command: [sh, reward.sh]}"
+    }
+
     /// What `cohort score` gives the turns of `rollouts` under the model in `folder`.
     pub fn logprobs(&self, folder: &str, settings: &str, rollouts: &[&Value]) -> Vec<Value> {
         let model = format!("model={folder}");

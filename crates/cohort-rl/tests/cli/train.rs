@@ -75,6 +75,67 @@ fn sampler_and_trainer_agree_exactly_and_nothing_is_clipped() {
 }
 
 #[test]
+fn less_memory_splits_a_batch_and_keeps_its_gradient_under_every_aggregation() {
+    let scratch = workspace(7, 0);
+    for aggregate in ["seq_mean", "token_mean", "fixed_len"] {
+        let train = |name: &str, memory: &str| {
+            let name = format!("{aggregate}-{name}");
+            let batch = "rollout.prompts=7 rollout.group_size=5 rollout.max_tokens=30 reward=length";
+            let settings = format!("{batch} precision=f32 steps=1 algorithm.aggregate={aggregate} {memory}");
+            let run = scratch.train(&name, &format!("{settings} algorithm.entropy_coef=0.01"));
+            let plan = scratch.lines(&format!("{name}/plan.json")).remove(0);
+            let ways =
+                (run.metric("completion_tokens")[0] / plan["micro_batch_tokens"].as_f64().unwrap()).ceil();
+            (run.metric("grad_norm")[0], ways, plan)
+        };
+        let (whole, ways, plan) = train("whole", "");
+        assert_eq!(ways, 1.0);
+        let parts = ["weight_bytes", "gradient_bytes", "optimizer_bytes", "other_bytes"];
+        let fixed: u64 = parts.iter().map(|part| plan[part].as_u64().unwrap()).sum();
+        for (fewest, workspace_bytes) in [(3.0, 2_700_000), (7.0, 1_350_000)] {
+            let (norm, ways, plan) =
+                train(&fewest.to_string(), &format!("memory={}B", fixed + workspace_bytes));
+            assert!(ways >= fewest, "nothing to compare with: {plan}");
+            assert!((norm / whole - 1.0).abs() < 1e-5, "{aggregate}, {ways} ways: {norm} is not {whole}");
+        }
+    }
+}
+
+/// Without a baseline, the only gradient is that of the completions that are the end token alone.
+#[test]
+fn every_end_token_is_trained_on_also_when_it_is_the_pad_token() {
+    let (scratch, pad, end_of_turn) = (workspace(3, 0), 288, 290);
+    for end in [pad, end_of_turn] {
+        let reward = scratch.reward_for(&format!("\"completion_ids\":[{end}]"));
+        let settings = "algorithm=reinforce algorithm.baseline=none steps=1 rollout.group_size=400 \
+                        rollout.max_tokens=1 rollout.temperature=5";
+        scratch.try_train_with(&format!("run{end}"), settings, &[reward]).ok();
+        let run = scratch.finished(&format!("run{end}"));
+        let ended = Vec::from_iter(run.rollouts.iter().filter(|row| row["advantage"] != 0.0));
+        assert!(!ended.is_empty() && ended.iter().all(|row| row["finish"] == "stop"), "{end}");
+        let [before, after] = [model("qwen2"), format!("run{end}/model")].map(|folder| {
+            scratch.logprobs(&folder, "", &ended).iter().map(|logp| logp[0].as_f64().unwrap()).sum::<f64>()
+        });
+        assert!(after > before, "{end}: {before} before, {after} after");
+    }
+}
+
+#[test]
+fn a_step_leads_with_reward_and_accuracy_and_never_shows_the_loss() {
+    let scratch = workspace(6, 4);
+    let output = scratch.try_train("run", "eval.metric=number data.test=test.jsonl").ok();
+    let run = scratch.finished("run");
+    for (step, (reward, accuracy)) in (1..).zip(run.metric("reward").into_iter().zip(run.metric("accuracy")))
+    {
+        let lead = format!("step {step}/2: reward {reward:.3}, accuracy {:.1}%", 100.0 * accuracy);
+        assert!(output.stderr.lines().any(|line| line.starts_with(&lead)), "{}", output.stderr);
+    }
+    assert_close(&run.metric("loss"), &[0.0; 2]);
+    let shown = output.stderr + &output.stdout;
+    assert!(!shown.split(|c: char| !c.is_alphabetic()).any(|word| word == "loss"), "{shown}");
+}
+
+#[test]
 fn a_run_repeats_to_the_byte_from_its_config_and_on_more_threads() {
     let scratch = workspace(6, 0);
     let first = scratch.train("first", "");

@@ -94,11 +94,24 @@ fn a_run_that_cannot_learn_says_why() {
 }
 
 #[test]
-#[ignore = "needs Python"]
-fn a_reward_of_the_prompt_alone_is_named() {
+fn a_reward_of_the_prompt_alone_teaches_nothing_and_is_named() {
     let scratch = workspace(6, 0);
-    scratch.write("r.py", "def score(completions, parity, **_):\n    return parity\n");
-    scratch.try_train("run", "reward=r.py:score").exits(0, &["depend on the prompt alone"]);
+    let reward = scratch.reward_for("\"parity\":1");
+    scratch.try_train_with("run", "", &[reward]).exits(0, &["teach nothing", "depend on the prompt alone"]);
+    assert!(scratch.finished("run").weights == scratch.train("unchanged", "optimizer.lr=0").weights);
+}
+
+#[test]
+fn a_commands_null_nan_and_infinities_are_never_read_as_zero() {
+    let scratch = workspace(3, 0);
+    let replies = "1 null 2 NaN inf -Infinity 1e999 6";
+    scratch
+        .write("r.sh", format!("while :; do for r in {replies}; do read -r _ || exit; echo $r; done; done"));
+    let settings = "algorithm=reinforce rollout.group_size=8 steps=1";
+    scratch.try_train_with("run", settings, &["reward={command: [sh, r.sh]}"]).ok();
+    let run = scratch.finished("run");
+    assert_close(&numbers(&run.rollouts, "advantage"), &[-2.0, 0.0, -1.0, 0.0, 0.0, 0.0, 0.0, 3.0].repeat(3));
+    assert_eq!((run.metric("unscored_rows"), run.metric("reward")), (vec![15.0], vec![3.0]));
 }
 
 #[test]

@@ -1,6 +1,6 @@
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use cohort_tasks::*;
 use serde_json::{Value, json};
@@ -104,7 +104,8 @@ pub fn replies(completions: &[&str]) -> Group {
 }
 
 pub fn collect(rewards: &mut Rewards) -> Vec<Score> {
-    let groups = rewards.collect(|| false).unwrap().unwrap();
+    let deadline = Instant::now() + Duration::from_secs(30);
+    let groups = rewards.collect(|| Instant::now() > deadline).unwrap().expect("the rewards hang");
     groups.into_iter().flat_map(|group| group.episodes).map(|episode| episode.score).collect()
 }
 

@@ -3,6 +3,10 @@
 #[path = "../support/hostile_texts.rs"]
 mod hostile_texts;
 
+use std::sync::mpsc;
+use std::thread;
+use std::time::Duration;
+
 use cohort_verify::{Kind, Verifier};
 
 use crate::boxed;
@@ -19,7 +23,7 @@ fn hostile_texts_are_wrong_as_answers_and_as_golds() {
             }
         }
     };
-    std::thread::Builder::new().stack_size(512 << 10).spawn(judge_all).unwrap().join().unwrap();
+    thread::Builder::new().stack_size(512 << 10).spawn(judge_all).unwrap().join().unwrap();
 }
 
 #[test]
@@ -27,6 +31,28 @@ fn a_value_out_of_reach_equals_only_its_own_spelling() {
     let math = Verifier::new(Kind::Math);
     assert!(math.judge("9^{9^{9}}", r"\boxed{ 9^{9^{9}} }").correct);
     assert!(!math.judge("9^{9^{9}}", r"\boxed{9^{9^{8}}}").correct);
+}
+
+#[test]
+fn a_huge_power_is_not_computed() {
+    let (sender, verdict) = mpsc::channel();
+    thread::spawn(move || sender.send(Verifier::new(Kind::Math).judge("7", &boxed("9^{9^{9}}")).correct));
+    assert_eq!(verdict.recv_timeout(Duration::from_secs(10)), Ok(false));
+}
+
+#[test]
+fn the_budget_of_arithmetic_runs_out_at_one_place_on_any_number_of_threads() {
+    let verdicts = || {
+        let seven = |terms| boxed(&("7^{999}-7^{999}+".repeat(terms) + "7"));
+        Vec::from_iter((1..=12).map(|terms| Verifier::new(Kind::Math).judge("7", &seven(terms)).correct))
+    };
+    let alone = verdicts();
+    assert!(alone[0] && !alone[11], "{alone:?}");
+    thread::scope(|scope| {
+        for _ in 0..8 {
+            scope.spawn(|| assert_eq!(verdicts(), alone));
+        }
+    });
 }
 
 #[test]
