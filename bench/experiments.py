@@ -8,6 +8,7 @@ import json
 import re
 import subprocess
 import sys
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
 from pathlib import Path
@@ -19,7 +20,9 @@ from measure import HERE, read_lines, table
 from plan import EXPERIMENTS, SEEDS, TRL, Experiment
 from workloads import ROOT
 
-KEPT_METRICS = sorted({"seconds", *(name for one in EXPERIMENTS.values() for name in one.metrics)})
+TIMES = ["seconds", "update_seconds"]
+# Those of every experiment, since two may share a run.
+METRICS = sorted({name for one in EXPERIMENTS.values() for name in one.metrics} - set(TIMES))
 
 
 @dataclass(frozen=True)
@@ -40,7 +43,8 @@ class Run:
         return max(0, *(before - after for before, after in pairwise(self.accuracy)))
 
 
-def train(cohort: Path, recipe: str, settings: str, seed: int) -> Run:
+def train(cohort: Path, experiment: Experiment, settings: str, seed: int) -> Run:
+    recipe, kept = experiment.recipe, METRICS + TIMES if experiment.is_timed else METRICS
     with TemporaryDirectory() as folder:
         run, source = Path(folder, "run"), HERE / "recipes" / recipe if "." in recipe else recipe
         command = [
@@ -60,16 +64,16 @@ def train(cohort: Path, recipe: str, settings: str, seed: int) -> Run:
         [line for line in lines if "seconds" not in line],
         [line for line in lines if "seconds" in line],
     )
-    known = [name for name in KEPT_METRICS if all(step.get(name) is not None for step in steps)]
+    known = [name for name in kept if all(step.get(name) is not None for step in steps)]
     metrics = {name: [float(f"{step[name]:.4g}") for step in steps] for name in known}
     return Run([round(test["eval_accuracy"], 4) for test in tests], [test["step"] for test in tests], metrics)
 
 
-def recall_or_train(cohort: Path, recipe: str, settings: str, seed: int) -> Run:
-    name = "-".join(re.findall(r"[\w.]+", f"{Path(recipe).stem} {settings} {seed}"))
+def recall_or_train(cohort: Path, experiment: Experiment, settings: str, seed: int) -> Run:
+    name = "-".join(re.findall(r"[\w.]+", f"{Path(experiment.recipe).stem} {settings} {seed}"))
     file = HERE / "results" / f"{name}.json"
     if not file.exists():
-        run = train(cohort, recipe, settings, seed)
+        run = train(cohort, experiment, settings, seed)
         file.parent.mkdir(exist_ok=True)
         file.write_text(json.dumps(vars(run), separators=(",", ":")) + "\n")
     return Run(**json.loads(file.read_text()))
@@ -80,7 +84,9 @@ def print_table(experiment: Experiment, arms: dict[str, list[Run]]) -> None:
         return f"{scale * fmean(values):.1f} ± {scale * stdev(values):.1f}"
 
     names = "".join(f" | `{name}`" for name in experiment.metrics)
-    row = table(f"| Final accuracy | Mean over the tests | Worst fall | Seconds{names}")
+    row = table(
+        f"| Final accuracy | Mean over the tests | Worst fall{' | Seconds' * experiment.is_timed}{names}"
+    )
     for name, runs in arms.items():
         metrics = [[x for run in runs for x in run.metrics.get(metric, [])] for metric in experiment.metrics]
         row(
@@ -88,25 +94,31 @@ def print_table(experiment: Experiment, arms: dict[str, list[Run]]) -> None:
             spread([run.accuracy[-1] for run in runs]),
             spread([fmean(run.accuracy[1:]) for run in runs]),
             spread([run.worst_fall for run in runs]),
-            spread([run.elapsed[-1] for run in runs], 1),
+            *([spread([run.elapsed[-1] for run in runs], 1)] if experiment.is_timed else []),
             *(f"{fmean(values):.3g}" if values else "" for values in metrics),
         )
 
 
-def draw(arms: dict[str, list[Run]], path: Path) -> None:
+def draw(experiment: Experiment, arms: dict[str, list[Run]], path: Path) -> None:
     pyplot.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "cohort", "font.size": 9})
-    figure, (by_step, by_second) = pyplot.subplots(1, 2, figsize=(8, 2.8), sharey=True, layout="constrained")
-    for name, runs in arms.items():
-        tests = [[100 * x for x in test] for test in zip(*(run.accuracy for run in runs), strict=True)]
-        seconds = [fmean(test) for test in zip(*(run.elapsed for run in runs), strict=True)]
-        for axes, x in [(by_step, runs[0].tested), (by_second, seconds)]:
+    scales: dict[str, Callable[[Run], Sequence[float]]] = {"step": lambda run: run.tested}
+    if experiment.is_timed:
+        scales["seconds of training"] = lambda run: run.elapsed
+    size = (3.2 * len(scales) + 2.8, 2.6)
+    figure, (panels,) = pyplot.subplots(
+        1, len(scales), figsize=size, sharey=True, squeeze=False, layout="constrained"
+    )
+    for axes, (label, scale) in zip(panels, scales.items(), strict=True):
+        for name, runs in arms.items():
+            x = list(map(fmean, zip(*map(scale, runs), strict=True)))
+            tests = [[100 * y for y in test] for test in zip(*(run.accuracy for run in runs), strict=True)]
             axes.plot(x, list(map(fmean, tests)), label=name)
             axes.fill_between(x, list(map(min, tests)), list(map(max, tests)), alpha=0.15)
-            axes.spines[["top", "right"]].set_visible(False)
-    by_step.set(xlabel="step", ylabel="test accuracy, %")
-    by_step.xaxis.get_major_locator().set_params(integer=True)
-    by_second.set(xlabel="seconds of training")
-    by_second.legend(frameon=False)
+        axes.set(xlabel=label)
+        axes.xaxis.get_major_locator().set_params(integer=True)
+        axes.spines[["top", "right"]].set_visible(False)
+    panels[0].set(ylabel="test accuracy, %")
+    panels[-1].legend(frameon=False, loc="center left", bbox_to_anchor=(1, 0.5))
     path.parent.mkdir(exist_ok=True)
     figure.savefig(path, metadata={"Date": None, "Creator": None})
 
@@ -122,9 +134,9 @@ def main() -> None:
         arms: dict[str, list[Run]] = {arm: [] for arm in experiment.arms}
         for seed in SEEDS:
             for arm, settings in experiment.arms.items():
-                arms[arm].append(recall_or_train(options.cohort, experiment.recipe, settings, seed))
+                arms[arm].append(recall_or_train(options.cohort, experiment, settings, seed))
         print_table(experiment, arms)
-        draw(arms, ROOT / "docs/results" / f"{name}.svg")
+        draw(experiment, arms, ROOT / "docs/results" / f"{name}.svg")
 
 
 if __name__ == "__main__":

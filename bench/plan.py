@@ -13,8 +13,10 @@ class Experiment:
     recipe: str
     # Each arm's name, and its settings.
     arms: dict[str, str]
-    # Step metrics to show beside accuracy and time.
+    # Step metrics to show beside accuracy.
     metrics: tuple[str, ...] = ()
+    # Whether time is part of the question, so that it needs an idle machine.
+    is_timed: bool = False
 
 
 EXPERIMENTS = {
@@ -46,6 +48,7 @@ EXPERIMENTS = {
             "raft_pp": "algorithm=raft_pp",
         },
         ("trained_share", "update_seconds"),
+        is_timed=True,
     ),
     "staleness": Experiment(
         "stale.yaml",
@@ -60,5 +63,5 @@ EXPERIMENTS = {
         "game.yaml", {preset: f"algorithm={preset}" for preset in ["naive_grpo", "step_grpo", "gigpo"]}
     ),
     "chain": Experiment("chain.yaml", {"three roles": "", "one agent": "workflow=single"}, ("grad_norm",)),
-    "trl": Experiment("quickstart", {"Cohort": "eval.every=5 data.shuffle=false", "TRL": TRL}),
+    "trl": Experiment("quickstart", {"Cohort": "eval.every=5 data.shuffle=false", "TRL": TRL}, is_timed=True),
 }
