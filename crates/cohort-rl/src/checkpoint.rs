@@ -59,6 +59,14 @@ pub fn is_checkpoint(path: &Path) -> bool {
     path.join(MANIFEST).exists()
 }
 
+pub fn refuse_as_model(path: &Path) -> Result<()> {
+    if is_checkpoint(path) && !path.join("config.json").exists() {
+        let fix = format!("`cohort export {} FOLDER` makes a model of it", path.display());
+        return Err(Error::input(format!("{} is a checkpoint; {fix}", path.display())));
+    }
+    Ok(())
+}
+
 /// What is wrong with a checkpoint. One in a later format is not damaged, but an error.
 pub fn damage(path: &Path) -> Result<Option<String>> {
     let manifest = fs::read(path.join(MANIFEST)).and_then(|bytes| Ok(serde_json::from_slice(&bytes)?));

@@ -24,3 +24,8 @@ pub fn headline(reward: Option<f64>, accuracy: Option<f64>) -> String {
     let reward = reward.map_or("no reward".to_owned(), |reward| format!("reward {reward:.3}"));
     accuracy.map_or(reward.clone(), |accuracy| format!("{reward}, accuracy {}", percent(accuracy)))
 }
+
+/// What follows a headline that leaves samples out.
+pub fn unscored_note(samples: usize) -> String {
+    if samples == 0 { String::new() } else { format!(", {samples} unscored") }
+}

@@ -43,7 +43,7 @@ impl Task {
 pub(crate) fn with_plain_names(row: &Map<String, Value>) -> Map<String, Value> {
     let mut named = row.clone();
     for (name, value) in row {
-        named.entry(plain_name(name).collect::<String>()).or_insert_with(|| value.clone());
+        named.entry(identifier(name)).or_insert_with(|| value.clone());
     }
     named
 }
@@ -64,7 +64,13 @@ pub(crate) fn same_name(a: &str, b: &str) -> bool {
     plain_name(a).eq(plain_name(b))
 }
 
-pub(crate) fn plain_name(name: &str) -> impl Iterator<Item = char> {
+/// A name that Jinja and Python take: `Difficulty (1-5)` gives `difficulty_1_5`.
+fn identifier(name: &str) -> String {
+    let words = name.split(|c: char| !c.is_alphanumeric() && c != '_').filter(|word| !word.is_empty());
+    Vec::from_iter(words).join("_").to_lowercase()
+}
+
+fn plain_name(name: &str) -> impl Iterator<Item = char> {
     let joined = name.trim().chars().map(|c| if c == '-' || c.is_whitespace() { '_' } else { c });
     joined.flat_map(char::to_lowercase)
 }

@@ -200,7 +200,6 @@ unsafe fn unrolled<V: Vector, S: Step<V>, const ROWS: usize, const VECTORS: usiz
 
 /// Takes all the tile's steps, `UNROLL` in each round. `ADJACENT` says that `left_row` is a constant 1.
 #[inline(always)]
-#[expect(clippy::needless_range_loop, reason = "as above")]
 unsafe fn add_products<
     V: Vector,
     S: Step<V>,

@@ -37,7 +37,7 @@ pub struct Figures {
     /// In an episode, on average.
     turns: Option<f64>,
     truncated_share: Option<f64>,
-    unscored: usize,
+    pub unscored: usize,
     failed_episodes: usize,
 }
 

@@ -14,7 +14,7 @@ const BARE: &str = "\0";
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// A recipe (a built-in's name or a YAML file), and settings as KEY=VALUE, --KEY=VALUE or --KEY VALUE
+    /// A recipe (a built-in's name or a YAML file) or, except for train, a run's folder; and settings as KEY=VALUE, --KEY=VALUE or --KEY VALUE
     #[arg(value_name = "RECIPE | KEY=VALUE")]
     words: Vec<String>,
     /// Settings from a YAML file, over those of the recipe; may be repeated

@@ -144,7 +144,9 @@ impl Layer {
     fn read(source: Source) -> Result<(Self, Option<Entry>)> {
         let fault = |cause: String| Error::input(format!("cannot read {source}: {cause}"));
         let document = match &source {
-            Source::File(path) => yaml::parse(&read_text(path).map_err(fault)?),
+            Source::File(path) => yaml::parse(&read_text(path).map_err(fault)?).map_err(|cause| {
+                cause + "\nText that has `: ` in it, or begins with `{`, needs quotes around it"
+            }),
             Source::Recipe(name) => yaml::parse(Recipe::named(name)?.yaml),
             _ => Ok(Value::Null),
         };
@@ -177,6 +179,7 @@ fn locate(name: &str, folder: &Path) -> Result<Source> {
         Err(error) => error,
     };
     let path = Some(folder.join(name)).filter(|path| path.exists()).unwrap_or_else(|| name.into());
+    crate::checkpoint::refuse_as_model(&path)?;
     if path.is_dir() {
         return Err(Error::input(format!(
             "{name} is a folder. Name a YAML file, such as a run's config.yaml, or a model with model={name}"

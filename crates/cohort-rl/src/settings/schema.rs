@@ -119,10 +119,14 @@ pub fn unknown_setting<'a>(entry: &Entry, other_names: impl Iterator<Item = &'a 
     let names = keys()
         .chain(["algorithm", "--dry-run", "--preview", "--config", "--resume"])
         .map(|name| -> &'a str { name });
-    let whole = nearest(&entry.key, names.chain(other_names).map(|name| (name, name.to_owned())));
+    let other_names = Vec::from_iter(other_names);
+    let whole =
+        nearest(&entry.key, names.chain(other_names.iter().copied()).map(|name| (name, name.to_owned())));
+    // `algorithm.beta` is TRL's `beta`, however close `algorithm.eps` is.
+    let borrowed = other_names.iter().find(|&&name| name == leaf(&entry.key)).map(|&name| (0, name));
     // `lr` and `rollout.lr` are far from `optimizer.lr`, but their last words are not.
     let by_leaf = nearest(&leaf(&entry.key), keys().map(|key| (key, leaf(key))));
-    let hint = match [whole, by_leaf].into_iter().flatten().min_by_key(|&(distance, _)| distance) {
+    let hint = match [whole, by_leaf, borrowed].into_iter().flatten().min_by_key(|&(distance, _)| distance) {
         Some((_, name)) => format!("did you mean {name}?"),
         None => "`cohort train quickstart --dry-run` lists them all".into(),
     };

@@ -35,7 +35,7 @@ pub struct Metrics {
     turns: Option<f64>,
     invalid_share: Option<f64>,
     rows: usize,
-    unscored_rows: usize,
+    pub unscored_rows: usize,
     trained_share: Option<f64>,
     advantage_mean: f64,
     advantage_std: f64,

@@ -26,7 +26,7 @@ pub use self::start::train;
 pub use self::state::State;
 use self::testing::Testing;
 use crate::error::{Error, Result};
-use crate::figures::headline;
+use crate::figures::{headline, unscored_note};
 use crate::interrupt;
 use crate::run_folder::{self, RunFolder};
 use crate::session::Session;
@@ -101,7 +101,8 @@ impl Run<'_> {
         }
         self.log_metrics(serde_json::to_value(&metrics).map_err(Error::failure)?)?;
 
-        let (step, headline) = (batch.step, headline(metrics.reward, metrics.accuracy));
+        let step = batch.step;
+        let headline = headline(metrics.reward, metrics.accuracy) + &unscored_note(metrics.unscored_rows);
         let status = format!("step {step}/{}: {headline}", length.saturating_sub(batch.done_after) + step);
         let progress = &mut self.session.progress;
         progress.advance(batch.done_after, metrics.seconds, &status);

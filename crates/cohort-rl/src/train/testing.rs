@@ -6,7 +6,7 @@ use serde_json::{Map, Value};
 use crate::data::Problems;
 use crate::error::{Error, Result};
 use crate::evaluation::{Evaluation, Figures};
-use crate::figures::headline;
+use crate::figures::{headline, unscored_note};
 use crate::run_folder::{self, ADAPTER, BEST, RunFolder};
 use crate::session::Session;
 use crate::settings::Settings;
@@ -69,9 +69,13 @@ impl<'a> Testing<'a> {
             evaluation.lines(&session.judge).map(|line| AtStep { step, line }),
         )?;
 
-        let Figures { accuracy, reward, count, .. } = report.overall;
+        let Figures { accuracy, reward, count, unscored, .. } = report.overall;
         let tested = Tested { step, accuracy, reward, count };
-        session.progress.say(format!("test after step {step}: {}", headline(reward, accuracy)));
+        session.progress.say(format!(
+            "test after step {step}: {}{}",
+            headline(reward, accuracy),
+            unscored_note(unscored)
+        ));
         // An environment may never speak of success, and then its reward decides.
         let merit =
             |tested: Tested| (tested.accuracy, tested.reward.filter(|_| session.judge.metric.is_none()));

@@ -173,6 +173,9 @@ fn any_checkpoint_can_be_exported() {
         assert!(scratch.read(&format!("out{kind}/model.safetensors")) == expected);
     }
     scratch.run(&["export", "long", "out"]).refused(&["never overwritten"]);
+    for words in [["eval", "long/checkpoints/step-2"], ["generate", "model=long/checkpoints/step-2"]] {
+        scratch.run(&words).refused(&["cohort export long/checkpoints/step-2"]);
+    }
 }
 
 /// `tests/runs/format-N` is a run as the first release of that format left it. Never regenerate one.

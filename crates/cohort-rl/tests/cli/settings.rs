@@ -180,6 +180,7 @@ fn a_misspelt_name_gets_the_nearest() {
     ] {
         refused(&format!("quickstart {typed}"), &[&format!("did you mean {meant}?"), "command line"]);
     }
+    refused("quickstart algorithm.beta=0.1", &["did you mean beta?"]);
     refused("quickstrat", &["did you mean quickstart?"]);
     refused("quickstart reward=numbr", &["number"]);
 }

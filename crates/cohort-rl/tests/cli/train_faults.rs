@@ -108,7 +108,9 @@ fn a_commands_null_nan_and_infinities_are_never_read_as_zero() {
     scratch
         .write("r.sh", format!("while :; do for r in {replies}; do read -r _ || exit; echo $r; done; done"));
     let settings = "algorithm=reinforce rollout.group_size=8 steps=1";
-    scratch.try_train_with("run", settings, &["reward={command: [sh, r.sh]}"]).ok();
+    scratch
+        .try_train_with("run", settings, &["reward={command: [sh, r.sh]}"])
+        .exits(0, &["reward 3.000, 15 unscored"]);
     let run = scratch.finished("run");
     assert_close(&numbers(&run.rollouts, "advantage"), &[-2.0, 0.0, -1.0, 0.0, 0.0, 0.0, 0.0, 3.0].repeat(3));
     assert_eq!((run.metric("unscored_rows"), run.metric("reward")), (vec![15.0], vec![3.0]));

@@ -50,7 +50,7 @@ impl Dataset {
             )));
         }
         let answer_fault = |task: &Task| match &task.answer {
-            None => has_answers.then(|| "it is empty".to_owned()),
+            None => has_answers.then(|| "it is empty, or a mark for a missing value such as N/A".to_owned()),
             Some(answer) => {
                 let (name, _) = checks.iter().find(|(_, check)| !check.can_judge(answer))?;
                 Some(format!("the reward `{name}` cannot check `{}`", excerpt(answer).replace('\n', " ")))

@@ -85,7 +85,13 @@ impl Rows {
     /// Reads the first `wanted` rows. A table's header is recognised by the `expected` column names.
     pub fn read(path: &Path, wanted: usize, expected: &[String]) -> Result<Self> {
         let format = Format::of(path).ok_or_else(|| {
-            Error::unreadable(path, format!("Cohort reads {}; export or rename it", Format::NAMES))
+            Error::unreadable(
+                path,
+                format!(
+                    "Cohort reads {}; export it as one, such as CSV UTF-8, or correct its extension",
+                    Format::NAMES
+                ),
+            )
         })?;
         let file = File::open(path).map_err(|cause| Error::unreadable(path, cause))?;
         let mut rows = Self::new(&path.display().to_string(), wanted);

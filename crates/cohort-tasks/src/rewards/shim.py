@@ -119,6 +119,11 @@ def serve(path: str, name: str) -> None:
     try:
         function = load(path, name)
         parameters = inspect.signature(function).parameters
+        for single in parameters.keys() & {"completion", "prompt"}:
+            if parameters[single].default is inspect.Parameter.empty:
+                raise MisuseError(
+                    f"it takes `{single}`; call that `{single}s`, since it gets lists and returns a list"
+                )
     except (Exception, SystemExit) as error:
         return channel.send(failure(error))
     is_verl = "solution_str" in parameters or (name == "compute_score" and "completions" not in parameters)

@@ -26,12 +26,12 @@ fn assert_scores(source: &str, function: &str, group: Group, expected: &[Option<
 #[ignore = "needs Python"]
 fn a_trl_function_gets_its_keywords() {
     let source = "
-def f(prompts, completions, completion_ids, answer, hard_level, trainer_state, log_metric, **kwargs):
+def f(prompts, completions, completion_ids, answer, hard_level_1_5, trainer_state, log_metric, **kwargs):
     assert prompts == ['Q'] * 3 and completions == ['é 🙂', '', 'x'] and completion_ids == [[0, 1], [], [0]]
-    assert answer == ['So #### 4'] * 3 and kwargs['Hard Level'] == hard_level == [2] * 3
+    assert answer == ['So #### 4'] * 3 and kwargs['Hard Level (1-5)'] == hard_level_1_5 == [2] * 3
     log_metric('seen', 3)
     return [trainer_state.global_step / trainer_state.max_steps, None, True]";
-    let row = json!({"question": "Q", "Answer": "So #### 4", "Hard Level": 2});
+    let row = json!({"question": "Q", "Answer": "So #### 4", "Hard Level (1-5)": 2});
     assert_scores(source, "f", group(row, &["é 🙂", "", "x"]), &[Some(0.3), None, Some(1.0)]);
 }
 
@@ -119,5 +119,6 @@ fn a_function_that_cannot_be_loaded_is_refused_at_the_start() {
     assert_refused(python(&folder, "def g(): pass", "f"), &["no function `f`", "it has: g"]);
     assert_refused(python(&folder, "def f(:", "f"), &["SyntaxError", "line 1"]);
     assert_refused(python(&folder, "import no_such_module", "f"), &["no_such_module"]);
+    assert_refused(python(&Folder::new(), "def f(completion): return 1", "f"), &["call that `completions`"]);
     assert_refused(start(&[json!("missing.py:f")]), &["no file missing.py"]);
 }
