@@ -53,7 +53,9 @@ def workspace(tmp_path_factory):
     folder = tmp_path_factory.mktemp("manual")
     (folder / "examples").symlink_to(ROOT / "examples")
     (folder / "mine.yaml").write_text("optimizer:\n  lr: 1e-6\n")
-    (folder / "mc-grpo-gsm8k-qwen3-1.7b.yaml").write_text("model_name_or_path: m\ndataset_name: gsm8k\n")
+    (folder / "mc-grpo-gsm8k-qwen3-1.7b.yaml").write_text(
+        "model_name_or_path: m\ndataset_name: gsm8k\nreward_funcs: [accuracy]\n"
+    )
     settings = (
         f"quickstart model={TINY_MODELS / 'qwen2'} reward=length rollout.prompts=1 rollout.group_size=2 "
         "rollout.max_tokens=2 eval.limit=2 steps=100 save.every=100 save.keep=9 save.best=true"
