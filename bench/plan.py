@@ -28,7 +28,7 @@ EXPERIMENTS = {
             "grpo, G = 8": "rollout.prompts=6 rollout.group_size=8",
             "mc_grpo, G = 2": "algorithm=mc_grpo",
         },
-        ("sign_disagreement", "no_signal_share"),
+        ("no_signal_share",),
     ),
     "ties": Experiment(
         "graded.yaml",
@@ -53,9 +53,12 @@ EXPERIMENTS = {
     "staleness": Experiment(
         "stale.yaml",
         {
-            f"{preset}, {name}": f"algorithm={preset} sync.interval={interval}"
-            for name, interval in [("on-policy", 1), ("interval 20", 20)]
-            for preset in ["reinforce", "rec_one_side_is", "rec_one_side_nois"]
+            # With ratios of exactly 1, the three are one algorithm.
+            "on-policy": "algorithm=reinforce sync.interval=1",
+            **{
+                f"{preset}, interval 20": f"algorithm={preset} sync.interval=20"
+                for preset in ["reinforce", "rec_one_side_is", "rec_one_side_nois"]
+            },
         },
         ("clipped_share", "grad_norm"),
     ),
