@@ -15,8 +15,14 @@ PAGE = (ROOT / "docs/your-task.md").read_text()
 EXAMPLE = ROOT / "examples/plurals"
 
 
-def blocks(language, page=PAGE):
+def fenced(language, page):
     return re.findall(rf"^```{language}\n(.*?)^```", page, re.MULTILINE | re.DOTALL)
+
+
+def blocks(language):
+    found = fenced(language, PAGE)
+    assert found, f"the page has no {language} block"
+    return found
 
 
 def test_the_page_quotes_the_examples_files():
@@ -42,9 +48,11 @@ def test_the_pages_commands_train_a_better_model(smollm2, tmp_path):
 
 def one_line_examples():
     pages = sorted({ROOT / "README.md", *ROOT.glob("docs/*.md")} - {ROOT / "docs/your-task.md"})
-    text = "".join(block for page in pages for block in blocks("sh", page.read_text()))
+    text = "".join(block for page in pages for block in fenced("sh", page.read_text()))
     lines = [line.partition("  #")[0] for line in text.replace("|\n", "|").splitlines()]
-    return [line for line in lines if re.search(r"(^|\| *)cohort ", line)]
+    found = [line for line in lines if re.search(r"(^|\| *)cohort ", line)]
+    assert found, "the manual has no examples"
+    return found
 
 
 @pytest.fixture(scope="module")

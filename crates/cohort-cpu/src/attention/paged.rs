@@ -101,15 +101,11 @@ fn families<'a>(spans: &'a [Span], tables: &[u32]) -> impl Iterator<Item = &'a [
         true => shared_pages(&[table(&pair[0]), table(&pair[1])]),
         false => 0,
     };
-    let (bonds, mut rest) =
-        (Vec::from_iter([0].into_iter().chain(spans.windows(2).map(shared)).chain([0])), spans);
+    // `bonds[i]` is what span `i` shares with the one before it.
+    let bonds = Vec::from_iter([0].into_iter().chain(spans.windows(2).map(shared)).chain([0]));
+    let is_cut = move |&i: &usize| bonds[i] == 0 || bonds[i] < bonds[i - 1].max(bonds[i + 1]);
     let mut start = 0;
-    (1..=spans.len()).filter_map(move |end| {
-        if bonds[end] > 0 && bonds[end] >= bonds[end - 1].max(bonds[end + 1]) {
-            return None;
-        }
-        rest.split_off(..end - std::mem::replace(&mut start, end))
-    })
+    (1..=spans.len()).filter(is_cut).map(move |end| &spans[std::mem::replace(&mut start, end)..end])
 }
 
 /// How many pages all the tables begin with. None is a table's last, so all of them are full.

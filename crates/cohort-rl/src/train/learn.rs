@@ -52,13 +52,12 @@ pub fn learn(session: &mut Session, settings: &Settings, batch: &Batch, lr: f64)
 
     // An on-policy batch's first update measures the gap to the sampler for nothing, if it runs any row.
     let measured_by_update = batch.probe.is_none() && !first.is_empty();
+    let is_audited = learner.has_stash() && batch.step % AUDIT_STEPS == 1;
     let mut afresh = || Probe::shortest(learner.engine, batch.sampled(), settings.rollout.temperature);
     let probe = match batch.probe {
         Some(probe) => probe,
         None if !measured_by_update => afresh()?,
-        None if settings.stashes() && batch.step % AUDIT_STEPS == 1 => {
-            Probe { logprob_gap: afresh()?.logprob_gap, ..Probe::default() }
-        }
+        None if is_audited => Probe { logprob_gap: afresh()?.logprob_gap, ..Probe::default() },
         None => Probe::default(),
     };
     let (updates, tokens, trained_rows) = (Vec::new(), TokenStats::default(), trained.len());
@@ -112,6 +111,10 @@ struct Learner<'a> {
 }
 
 impl<'a> Learner<'a> {
+    fn has_stash(&self) -> bool {
+        self.settings.stashes() && self.engine.profile().is_exact
+    }
+
     /// Cuts the kept rows in their order, so that a group stays together and shares its prompt.
     fn minibatches(&self, assessment: &Assessment) -> Vec<Minibatch<'a>> {
         let Settings { algorithm, optimizer, rollout, .. } = self.settings;
@@ -178,7 +181,7 @@ impl<'a> Learner<'a> {
         let position = |group: &&[usize]| {
             self.groups.iter().position(|own| std::ptr::eq(own, self.places[group[0]].group))
         };
-        let owners = match self.settings.stashes() && self.engine.profile().is_exact {
+        let owners = match self.has_stash() {
             true => self.team.balance_from(&costs, &Vec::from_iter(groups.iter().filter_map(position))),
             false => self.team.balance(&costs),
         };
