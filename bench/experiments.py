@@ -5,18 +5,20 @@ A run's figures are kept in bench/results, and it is repeated only if its file i
 
 import argparse
 import json
+import os
 import re
 import subprocess
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from itertools import accumulate, pairwise
+from itertools import accumulate
 from pathlib import Path
 from statistics import fmean, stdev
 from tempfile import TemporaryDirectory
+from typing import Any
 
 from matplotlib import pyplot
-from measure import HERE, read_lines, table
+from measure import HERE, KEEP_FREED_MEMORY, read_lines, table
 from plan import EXPERIMENTS, SEEDS, TRL, Experiment
 from workloads import ROOT
 
@@ -40,30 +42,32 @@ class Run:
 
     @property
     def worst_fall(self) -> float:
-        return max(0, *(before - after for before, after in pairwise(self.accuracy)))
+        """From the best test before it."""
+        return max(best - now for best, now in zip(accumulate(self.accuracy, max), self.accuracy, strict=True))
+
+
+def spread(values: list[float], scale: int = 100) -> str:
+    return f"{scale * fmean(values):.1f} ± {scale * stdev(values):.1f}"
+
+
+def run_and_read(cohort: Path, recipe: str, settings: str, seed: int, log: str) -> list[dict[str, Any]]:
+    """Trains in a folder that is then deleted, and gives the lines of one of its files."""
+    with TemporaryDirectory() as folder:
+        run, source = Path(folder, "run"), HERE / "recipes" / recipe
+        command = [cohort, "train", source, *f"{settings} seed={seed} save.every=0".split(), f"output={run}"]
+        environment = None
+        if settings == TRL:
+            environment = os.environ | KEEP_FREED_MEMORY
+            command = [sys.executable, HERE / "trl_learning.py", str(seed), run]
+        subprocess.run(command, stdout=sys.stderr, env=environment, check=True)
+        return read_lines(run / log)
 
 
 def train(cohort: Path, experiment: Experiment, settings: str, seed: int) -> Run:
-    recipe, kept = experiment.recipe, METRICS + TIMES if experiment.is_timed else METRICS
-    with TemporaryDirectory() as folder:
-        run, source = Path(folder, "run"), HERE / "recipes" / recipe if "." in recipe else recipe
-        command = [
-            cohort,
-            "train",
-            source,
-            *settings.split(),
-            f"seed={seed}",
-            "save.every=0",
-            f"output={run}",
-        ]
-        if settings == TRL:
-            command = [sys.executable, HERE / "trl_learning.py", str(seed), run]
-        subprocess.run(command, stdout=sys.stderr, check=True)
-        lines = read_lines(run / "metrics.jsonl")
-    tests, steps = (
-        [line for line in lines if "seconds" not in line],
-        [line for line in lines if "seconds" in line],
-    )
+    lines = run_and_read(cohort, experiment.recipe, settings, seed, "metrics.jsonl")
+    tests = [line for line in lines if "seconds" not in line]
+    steps = [line for line in lines if "seconds" in line]
+    kept = METRICS + TIMES if experiment.is_timed else METRICS
     known = [name for name in kept if all(step.get(name) is not None for step in steps)]
     metrics = {name: [float(f"{step[name]:.4g}") for step in steps] for name in known}
     return Run([round(test["eval_accuracy"], 4) for test in tests], [test["step"] for test in tests], metrics)
@@ -80,9 +84,6 @@ def recall_or_train(cohort: Path, experiment: Experiment, settings: str, seed: i
 
 
 def print_table(experiment: Experiment, arms: dict[str, list[Run]]) -> None:
-    def spread(values: list[float], scale: int = 100) -> str:
-        return f"{scale * fmean(values):.1f} ± {scale * stdev(values):.1f}"
-
     names = "".join(f" | `{name}`" for name in experiment.metrics)
     row = table(
         f"| Final accuracy | Mean over the tests | Worst fall{' | Seconds' * experiment.is_timed}{names}"
@@ -95,7 +96,7 @@ def print_table(experiment: Experiment, arms: dict[str, list[Run]]) -> None:
             spread([fmean(run.accuracy[1:]) for run in runs]),
             spread([run.worst_fall for run in runs]),
             *([spread([run.elapsed[-1] for run in runs], 1)] if experiment.is_timed else []),
-            *(f"{fmean(values):.3g}" if values else "" for values in metrics),
+            *(f"{fmean(values):.3g}, at most {max(values):.3g}" if values else "" for values in metrics),
         )
 
 

@@ -5,11 +5,12 @@ from dataclasses import dataclass
 SEEDS = [0, 1, 2]
 # In place of an arm's settings: TRL, on the quickstart.
 TRL = "trl"
+KL = "algorithm.kl_coef=0.04"
 
 
 @dataclass(frozen=True)
 class Experiment:
-    # A built-in one, or a file in recipes/.
+    # A file in recipes/.
     recipe: str
     # Each arm's name, and its settings.
     arms: dict[str, str]
@@ -30,11 +31,12 @@ EXPERIMENTS = {
         },
         ("no_signal_share",),
     ),
+    # The pair without KL decides the default: beside advantages of 1000, a KL term hardly counts.
     "ties": Experiment(
         "graded.yaml",
         {
             f"{preset}{name}": f"algorithm={preset}{settings}"
-            for name, settings in [("", ""), (", KL", " algorithm.kl_coef=0.04")]
+            for name, settings in [("", ""), (", KL", f" {KL}")]
             for preset in ["mc_grpo", "mc_grpo_upstream_gsm8k"]
         },
         ("grad_norm", "kl"),
@@ -46,6 +48,9 @@ EXPERIMENTS = {
             "cppo, 50%": "algorithm=cppo algorithm.allocation=false",
             "cppo, 75%": "algorithm=cppo algorithm.allocation=false algorithm.prune_rate=0.75",
             "raft_pp": "algorithm=raft_pp",
+            # As in CPPO's paper. With a KL term, `grpo` cannot skip the rows whose advantage is 0.
+            "grpo, KL": KL,
+            "cppo, 75%, KL": f"algorithm=cppo algorithm.allocation=false algorithm.prune_rate=0.75 {KL}",
         },
         ("trained_share", "update_seconds"),
         is_timed=True,
@@ -59,12 +64,21 @@ EXPERIMENTS = {
                 f"{preset}, interval 20": f"algorithm={preset} sync.interval=20"
                 for preset in ["reinforce", "rec_one_side_is", "rec_one_side_nois"]
             },
+            "weights alone, interval 20": "algorithm=reinforce algorithm.weight=ratio sync.interval=20",
         },
         ("clipped_share", "grad_norm"),
     ),
     "credit": Experiment(
         "game.yaml", {preset: f"algorithm={preset}" for preset in ["naive_grpo", "step_grpo", "gigpo"]}
     ),
-    "chain": Experiment("chain.yaml", {"three roles": "", "one agent": "workflow=single"}, ("grad_norm",)),
-    "trl": Experiment("quickstart", {"Cohort": "eval.every=5 data.shuffle=false", "TRL": TRL}, is_timed=True),
+    "chain": Experiment(
+        "chain.yaml",
+        {
+            "three roles": "",
+            "one agent, as many episodes": "workflow=single",
+            "one agent, as many replies": "workflow=single rollout.prompts=24",
+        },
+        ("grad_norm",),
+    ),
+    "trl": Experiment("beside_trl.yaml", {"Cohort": "", "TRL": TRL}, is_timed=True),
 }

@@ -2,20 +2,18 @@
 
 import argparse
 import random
-import subprocess
-import sys
 from collections import defaultdict
 from collections.abc import Callable
 from pathlib import Path
-from statistics import fmean, median, stdev
-from tempfile import TemporaryDirectory
+from statistics import fmean, median
 
-from measure import HERE, read_lines, table
+from experiments import run_and_read, spread
+from measure import table
 from plan import SEEDS
 from workloads import ROOT
 
 # Half-way through training, when all the levels of reward occur.
-SETTINGS = "steps=10 eval.every=null eval.limit=24 eval.samples=32 eval.temperature=1 save.every=0"
+SETTINGS = "steps=10 eval.every=null eval.limit=24 eval.samples=32 eval.temperature=1"
 DRAWS = 2000
 Baseline = Callable[[list[float]], float]
 # The rollouts that each takes, and their baseline.
@@ -28,12 +26,8 @@ ARMS: dict[str, tuple[int, Baseline]] = {
 
 
 def large_groups(cohort: Path, seed: int) -> list[list[float]]:
-    with TemporaryDirectory() as folder:
-        command: list[str | Path] = [cohort, "train", HERE / "recipes/graded.yaml", *SETTINGS.split()]
-        subprocess.run([*command, f"seed={seed}", f"output={folder}/run"], stdout=sys.stderr, check=True)
-        lines = read_lines(Path(folder, "run/evaluations.jsonl"))
     rewards = defaultdict(list)
-    for line in lines:
+    for line in run_and_read(cohort, "graded.yaml", SETTINGS, seed, "evaluations.jsonl"):
         if line["step"] > 0:
             rewards[line["task"]].append(line["reward"])
     return list(rewards.values())
@@ -57,8 +51,7 @@ def main() -> None:
     runs = [large_groups(cohort, seed) for seed in SEEDS]
     row = table("Baseline | Flipped signs, %")
     for name, (size, baseline) in ARMS.items():
-        rates = [100 * flip_rate(groups, size, baseline) for groups in runs]
-        row(name, f"{fmean(rates):.1f} ± {stdev(rates):.1f}")
+        row(name, spread([flip_rate(groups, size, baseline) for groups in runs]))
 
 
 if __name__ == "__main__":

@@ -41,10 +41,10 @@ class Examiner(Stopwatch):
 
 
 def main(seed: int, folder: Path) -> None:
-    examiner = Examiner()
-    trainer(
-        QUICKSTART, MODEL, str(ARITHMETIC), config(QUICKSTART, QUICKSTART.steps, folder, seed), examiner
-    ).train()
+    examiner, settings = Examiner(), config(QUICKSTART, QUICKSTART.steps, folder, seed)
+    # TRL's default is a mean over tokens, and `grpo` is one over rows.
+    settings.loss_type = "grpo"
+    trainer(QUICKSTART, MODEL, str(ARITHMETIC), settings, examiner).train()
     lines = [*examiner.tests, *({"seconds": seconds} for seconds in examiner.seconds)]
     (folder / "metrics.jsonl").write_text("\n".join(map(json.dumps, lines)))
 

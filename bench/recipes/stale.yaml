@@ -1,4 +1,4 @@
-# Long enough for two refreshes of the sampler at sync.interval=20
+# At sync.interval=20, the first half is sampled by the untrained model and the second by that of step 20
 extends: arithmetic.yaml
 rollout.prompts: 4
 steps: 40

@@ -25,7 +25,9 @@ impl Invalid {
         known: impl Iterator<Item = &'a str>,
     ) -> Self {
         let typed: String = word.to_lowercase().chars().take(64).collect();
-        let nearest = known.min_by_key(|name| strsim::damerau_levenshtein(&typed, name));
+        // Three letters, such as ppo or dpo, name another method more often than they misspell one of these.
+        let nearest =
+            known.min_by_key(|name| strsim::damerau_levenshtein(&typed, name)).filter(|_| typed.len() > 3);
         let hint = match nearest.filter(|name| strsim::normalized_damerau_levenshtein(&typed, name) >= 0.5) {
             Some(name) => format!("did you mean {name}?"),
             None => {

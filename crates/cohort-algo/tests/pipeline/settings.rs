@@ -39,6 +39,7 @@ fn a_refusal_names_the_settings_at_fault() {
     let not_a_number = Settings { reward_bias: f64::NAN, ..Settings::default() };
     assert_eq!(not_a_number.validate().unwrap_err().settings, ["reward_bias"]);
     assert!(Preset::named("MC-GRPO").unwrap_err().message.contains("did you mean mc_grpo?"));
+    assert!(Preset::named("ppo").unwrap_err().message.contains("`cohort algorithms` lists"));
 }
 
 fn subjects(warnings: Vec<Warning>) -> String {

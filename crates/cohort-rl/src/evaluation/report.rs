@@ -20,6 +20,8 @@ pub struct Report {
     samples: usize,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     by: BTreeMap<String, Figures>,
+    #[serde(skip)]
+    by_column: Option<String>,
 }
 
 /// Every task weighs the same, however many of its samples were scored.
@@ -57,6 +59,7 @@ impl Evaluation {
                 .into_iter()
                 .map(|(label, tasks)| (label, Figures::of(&tasks, samples, judge)))
                 .collect(),
+            by_column: settings.eval.by.clone(),
         }
     }
 }
@@ -140,6 +143,7 @@ impl fmt::Display for Report {
         for (name, value) in rows {
             value.map_or(Ok(()), |value| writeln!(f, "{name:<10} {value}"))?;
         }
+        self.by_column.as_ref().map_or(Ok(()), |column| writeln!(f, "by {column}"))?;
         let width = self.by.keys().map(|label| label.chars().count()).max().unwrap_or(0).min(40);
         for (label, part) in &self.by {
             let figure = part.accuracy_text().or(part.reward.map(|reward| format!("reward {reward:.3}")));

@@ -86,7 +86,7 @@ record! {
     }
 
     pub struct Workflow {
-        /// An environment: `file.py:Class`, `alfworld` or `doors`.
+        /// An environment: `file.py:Class`, `alfworld`, `doors` or `doors_sparse`.
         env: Option<String> = "null", Environment;
         /// A chain of roles, each with a `name`, a `prompt` template and perhaps a `system` message.
         roles: Option<Value> = "null", Roles;

@@ -105,7 +105,8 @@ impl Resolved {
             return Ok(());
         }
         Err(Error::input(format!(
-            "these would alter the run. Leave them out, or start a new run with model=RUN/model:{changes}"
+            "these would alter the run. Leave them out, or start a new run with model={}:{changes}",
+            self.settings.output.join(crate::run_folder::MODEL).display()
         )))
     }
 

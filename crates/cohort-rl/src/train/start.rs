@@ -54,7 +54,7 @@ pub fn train(
     let split = earlier.and_then(|ground| ground.split_on(&model.device));
     let plan = model.plan(&workload(settings, &model.device, &train, test.as_ref()), split)?;
     let ground = Ground::new(&model, &train, test.as_ref(), &plan)?;
-    earlier.map_or(Ok(()), |earlier| ground.check_is_as(earlier))?;
+    earlier.map_or(Ok(()), |earlier| ground.check_is_as(earlier, folder.path()))?;
     tell(format!("memory: {plan}; the budget is {:.2} GB", model.device.budget as f64 / 1e9));
     let plan_json = serde_json::to_string(&plan).map_err(Error::failure)? + "\n";
 

@@ -120,13 +120,14 @@ impl Ground {
         ))
     }
 
-    pub fn check_is_as(&self, earlier: &Self) -> Result<()> {
+    pub fn check_is_as(&self, earlier: &Self, run: &Path) -> Result<()> {
         earlier.check_model_is(self.model)?;
         let changed = [("data.train", self.train != earlier.train), ("data.test", self.test != earlier.test)];
         changed.into_iter().find(|&(_, is_changed)| is_changed).map_or(Ok(()), |(key, _)| {
             Err(Error::input(format!(
                 "the tasks in {key} have changed since the checkpoint. Put the old data back, or start a new \
-                 run with model=RUN/model"
+                 run with model={}",
+                run.join(MODEL).display()
             )))
         })
     }

@@ -48,7 +48,8 @@ fn the_figures_follow_from_the_samples() {
         assert_close(&[report.pointer(name).unwrap().as_f64().unwrap()], &[expected]);
     }
     let text = eval(&scratch, settings).ok().stdout;
-    for words in [&format!("{:.1}% (95% interval", 100.0 * accuracy), "pass@4", "majority", "15 tasks"] {
+    let headline = format!("{:.1}% (95% interval", 100.0 * accuracy);
+    for words in [&headline, "pass@4", "majority", "by parity", "15 tasks"] {
         assert!(text.contains(words), "{text}");
     }
 }

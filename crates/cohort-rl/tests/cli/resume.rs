@@ -114,11 +114,12 @@ fn damage_and_changes_are_named_and_leave_the_run_as_it_was() {
         "optimizer.lr=0.5",
         "seed=3",
         "the run has 0",
+        "run/model:",
     ]);
     scratch.resume("absent", "").refused(&["no run to resume"]);
     let data = scratch.read("train.jsonl");
     scratch.write("train.jsonl", str::from_utf8(&data).unwrap().replace("3+1", "3+2"));
-    scratch.resume("run", "").refused(&["data.train", "changed"]);
+    scratch.resume("run", "").refused(&["data.train", "changed", "run/model"]);
     scratch.write("moved.jsonl", data);
     let name = "run/checkpoints/step-4/manifest.json";
     let manifest = String::from_utf8(scratch.read(name)).unwrap();

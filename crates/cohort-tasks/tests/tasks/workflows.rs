@@ -41,6 +41,16 @@ fn doors_is_won_by_reading_and_not_by_guessing() {
 }
 
 #[test]
+fn sparse_doors_pays_for_a_win_alone() {
+    let reward = |name, turns| {
+        let (game, reply) = (seeds(Split::Train, 1), |prompt: &str, _| safe_door(prompt));
+        Script::new().play((env(name), options(turns, Some(0))), &game, 1, reply)[0].episodes[0].ending.reward
+    };
+    assert_eq!([reward("doors", 2), reward("doors", 3)], [Some(2.0 / 3.0), Some(1.0)]);
+    assert_eq!([reward("doors_sparse", 2), reward("doors_sparse", 3)], [Some(0.0), Some(1.0)]);
+}
+
+#[test]
 fn no_test_game_of_doors_is_a_training_game() {
     let games = |split| -> HashSet<Vec<u64>> {
         let groups =

@@ -15,6 +15,14 @@ const COLOURS: [&str; 12] =
 pub(super) struct Doors {
     /// Those still ahead, the present one last.
     rooms: Vec<Room>,
+    /// Whether only a win pays. Otherwise each room pays its share.
+    is_sparse: bool,
+}
+
+impl Doors {
+    pub fn sparse() -> Self {
+        Self { is_sparse: true, ..Self::default() }
+    }
 }
 
 struct Room {
@@ -61,7 +69,8 @@ impl Environment for Doors {
             Some(_) => {
                 self.rooms.pop();
                 let (observation, is_won) = (self.rooms.last().map(Room::describe), self.rooms.is_empty());
-                let (observation, reward) = (observation.unwrap_or_default(), 1.0 / ROOMS as f64);
+                let observation = observation.unwrap_or_default();
+                let reward = if self.is_sparse { f64::from(is_won) } else { 1.0 / ROOMS as f64 };
                 Ok(Step { observation, reward, done: is_won, invalid: false, success: Some(is_won) })
             }
         }

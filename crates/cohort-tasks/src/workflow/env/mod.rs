@@ -23,6 +23,7 @@ const BUILT_IN: &[BuiltIn] = &[
         make: |options| Box::new(alfworld::AlfWorld::new(options)),
     },
     BuiltIn { name: "doors", is_in_process: true, make: |_| Box::<doors::Doors>::default() },
+    BuiltIn { name: "doors_sparse", is_in_process: true, make: |_| Box::new(doors::Doors::sparse()) },
 ];
 
 #[derive(Clone, Debug)]
