@@ -43,7 +43,9 @@ class Run:
     @property
     def worst_fall(self) -> float:
         """From the best test before it."""
-        return max(best - now for best, now in zip(accumulate(self.accuracy, max), self.accuracy, strict=True))
+        return max(
+            best - now for best, now in zip(accumulate(self.accuracy, max), self.accuracy, strict=True)
+        )
 
 
 def spread(values: list[float], scale: int = 100) -> str:

@@ -8,7 +8,8 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use crate::error::{Error, Result, tell};
+use crate::console::tell;
+use crate::error::{Error, Result};
 use crate::run_folder::{CHECKPOINTS, replace_folder, unwritable};
 
 const FORMAT: u32 = 1;

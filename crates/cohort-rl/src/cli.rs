@@ -4,7 +4,8 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
 
-use crate::error::{Error, Result, tell};
+use crate::console::{print, tell};
+use crate::error::{Error, Result};
 use crate::team::Team;
 use crate::{commands, launch, settings};
 
@@ -67,7 +68,7 @@ impl Command {
             Self::Completions { shell } => {
                 let mut script = Vec::new();
                 clap_complete::generate(shell, &mut Self::command(), "cohort", &mut script);
-                commands::print(&String::from_utf8_lossy(&script))
+                print(&String::from_utf8_lossy(&script))
             }
             Self::Export(args) => commands::export::run(args),
             Self::Doctor(args) => commands::doctor::run(args),

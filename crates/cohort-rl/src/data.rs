@@ -2,7 +2,8 @@
 
 use cohort_tasks::{DataOptions, Dataset, Limits, Prepared, Rewards, Source, Split, Task, WorkflowSpec};
 
-use crate::error::{Error, Result, tell};
+use crate::console::tell;
+use crate::error::{Error, Result};
 use crate::figures::counted;
 use crate::hub;
 use crate::judge::Judge;

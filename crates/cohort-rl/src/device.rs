@@ -8,7 +8,8 @@ use cohort_cuda::{Absence, Cuda, Gpu};
 use cohort_engine::{Backend, Profile};
 use sysinfo::{CpuRefreshKind, RefreshKind, System};
 
-use crate::error::{Error, Result, tell};
+use crate::console::tell;
+use crate::error::{Error, Result};
 use crate::figures::counted;
 use crate::settings::{DeviceKind, Settings};
 use crate::team::Team;

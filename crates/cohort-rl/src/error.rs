@@ -1,8 +1,5 @@
 //! The one error type of the command line: a message for a person, and whose fault it was.
 
-use std::cell::Cell;
-use std::io::Write;
-
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 #[derive(Debug, thiserror::Error)]
@@ -75,24 +72,5 @@ impl From<cohort_ops::Error> for Error {
 impl From<cohort_tasks::Error> for Error {
     fn from(error: cohort_tasks::Error) -> Self {
         Self::blame(error.is_input(), error)
-    }
-}
-
-thread_local!(static IS_SILENT: Cell<bool> = const { Cell::new(false) });
-
-/// From now on this thread shows the user nothing: another rank does.
-pub fn fall_silent() {
-    IS_SILENT.set(true);
-}
-
-pub fn is_silent() -> bool {
-    IS_SILENT.get()
-}
-
-/// Prints a line on standard error. It may quote files and models, so it cannot drive the terminal.
-pub fn tell(message: impl ToString) {
-    if !is_silent() {
-        // With standard error closed there is nobody left to tell.
-        writeln!(std::io::stderr(), "{}", cohort_tasks::printable(&message.to_string())).ok();
     }
 }

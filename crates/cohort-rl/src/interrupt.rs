@@ -6,7 +6,8 @@ use std::time::{Duration, Instant};
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
-use crate::error::{Error, Result, is_silent, tell};
+use crate::console::{is_silent, tell};
+use crate::error::{Error, Result};
 use crate::launch;
 
 /// Signals this close together are one request: `timeout` signals the process, and then its group.

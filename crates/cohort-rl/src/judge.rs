@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use cohort_tasks::{Dataset, Episode, Group, Outcome, Part, RewardOptions, RewardSpec, Rewards, Turn};
 
-use crate::error::{Error, Result, tell};
+use crate::console::tell;
+use crate::error::{Error, Result};
 use crate::interrupt;
 use crate::progress::Progress;
 use crate::settings::Settings;

@@ -4,14 +4,15 @@
 
 // A tour: `cli` picks one of the `commands`. `settings` resolves what was typed, with `dialects` for other trainers'
 // names. `data`, `judge` and `model` check the tasks, the rewards and the model, which may come from the `hub`. A
-// `session` joins them to the engine and plays tasks, for `train` or for an `evaluation`. What they find goes to the
-// `run_folder`, its `report` and the `trackers`. `launch` starts the ranks, which meet as a `team`.
+// `session` joins them to the engine and plays tasks, for `train`, a `preview` or an `evaluation`. What they find
+// goes to the `console`, the `run_folder`, its `report` and the `trackers`. `launch` starts the ranks, which meet as a `team`.
 
 #![warn(missing_docs)]
 
 mod checkpoint;
 mod cli;
 mod commands;
+mod console;
 mod data;
 mod device;
 mod dialects;

@@ -5,8 +5,9 @@ use std::path::{Path, PathBuf};
 use cohort_engine::{Adapter, AdapterStart, Engine, MemoryPlan, ModelConfig, Split, Vocabulary, Workload};
 use cohort_tasks::{ChatOptions, Tokenizer};
 
+use crate::console::tell;
 use crate::device::Device;
-use crate::error::{Error, Result, tell};
+use crate::error::{Error, Result};
 use crate::random::Stream;
 use crate::settings::{Chat, Settings};
 use crate::team::Team;

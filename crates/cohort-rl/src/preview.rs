@@ -3,6 +3,8 @@
 use cohort_engine::Workload;
 use cohort_tasks::{Episode, Finish, Outcome, Part, Turn, printable};
 
+use crate::console::print;
+use crate::data;
 use crate::error::{Error, Result};
 use crate::figures::counted;
 use crate::judge::Judge;
@@ -10,7 +12,6 @@ use crate::model::Model;
 use crate::session::{Play, Session};
 use crate::settings::Settings;
 use crate::team::Team;
-use crate::{commands, data};
 
 /// Plays the first training task as the first step would. Writes no file.
 pub fn preview(settings: &Settings) -> Result<()> {
@@ -54,7 +55,7 @@ pub fn preview(settings: &Settings) -> Result<()> {
         text += &describe_score(episode, verdict, &session.judge);
     }
     session.progress.clear();
-    commands::print(&printable(&text))?;
+    print(&printable(&text))?;
     if groups[0].episodes.iter().all(|episode| episode.score.failed()) {
         return Err(Error::failure("a reward failed on every sample"));
     }

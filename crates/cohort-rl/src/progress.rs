@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use indicatif::{FormattedDuration, ProgressBar, ProgressFinish, ProgressStyle};
 
-use crate::error::{is_silent, tell};
+use crate::console::{is_silent, tell};
 
 pub struct Progress {
     bar: ProgressBar,

@@ -3,6 +3,7 @@
 use cohort_algo::{PRESETS, Preset, Settings};
 use serde_json::Value;
 
+use crate::console::print;
 use crate::error::{Error, Result};
 
 #[derive(clap::Args)]
@@ -13,11 +14,11 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<()> {
     if let Some(name) = args.name {
-        return super::print(&yaml(Preset::named(&name).map_err(Error::input)?));
+        return print(&yaml(Preset::named(&name).map_err(Error::input)?));
     }
     let width = PRESETS.iter().map(|preset| preset.name.len()).max().unwrap_or(0);
     let line = |preset: &Preset| format!("{:width$}  {}\n", preset.name, preset.summary);
-    super::print(&PRESETS.iter().map(line).collect::<String>())
+    print(&PRESETS.iter().map(line).collect::<String>())
 }
 
 fn yaml(preset: &Preset) -> String {

@@ -8,7 +8,7 @@ use cohort_ops::conformance::{self, Agreement};
 use cohort_ops::timing::{self, Shape, Timing, Work};
 use cohort_ops::{Backend, Precision};
 
-use super::print;
+use crate::console::print;
 use crate::device::cores;
 use crate::error::{Error, Result};
 use crate::figures::counted;

@@ -6,6 +6,7 @@ use std::path::Path;
 use cohort_engine::Workload;
 use cohort_tasks::printable;
 
+use crate::console::print;
 use crate::error::{Error, Result};
 use crate::evaluation::Evaluation;
 use crate::judge::Judge;
@@ -67,7 +68,7 @@ fn evaluate(resolved: &Resolved, json: bool, team: &Team) -> Result<()> {
     if report.overall.count == 0 {
         return Err(Error::input("no task could be scored: the checks failed or had no opinion"));
     }
-    let printed = if json { jsonl::print(&report) } else { super::print(&printable(&report.to_string())) };
+    let printed = if json { jsonl::print(&report) } else { print(&printable(&report.to_string())) };
     saved.and(printed)
 }
 

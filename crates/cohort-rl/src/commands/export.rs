@@ -4,7 +4,8 @@ use std::path::PathBuf;
 
 use cohort_engine::Workload;
 
-use crate::error::{Error, Result, tell};
+use crate::console::tell;
+use crate::error::{Error, Result};
 use crate::model::Model;
 use crate::run_folder::{ADAPTER, is_cohorts, replace_folder};
 use crate::settings::DeviceKind;

@@ -12,15 +12,3 @@ pub mod score;
 pub mod serve;
 pub mod train;
 pub mod verify;
-
-use std::io::Write;
-
-use crate::error::{Error, Result, is_silent};
-
-/// Prints a command's result on standard output.
-pub fn print(text: &str) -> Result<()> {
-    if is_silent() {
-        return Ok(());
-    }
-    std::io::stdout().write_all(text.as_bytes()).map_err(Error::stdout)
-}

@@ -1,5 +1,6 @@
 //! `cohort recipes`: lists the built-in recipes, or prints one.
 
+use crate::console::print;
 use crate::error::Result;
 use crate::settings::{RECIPES, Recipe};
 
@@ -11,9 +12,9 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<()> {
     if let Some(name) = args.name {
-        return super::print(Recipe::named(&name)?.yaml);
+        return print(Recipe::named(&name)?.yaml);
     }
     let width = RECIPES.iter().map(|recipe| recipe.name.len()).max().unwrap_or(0);
     let line = |recipe: &Recipe| format!("{:width$}  {}\n", recipe.name, recipe.summary());
-    super::print(&RECIPES.iter().map(line).collect::<String>())
+    print(&RECIPES.iter().map(line).collect::<String>())
 }

@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use crate::console::print;
 use crate::error::{Error, Result};
 use crate::report;
 use crate::run_folder::REPORT;
@@ -23,5 +24,5 @@ pub fn run(Args { runs, output }: Args) -> Result<()> {
     }
     std::fs::write(&path, page)
         .map_err(|error| Error::input(format!("cannot write {}: {error}", path.display())))?;
-    super::print(&cohort_tasks::printable(&format!("{}\n", path.display())))
+    print(&cohort_tasks::printable(&format!("{}\n", path.display())))
 }

@@ -6,7 +6,8 @@ use std::sync::Arc;
 use cohort_engine::{Request, Sampling, Workload};
 use cohort_tasks::{Endpoint, Limits, Policy};
 
-use crate::error::{Error, Result, tell};
+use crate::console::tell;
+use crate::error::{Error, Result};
 use crate::interrupt;
 use crate::model::{Model, USUAL_PROMPT_TOKENS};
 use crate::random::Stream;

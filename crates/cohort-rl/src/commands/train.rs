@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use crate::console::print;
 use crate::error::Result;
 use crate::settings::{Arguments, Purpose};
 use crate::team::Team;
@@ -28,12 +29,12 @@ pub fn run(args: Args, team: &Team) -> Result<()> {
         None => args.settings.resolve(Purpose::Train)?,
     };
     if args.dry_run {
-        return super::print(&resolved.annotated());
+        return print(&resolved.annotated());
     }
     interrupt::listen()?;
     if args.preview {
         return if team.is_leader() { preview::preview(&resolved.settings) } else { Ok(()) };
     }
     let train = |team: &Team| train::train(&resolved, args.resume.is_some(), &[], team);
-    super::print(&launch::spread(team, &resolved.settings, train)?.summary)
+    print(&launch::spread(team, &resolved.settings, train)?.summary)
 }

@@ -6,7 +6,8 @@ use cohort_verify::{Kind, Verdict, Verifier};
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::error::{Error, Result, tell};
+use crate::console::tell;
+use crate::error::{Error, Result};
 use crate::jsonl;
 
 #[derive(clap::Args)]

@@ -3,7 +3,7 @@
 use hf_hub::progress::{DownloadEvent, ProgressEvent, ProgressHandler};
 use indicatif::{DecimalBytes, ProgressBar, ProgressFinish, ProgressStyle};
 
-use crate::error::tell;
+use crate::console::tell;
 
 /// Smaller files arrive too quickly to be worth a word.
 const LARGE_BYTES: u64 = 1_000_000;

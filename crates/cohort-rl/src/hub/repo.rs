@@ -9,7 +9,8 @@ use hf_hub::repository::RepoTreeEntry;
 use hf_hub::{HFClientBuilder, HFClientSync, HFError, HFRepositorySync, HFResult, RepoType, RepoTypeAny};
 
 use super::progress::Bar;
-use crate::error::{Error, Result, tell};
+use crate::console::tell;
+use crate::error::{Error, Result};
 
 const BRANCH: &str = "main";
 const DEFAULT_TIMEOUT_SECONDS: u32 = 10;

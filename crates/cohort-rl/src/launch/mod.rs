@@ -6,7 +6,8 @@ mod mpi;
 use cohort_cuda::Gpu;
 use cohort_ops::Ranks;
 
-use crate::error::{Error, Result, fall_silent, tell};
+use crate::console::{fall_silent, tell};
+use crate::error::{Error, Result};
 use crate::figures::counted;
 use crate::settings::{DeviceKind, Settings};
 use crate::team::Team;

@@ -49,7 +49,7 @@ impl Collective for Mpi {
         world.all_gather_into(&message.len(), &mut lens[..]);
         let total: usize = lens.iter().sum();
         if i32::try_from(total).is_err() {
-            crate::error::tell(
+            crate::console::tell(
                 "error: a batch's episodes exceed the 2 GB that MPI can exchange; lower rollout.prompts",
             );
             world.barrier();

@@ -5,7 +5,8 @@ use std::path::{Path, PathBuf, absolute};
 use super::layer::{Entry, Layer, Origin, Source};
 use super::resolved::Resolved;
 use super::schema::is_setting;
-use crate::error::{Error, Result, tell};
+use crate::console::tell;
+use crate::error::{Error, Result};
 use crate::run_folder::{self, ADAPTER, CONFIG as RUN_CONFIG, MODEL};
 use crate::{checkpoint, dialects};
 

@@ -193,10 +193,8 @@ impl Settings {
     }
 
     /// Whether each batch is trained on by the weights that sampled it, and has a size that can be planned for.
-    pub fn stashes(&self) -> bool {
-        self.sync.interval == 1
-            && self.sync.offset == 0
-            && matches!(self.workflow.spec(), Ok(WorkflowSpec::Single))
+    pub fn can_stash(&self) -> bool {
+        self.sync.interval == 1 && self.sync.offset == 0 && self.workflow.is_single()
     }
 
     pub fn eval_max_tokens(&self) -> usize {

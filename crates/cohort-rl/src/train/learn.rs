@@ -112,7 +112,7 @@ struct Learner<'a> {
 
 impl<'a> Learner<'a> {
     fn has_stash(&self) -> bool {
-        self.settings.stashes() && self.engine.profile().is_exact
+        self.settings.can_stash() && self.engine.profile().is_exact
     }
 
     /// Cuts the kept rows in their order, so that a group stays together and shares its prompt.

@@ -7,6 +7,7 @@ mod metrics;
 mod order;
 mod probe;
 mod queue;
+mod rollout_log;
 mod rollouts;
 mod saving;
 mod schedule;
@@ -19,7 +20,8 @@ use std::time::Instant;
 
 use self::batch::Batch;
 use self::learn::{Lesson, learn};
-use self::metrics::{Metrics, rollout_lines};
+use self::metrics::Metrics;
+use self::rollout_log::rollout_lines;
 use self::rollouts::Rollouts;
 use self::schedule::learning_rate;
 pub use self::start::train;

@@ -97,7 +97,7 @@ impl<'a> Rollouts<'a> {
         let (play, wanted) = (Play::training(settings, &self.problems, batch.step), self.order.per_draw());
         let mut correct = Vec::new();
         session.judge.rewards.set_progress(batch.done_before, self.length());
-        if settings.stashes() {
+        if settings.can_stash() {
             session.engine.expect_update()?;
         }
 

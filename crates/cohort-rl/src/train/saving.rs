@@ -6,7 +6,8 @@ use serde_json::{Value, json};
 
 use super::Run;
 use super::state::Resumed;
-use crate::error::{Result, tell};
+use crate::console::tell;
+use crate::error::Result;
 use crate::{checkpoint, report, run_folder};
 
 const USUAL_CHECKPOINT_INTERVAL: Duration = Duration::from_secs(300);

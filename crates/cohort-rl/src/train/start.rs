@@ -9,9 +9,10 @@ use super::rollouts::Rollouts;
 use super::state::{Ground, Resumed, State};
 use super::testing::Testing;
 use super::{Run, summary};
+use crate::console::tell;
 use crate::data::{self, Problems};
 use crate::device::Device;
-use crate::error::{Error, Result, tell};
+use crate::error::{Error, Result};
 use crate::judge::Judge;
 use crate::library::Outcome;
 use crate::model::Model;
@@ -122,7 +123,7 @@ fn workload(settings: &Settings, device: &Device, train: &Problems, test: Option
         sequences: sequences.max(test_sequences),
         reference: algorithm.needs_reference(),
         ranks,
-        fresh_tokens: match settings.stashes() {
+        fresh_tokens: match settings.can_stash() {
             true => prompts * train.long_prompt + sequences * train.limits.completion,
             false => 0,
         },
