@@ -80,5 +80,8 @@ EXPERIMENTS = {
         },
         ("grad_norm",),
     ),
-    "trl": Experiment("beside_trl.yaml", {"Cohort": "", "TRL": TRL}, is_timed=True),
+    # The f32 arm was added after a first result, to explain it.
+    "trl": Experiment(
+        "beside_trl.yaml", {"Cohort": "", "TRL": TRL, "Cohort, f32": "precision=f32"}, is_timed=True
+    ),
 }
