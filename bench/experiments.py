@@ -55,12 +55,13 @@ def spread(values: list[float], scale: int = 100) -> str:
 def run_and_read(cohort: Path, recipe: str, settings: str, seed: int, log: str) -> list[dict[str, Any]]:
     """Trains in a folder that is then deleted, and gives the lines of one of its files."""
     with TemporaryDirectory() as folder:
-        run, source = Path(folder, "run"), HERE / "recipes" / recipe
-        command = [cohort, "train", source, *f"{settings} seed={seed} save.every=0".split(), f"output={run}"]
+        run, source = Path(folder, "run"), str(HERE / "recipes" / recipe)
+        changes = f"{settings} seed={seed} save.every=0".split()
+        command = [str(cohort), "train", source, *changes, f"output={run}"]
         environment = None
         if settings == TRL:
             environment = os.environ | KEEP_FREED_MEMORY
-            command = [sys.executable, HERE / "trl_learning.py", str(seed), run]
+            command = [sys.executable, str(HERE / "trl_learning.py"), str(seed), str(run)]
         subprocess.run(command, stdout=sys.stderr, env=environment, check=True)
         return read_lines(run / log)
 
