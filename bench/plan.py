@@ -71,14 +71,17 @@ EXPERIMENTS = {
     "credit": Experiment(
         "game.yaml", {preset: f"algorithm={preset}" for preset in ["naive_grpo", "step_grpo", "gigpo"]}
     ),
+    # The arms with longer replies were added after a first result: 16 tokens cut most drafts short.
     "chain": Experiment(
         "chain.yaml",
         {
             "three roles": "",
             "one agent, as many episodes": "workflow=single",
             "one agent, as many replies": "workflow=single rollout.prompts=24",
+            "three roles, 64 tokens": "rollout.max_tokens=64",
+            "one agent, 64 tokens": "workflow=single rollout.max_tokens=64",
         },
-        ("grad_norm",),
+        ("grad_norm", "no_signal_share"),
     ),
     # The f32 arm was added after a first result, to explain it.
     "trl": Experiment(
