@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from huggingface_hub import snapshot_download
+from huggingface_hub import hf_hub_download
 from measure import HERE, common_options, run_cohort
 from workloads import DENSE, MODEL
 
@@ -23,7 +23,8 @@ def main() -> None:
         # Elsewhere, since a child's peak starts at the size of its parent.
         subprocess.run([sys.executable, HERE / "random_model.py", "Qwen2.5-1.5B", qwen], check=True)
         Path(qwen, "chat_template.jinja").unlink()
-        snapshot_download(MODEL, allow_patterns=["tokenizer.json", "tokenizer_config.json"], local_dir=qwen)
+        for file in ["tokenizer.json", "tokenizer_config.json"]:
+            hf_hub_download(MODEL, file, local_dir=qwen)
         for name, model, more in [
             ("SmolLM2-135M", MODEL, []),
             ("SmolLM2-360M", MODEL.replace("135", "360"), []),

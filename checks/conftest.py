@@ -1,6 +1,6 @@
 import pytest
 from driver import BINARY, SHARED
-from huggingface_hub import snapshot_download
+from huggingface_hub import hf_hub_download
 from transformers.utils import logging
 
 logging.disable_progress_bar()
@@ -25,7 +25,7 @@ def smollm2():
     """Its hub id, once it is known to be within reach."""
     name = "HuggingFaceTB/SmolLM2-135M-Instruct"
     try:
-        snapshot_download(name, allow_patterns=["config.json", "generation_config.json", "model.safetensors"])
+        hf_hub_download(name, "config.json")
     except OSError as error:
         pytest.skip(f"{name} cannot be downloaded: {error}")
     return name

@@ -185,15 +185,14 @@ impl<'a> Repo<'a> {
         self.snapshot()
     }
 
+    /// Lists the branch, since a mirror may list nothing else, and then makes sure that it has not moved.
     fn list_hub(&mut self) -> HFResult<()> {
-        let (client, (owner, name), sha) = (&self.hub.client, hf_hub::split_id(self.id), vec!["sha".into()]);
-        let commit = match self.kind {
-            Kind::Model => client.model(owner, name).info().revision(BRANCH).expand(sha).send()?.sha,
-            Kind::Dataset => client.dataset(owner, name).info().revision(BRANCH).expand(sha).send()?.sha,
-        };
-        self.commit =
-            commit.filter(|sha| stays_inside(sha)).ok_or(HFError::malformed_response("the commit"))?;
-        for entry in self.remote.list_tree().revision(&self.commit).recursive(true).send()? {
+        self.commit = self.newest_commit()?;
+        let entries = self.remote.list_tree().revision(BRANCH).recursive(true).send()?;
+        if self.newest_commit()? != self.commit {
+            return Err(HFError::Other("it was updated while its files were being listed".into()));
+        }
+        for entry in entries {
             if let RepoTreeEntry::File { path, size, .. } = entry
                 && stays_inside(&path)
             {
@@ -201,6 +200,15 @@ impl<'a> Repo<'a> {
             }
         }
         Ok(())
+    }
+
+    fn newest_commit(&self) -> HFResult<String> {
+        let (client, (owner, name), sha) = (&self.hub.client, hf_hub::split_id(self.id), vec!["sha".into()]);
+        let commit = match self.kind {
+            Kind::Model => client.model(owner, name).info().revision(BRANCH).expand(sha).send()?.sha,
+            Kind::Dataset => client.dataset(owner, name).info().revision(BRANCH).expand(sha).send()?.sha,
+        };
+        commit.filter(|sha| stays_inside(sha)).ok_or(HFError::malformed_response("the commit"))
     }
 
     /// The listing saved by `finish` tells a split that is cached in part from a small one. A cache that only

@@ -34,6 +34,8 @@ pub enum Mode {
 pub struct State {
     pub mode: Mode,
     pub files: BTreeMap<String, String>,
+    /// A file that is committed just before the next listing is made.
+    pub upload_while_listing: Option<(String, String)>,
     pub requests: usize,
     /// The files whose content was asked for.
     pub downloads: Vec<String>,
@@ -111,7 +113,8 @@ impl State {
         if is_api && route == "revision/main" {
             return (200, String::new(), json!({"id": ID, "sha": commit}).to_string());
         }
-        if is_api && route == format!("tree/{commit}") {
+        if is_api && route == "tree/main" {
+            self.files.extend(self.upload_while_listing.take());
             let entry = |(path, content): (&String, &String)| json!({"type": "file", "path": path, "size": content.len(), "oid": hash(content)});
             return (200, String::new(), Value::from_iter(self.files.iter().map(entry)).to_string());
         }

@@ -63,6 +63,14 @@ fn an_update_gives_one_whole_folder_and_downloads_only_what_changed() {
 }
 
 #[test]
+fn the_files_of_one_commit_are_not_taken_for_anothers() {
+    let mock = Mock::new(MODEL);
+    mock.state().upload_while_listing = Some(("model.safetensors".into(), "trained".into()));
+    fails(download_model(&mock.online(), ID), 1, &["was updated", "try again"]);
+    assert_eq!(weights(&download_model(&mock.online(), ID).unwrap()), "trained");
+}
+
+#[test]
 fn the_cache_serves_when_the_hub_cannot_or_may_not_be_asked() {
     let mock = Mock::new(MODEL);
     fails(download_model(&mock.offline(), ID), 2, &[ID, "HF_HUB_OFFLINE"]);
