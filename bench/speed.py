@@ -72,16 +72,19 @@ class Bench:
             ]
             row(name, f"{peak / 1e9:.0f}", *(f"{mean / 1e9:.0f} ({mean / peak:.0%})" for mean in means))
 
-        show(f"Cohort, {self.doctor.path}", self.doctor.peak, self.doctor.products)
+        doctors = {self.doctor.path: self.doctor}
+        for path in ["avx512bf16", "avx512", "avx2"] if self.doctor.path.startswith("avx512") else []:
+            if path not in doctors and (doctor := Doctor.run(self.cohort, path)):
+                doctors[path] = doctor
+        for path, doctor in doctors.items():
+            show(f"Cohort, {path}", doctor.peak, doctor.products)
         # Without instructions for it, PyTorch's bf16 is far slower than its f32.
-        for precision in ["bfloat16", "float32"] if "bf16" in self.doctor.path else ["float32"]:
+        for precision in ["bfloat16", "float32"] if "avx512bf16" in doctors else ["float32"]:
             lines = subprocess.check_output(
                 [sys.executable, HERE / "torch_products.py", precision]
             ).splitlines()
             rates = {(matrix, product): rate for matrix, product, rate in map(json.loads, lines)}
             show(f"PyTorch, {precision}", self.doctor.peak, rates)
-        if self.doctor.path.startswith("avx512") and (avx2 := Doctor.run(self.cohort, "avx2")):
-            show("Cohort, avx2", avx2.peak, avx2.products)
 
     def workloads(self) -> None:
         row = table(f"Workload | {STEP_COLUMNS} | TRL's seconds | TRL's memory | Times faster")

@@ -2,7 +2,7 @@
 
 use cohort_ops::{Error, Result};
 
-/// Names a lower instruction set to use instead of the best one.
+/// Names an instruction set to use instead of the fastest.
 const OVERRIDE: &str = "COHORT_CPU";
 
 /// An instruction set that this CPU has: there is no other way to get one.
@@ -23,7 +23,7 @@ pub(crate) enum Level {
 }
 
 impl Isa {
-    /// Best first. The portable one is always there.
+    /// Newest first. The portable one is always there.
     pub fn available() -> Vec<Self> {
         #[cfg(target_arch = "x86_64")]
         let (avx2, avx512) = (
@@ -47,7 +47,10 @@ impl Isa {
     pub fn choose() -> Result<Self> {
         let available = Self::available();
         let Some(wanted) = std::env::var_os(OVERRIDE).filter(|name| !name.is_empty()) else {
-            return Ok(available[0]);
+            return Ok(available
+                .into_iter()
+                .find(|isa| !isa.is_slower_than_older())
+                .unwrap_or(Self(Level::Portable)));
         };
         available.iter().copied().find(|isa| wanted.eq_ignore_ascii_case(isa.name())).ok_or_else(|| {
             let names: Vec<_> = available.iter().map(|isa| isa.name()).collect();
@@ -56,6 +59,16 @@ impl Isa {
                 names.join(", ")
             ))
         })
+    }
+
+    /// AMD's cores multiply bf16 pairs at twice the rate of f32 values, and Intel's at half of it.
+    fn is_slower_than_older(self) -> bool {
+        match self.0 {
+            // The vendor's name begins in `ebx`, and Intel's is "GenuineIntel".
+            #[cfg(target_arch = "x86_64")]
+            Level::Avx512Bf16 => std::arch::x86_64::__cpuid(0).ebx.to_le_bytes() == *b"Genu",
+            _ => false,
+        }
     }
 
     pub fn name(self) -> &'static str {
