@@ -9,6 +9,7 @@ use crate::console::tell;
 use crate::device::Device;
 use crate::error::{Error, Result};
 use crate::random::Stream;
+use crate::run_folder::MODEL;
 use crate::settings::{Chat, Settings};
 use crate::team::Team;
 use crate::{checkpoint, hub};
@@ -31,12 +32,12 @@ pub struct Model {
 }
 
 impl Model {
-    /// Downloads the model if need be, and reads all but its weights.
+    /// Downloads the model if need be, but does not load its weights.
     pub fn open(settings: &Settings, team: &Team) -> Result<Self> {
         let device = Device::choose(settings, team)?;
         let (folder, adapter) = team.leader_first(|| locate(settings))?;
         let mut config = ModelConfig::read(&folder)?;
-        config.adapter = adapter;
+        config.adapter = adapter.map(|adapter| put_over(adapter, &folder)).transpose()?;
         let options = ChatOptions {
             chat: (settings.data.chat != Chat::Auto).then_some(settings.data.chat == Chat::True),
             system_prompt: settings.system_prompt.clone(),
@@ -85,20 +86,13 @@ impl Model {
 
     /// Of the weights that it starts from, wherever they lie.
     pub fn checksum(&self) -> Result<u32> {
-        let adapter = self.config.adapter.iter().filter_map(|adapter| match &adapter.start {
-            AdapterStart::Folder(folder) => Some(folder),
-            AdapterStart::Fresh { .. } => None,
-        });
-        let entries = adapter
-            .chain([&self.folder])
-            .flat_map(|folder| folder.read_dir().into_iter().flatten().flatten());
-        let mut files = entries
-            .map(|entry| entry.path())
-            .filter(|path| path.extension().is_some_and(|end| end == "safetensors"));
-        files.try_fold(0, |sum, path| {
-            let unreadable = |error| Error::input(format!("cannot read {}: {error}", path.display()));
-            Ok(sum ^ checkpoint::checksum(&path).map_err(unreadable)?)
-        })
+        let adapter = self.config.adapter.as_ref();
+        let base = adapter.and_then(|adapter| adapter.base_checksum);
+        let base = base.map_or_else(|| weights_checksum(&self.folder), Ok)?;
+        match adapter.map(|adapter| &adapter.start) {
+            Some(AdapterStart::Folder(folder)) => Ok(base ^ weights_checksum(folder)?),
+            _ => Ok(base),
+        }
     }
 
     /// Refuses token ids that the model cannot take, or that do not leave `room` more in its context.
@@ -117,6 +111,27 @@ impl Model {
         };
         Err(Error::input(fault))
     }
+}
+
+fn weights_checksum(folder: &Path) -> Result<u32> {
+    let paths = folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
+    paths.filter(|path| path.extension().is_some_and(|end| end == "safetensors")).try_fold(0, |sum, path| {
+        let unreadable = |error| Error::input(format!("cannot read {}: {error}", path.display()));
+        Ok(sum ^ checkpoint::checksum(&path).map_err(unreadable)?)
+    })
+}
+
+/// Ties `adapter` to the weights in `folder`. Others than it was trained on may be meant, so that is no error.
+fn put_over(adapter: Adapter, folder: &Path) -> Result<Adapter> {
+    let checksum = weights_checksum(folder)?;
+    if adapter.base_checksum.is_some_and(|trained_on| trained_on != checksum) {
+        tell(format!(
+            "warning: the adapter was trained on other weights than {} now has. For the model that its run \
+             made, give model=RUN/{MODEL}",
+            adapter.base
+        ));
+    }
+    Ok(Adapter { base_checksum: Some(checksum), ..adapter })
 }
 
 /// The folder of the model's own weights, and the adapter over them. `model` may itself name an adapter.
@@ -139,7 +154,7 @@ fn locate(settings: &Settings) -> Result<(PathBuf, Option<Adapter>)> {
             let start = AdapterStart::Fresh { seed: Stream::Adapter.key(settings.seed, &[]) };
             let fresh = |rank: usize| {
                 let (alpha, targets) = (lora.alpha.unwrap_or(2.0 * rank as f64), lora.targets());
-                Adapter { rank, alpha, is_rank_stabilised: false, targets, start, base }
+                Adapter { rank, alpha, is_rank_stabilised: false, targets, start, base, base_checksum: None }
             };
             return Ok((folder, lora.rank.map(fresh)));
         }

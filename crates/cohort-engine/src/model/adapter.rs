@@ -10,6 +10,8 @@ use crate::{Error, Result};
 
 pub const ADAPTER_CONFIG: &str = "adapter_config.json";
 pub const ADAPTER_WEIGHTS: &str = "adapter_model.safetensors";
+/// Cohort's own. It is a file apart because PEFT warns of keys that it does not know.
+pub(super) const BASE_CHECKSUM: &str = "base_checksum.json";
 /// Every linear layer but the output layer.
 pub const PROJECTIONS: [&str; 7] =
     ["q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj"];
@@ -42,6 +44,8 @@ pub struct Adapter {
     pub start: AdapterStart,
     /// The model that it adapts, as the user would name it.
     pub base: String,
+    /// Of that model's weights. An adapter from elsewhere has none.
+    pub base_checksum: Option<u32>,
 }
 
 #[derive(Clone, Debug)]
@@ -93,6 +97,7 @@ impl Adapter {
         // `target_modules` may be a pattern. The tensors say what it matched.
         let names = tensor_names(&folder.join(ADAPTER_WEIGHTS))?;
         let is_adapted = |target: &&str| names.iter().any(|name| name.contains(&format!(".{target}.lora_")));
+        let base_checksum = std::fs::read_to_string(folder.join(BASE_CHECKSUM)).unwrap_or_default();
         Ok(Self {
             rank: fields.r,
             alpha: fields.lora_alpha,
@@ -100,6 +105,7 @@ impl Adapter {
             targets: PROJECTIONS.into_iter().filter(is_adapted).map(str::to_owned).collect(),
             start: AdapterStart::Folder(folder.to_owned()),
             base: fields.base_model_name_or_path.unwrap_or_default(),
+            base_checksum: base_checksum.trim().parse().ok(),
         })
     }
 

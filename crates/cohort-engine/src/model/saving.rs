@@ -11,6 +11,7 @@ use safetensors::Dtype;
 use safetensors::tensor::{Metadata, TensorInfo};
 use serde_json::Value;
 
+use super::adapter::BASE_CHECKSUM;
 use super::config::CONFIG_FILE;
 use super::files::{CHUNK_VALUES, WEIGHTS_FILE};
 use super::layout::{Flat, Tensor};
@@ -61,6 +62,7 @@ pub fn save_adapter(
     folder: &Path,
 ) -> Result<()> {
     save_array(backend, flat, trained, &folder.join(ADAPTER_WEIGHTS))?;
+    write_json(&folder.join(BASE_CHECKSUM), &adapter.base_checksum.into())?;
     write_json(&folder.join(ADAPTER_CONFIG), &adapter.peft_config())
 }
 

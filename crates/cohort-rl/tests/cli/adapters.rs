@@ -65,3 +65,17 @@ fn an_adapter_that_would_be_run_wrongly_is_refused() {
         .write("run/adapter/adapter_config.json", config.replace("\"bias\"", "\"use_dora\": true, \"bias\""));
     scratch.try_train("a", "lora.adapter=run/adapter").refused(&["use_dora"]);
 }
+
+#[test]
+fn an_adapter_over_changed_weights_brings_a_warning() {
+    let scratch = workspace(6, 2);
+    scratch.train("base", "");
+    let other = scratch.train("other", "seed=1");
+    scratch.train("run", "model=base/model lora.rank=2 data.test=test.jsonl save.every=0");
+    assert!(!scratch.run(&["eval", "run"]).ok().stderr.contains("other weights"));
+
+    scratch.write("base/model/model.safetensors", other.weights);
+    scratch
+        .run(&["eval", "run"])
+        .exits(0, &["warning: the adapter was trained on other weights", "base/model"]);
+}
