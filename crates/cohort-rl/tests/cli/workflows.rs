@@ -156,6 +156,16 @@ fn a_chain_shares_its_last_reward_and_is_measured_by_role() {
 }
 
 #[test]
+fn a_chain_of_one_role_trains_as_one_agent_does() {
+    let scratch = workspace(6, 0);
+    let single = scratch.train("single", "algorithm=marti");
+    let role = "workflow.roles=[{name: only, prompt: '{{ prompt }}'}]";
+    scratch.try_train_with("chain", "algorithm=marti", &[role]).ok();
+    assert!(single.metric("grad_norm").iter().any(|&norm| norm > 0.0));
+    assert_eq!(scratch.finished("chain").weights, single.weights);
+}
+
+#[test]
 fn a_later_workflow_replaces_an_earlier_one() {
     dry_run("marti_gsm8k workflow=single").has("workflow=single reward=[math]");
     dry_run("marti_gsm8k workflow.agent=a.py:run").has("workflow.roles=null workflow.agent=a.py:run");
