@@ -145,7 +145,7 @@ impl Layer {
         let fault = |cause: String| Error::input(format!("cannot read {source}: {cause}"));
         let document = match &source {
             Source::File(path) => yaml::parse(&read_text(path).map_err(fault)?).map_err(|cause| {
-                cause + "\nText that has `: ` in it, or begins with `{`, needs quotes around it"
+                cause + "\nOne common cause: text that has `: ` in it, or begins with `{`, needs quotes"
             }),
             Source::Recipe(name) => yaml::parse(Recipe::named(name)?.yaml),
             _ => Ok(Value::Null),

@@ -26,7 +26,7 @@ impl PromptTemplate {
         environment.set_formatter(|out, state, value| {
             if value.is_none() { Ok(()) } else { minijinja::escape_formatter(out, state, value) }
         });
-        let hint = "A column `Country Name` is written {{ country_name }}";
+        let hint = "One common cause: a column `Country Name` must be written {{ country_name }}";
         let invalid = |cause| Error::input(format!("{name} is not valid Jinja: {cause}. {hint}"));
         environment.add_template_owned(name.to_owned(), source.to_owned()).map_err(invalid)?;
         let mut variables =
