@@ -19,7 +19,9 @@ mod workspace;
 pub use cohort_ops::{Backend, Precision, Profile, Ranks};
 pub use engine::{Engine, Weights};
 pub use error::{Error, Result};
-pub use model::{ADAPTER_CONFIG, ADAPTER_WEIGHTS, Adapter, AdapterStart, ModelConfig, PROJECTIONS};
+pub use model::{
+    ADAPTER_CONFIG, ADAPTER_WEIGHTS, Adapter, AdapterStart, BASE_CHECKSUM, ModelConfig, PROJECTIONS,
+};
 pub use optimizer::{AdamW, Update};
 pub use plan::{MemoryPlan, Split, Workload};
 pub use random::{random_key, uniform};

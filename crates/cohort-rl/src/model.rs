@@ -1,5 +1,6 @@
 //! A model before its weights load: everything that can be checked cheaply, and then the engine.
 
+use std::cell::Cell;
 use std::path::{Path, PathBuf};
 
 use cohort_engine::{Adapter, AdapterStart, Engine, MemoryPlan, ModelConfig, Split, Vocabulary, Workload};
@@ -9,7 +10,6 @@ use crate::console::tell;
 use crate::device::Device;
 use crate::error::{Error, Result};
 use crate::random::Stream;
-use crate::run_folder::MODEL;
 use crate::settings::{Chat, Settings};
 use crate::team::Team;
 use crate::{checkpoint, hub};
@@ -26,25 +26,27 @@ const DESCRIPTIONS: [&str; 5] = [
 
 pub struct Model {
     folder: PathBuf,
+    /// Of the weights in `folder`, once they have been read for it.
+    base_checksum: Cell<Option<u32>>,
     pub config: ModelConfig,
     pub tokenizer: Tokenizer,
     pub device: Device,
 }
 
 impl Model {
-    /// Downloads the model if need be, but does not load its weights.
+    /// Downloads the model if need be, and reads all but its weights.
     pub fn open(settings: &Settings, team: &Team) -> Result<Self> {
         let device = Device::choose(settings, team)?;
         let (folder, adapter) = team.leader_first(|| locate(settings))?;
         let mut config = ModelConfig::read(&folder)?;
-        config.adapter = adapter.map(|adapter| put_over(adapter, &folder)).transpose()?;
+        config.adapter = adapter;
         let options = ChatOptions {
             chat: (settings.data.chat != Chat::Auto).then_some(settings.data.chat == Chat::True),
             system_prompt: settings.system_prompt.clone(),
             template_kwargs: settings.chat_template_kwargs.clone(),
         };
-        Ok(Self { tokenizer: Tokenizer::load(&folder, options)?, folder, config, device })
-            .and_then(Self::checked_across_ranks)
+        let tokenizer = Tokenizer::load(&folder, options)?;
+        Self { folder, base_checksum: Cell::default(), config, tokenizer, device }.checked_across_ranks()
     }
 
     /// The weights are compared later, since reading them is slow.
@@ -64,7 +66,8 @@ impl Model {
         plan.map_err(|error| self.device.explain(error))
     }
 
-    pub fn load(self, settings: &Settings, plan: MemoryPlan) -> Result<(Engine, Tokenizer)> {
+    pub fn load(mut self, settings: &Settings, plan: MemoryPlan) -> Result<(Engine, Tokenizer)> {
+        self.check_adapters_base()?;
         let adapter = self.config.adapter.as_ref().map_or_else(String::new, |adapter| {
             format!(
                 " and {:.1}M in an adapter of rank {}",
@@ -86,13 +89,33 @@ impl Model {
 
     /// Of the weights that it starts from, wherever they lie.
     pub fn checksum(&self) -> Result<u32> {
-        let adapter = self.config.adapter.as_ref();
-        let base = adapter.and_then(|adapter| adapter.base_checksum);
-        let base = base.map_or_else(|| weights_checksum(&self.folder), Ok)?;
-        match adapter.map(|adapter| &adapter.start) {
-            Some(AdapterStart::Folder(folder)) => Ok(base ^ weights_checksum(folder)?),
-            _ => Ok(base),
+        match self.config.adapter.as_ref().map(|adapter| &adapter.start) {
+            Some(AdapterStart::Folder(folder)) => Ok(self.base_checksum()? ^ weights_checksum(folder)?),
+            _ => self.base_checksum(),
         }
+    }
+
+    fn base_checksum(&self) -> Result<u32> {
+        let checksum = self.base_checksum.get().map_or_else(|| weights_checksum(&self.folder), Ok)?;
+        self.base_checksum.set(Some(checksum));
+        Ok(checksum)
+    }
+
+    /// Another base than the adapter was trained on may be meant, so that is no error. Whatever goes on to
+    /// save the adapter has asked for `checksum`, and the adapter takes this base's with it.
+    fn check_adapters_base(&mut self) -> Result<()> {
+        if let Some(Adapter { base_checksum: Some(trained_on), base, .. }) = &self.config.adapter
+            && *trained_on != self.base_checksum()?
+        {
+            tell(format!(
+                "warning: the adapter was trained on other weight files than {base} now has. For the model \
+                 as it was trained, give the merged one that was saved with the adapter, and no lora.adapter"
+            ));
+        }
+        if let Some(adapter) = &mut self.config.adapter {
+            adapter.base_checksum = self.base_checksum.get();
+        }
+        Ok(())
     }
 
     /// Refuses token ids that the model cannot take, or that do not leave `room` more in its context.
@@ -119,19 +142,6 @@ fn weights_checksum(folder: &Path) -> Result<u32> {
         let unreadable = |error| Error::input(format!("cannot read {}: {error}", path.display()));
         Ok(sum ^ checkpoint::checksum(&path).map_err(unreadable)?)
     })
-}
-
-/// Ties `adapter` to the weights in `folder`. Others than it was trained on may be meant, so that is no error.
-fn put_over(adapter: Adapter, folder: &Path) -> Result<Adapter> {
-    let checksum = weights_checksum(folder)?;
-    if adapter.base_checksum.is_some_and(|trained_on| trained_on != checksum) {
-        tell(format!(
-            "warning: the adapter was trained on other weights than {} now has. For the model that its run \
-             made, give model=RUN/{MODEL}",
-            adapter.base
-        ));
-    }
-    Ok(Adapter { base_checksum: Some(checksum), ..adapter })
 }
 
 /// The folder of the model's own weights, and the adapter over them. `model` may itself name an adapter.

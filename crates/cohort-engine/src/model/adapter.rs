@@ -11,7 +11,7 @@ use crate::{Error, Result};
 pub const ADAPTER_CONFIG: &str = "adapter_config.json";
 pub const ADAPTER_WEIGHTS: &str = "adapter_model.safetensors";
 /// Cohort's own. It is a file apart because PEFT warns of keys that it does not know.
-pub(super) const BASE_CHECKSUM: &str = "base_checksum.json";
+pub const BASE_CHECKSUM: &str = "base_checksum.json";
 /// Every linear layer but the output layer.
 pub const PROJECTIONS: [&str; 7] =
     ["q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj"];

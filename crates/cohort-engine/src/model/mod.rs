@@ -9,7 +9,7 @@ mod rope;
 mod saving;
 mod weights;
 
-pub use adapter::{ADAPTER_CONFIG, ADAPTER_WEIGHTS, Adapter, AdapterStart, PROJECTIONS};
+pub use adapter::{ADAPTER_CONFIG, ADAPTER_WEIGHTS, Adapter, AdapterStart, BASE_CHECKSUM, PROJECTIONS};
 pub use config::ModelConfig;
 pub use files::WeightFiles;
 pub use layout::{Block, Flat, Layer, Layout, Linear, LowRank};

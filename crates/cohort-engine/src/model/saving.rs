@@ -11,11 +11,10 @@ use safetensors::Dtype;
 use safetensors::tensor::{Metadata, TensorInfo};
 use serde_json::Value;
 
-use super::adapter::BASE_CHECKSUM;
 use super::config::CONFIG_FILE;
 use super::files::{CHUNK_VALUES, WEIGHTS_FILE};
 use super::layout::{Flat, Tensor};
-use super::{ADAPTER_CONFIG, ADAPTER_WEIGHTS, Adapter, Layout, ModelConfig, WeightFiles};
+use super::{ADAPTER_CONFIG, ADAPTER_WEIGHTS, Adapter, BASE_CHECKSUM, Layout, ModelConfig, WeightFiles};
 use crate::{Error, Result};
 
 /// The model in the compute precision, with its config. `trained` holds all weights, or the adapter's, which

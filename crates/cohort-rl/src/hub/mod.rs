@@ -10,7 +10,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use cohort_engine::{ADAPTER_CONFIG, ADAPTER_WEIGHTS, ModelConfig};
+use cohort_engine::{ADAPTER_CONFIG, ADAPTER_WEIGHTS, BASE_CHECKSUM, ModelConfig};
 use cohort_tasks::TOKENIZER_FILES;
 use serde::Deserialize;
 
@@ -52,7 +52,9 @@ fn download_model(hub: &Hub, id: &str) -> Result<PathBuf> {
     let repo = Repo::open(hub, Kind::Model, id)?;
     if repo.has(ADAPTER_CONFIG) && !repo.has(WEIGHTS) && !repo.has(WEIGHTS_INDEX) {
         repo.require(&[ADAPTER_WEIGHTS])?;
-        [ADAPTER_CONFIG, ADAPTER_WEIGHTS].iter().try_for_each(|name| repo.fetch(name).map(drop))?;
+        for name in [ADAPTER_CONFIG, ADAPTER_WEIGHTS, BASE_CHECKSUM].iter().filter(|name| repo.has(name)) {
+            repo.fetch(name)?;
+        }
         return Ok(repo.finish());
     }
     let weights = if repo.has(WEIGHTS_INDEX) && !repo.has(WEIGHTS) { WEIGHTS_INDEX } else { WEIGHTS };

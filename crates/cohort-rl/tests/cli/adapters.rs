@@ -72,10 +72,10 @@ fn an_adapter_over_changed_weights_brings_a_warning() {
     scratch.train("base", "");
     let other = scratch.train("other", "seed=1");
     scratch.train("run", "model=base/model lora.rank=2 data.test=test.jsonl save.every=0");
-    assert!(!scratch.run(&["eval", "run"]).ok().stderr.contains("other weights"));
+    assert!(!scratch.run(&["eval", "run"]).ok().stderr.contains("other weight files"));
 
     scratch.write("base/model/model.safetensors", other.weights);
     scratch
         .run(&["eval", "run"])
-        .exits(0, &["warning: the adapter was trained on other weights", "base/model"]);
+        .exits(0, &["warning: the adapter was trained on other weight files", "base/model"]);
 }

@@ -40,6 +40,16 @@ fn a_model_of_another_family_is_refused_before_its_weights_are_downloaded() {
 }
 
 #[test]
+fn an_adapter_comes_with_its_bases_checksum_if_it_has_one() {
+    let names = ["adapter_config.json", "adapter_model.safetensors", "base_checksum.json"];
+    for names in [&names[..2], &names[..]] {
+        let mock = Mock::new(&Vec::from_iter(names.iter().map(|&name| (name, name))));
+        download_model(&mock.online(), ID).unwrap();
+        assert_eq!(mock.state().downloads, names);
+    }
+}
+
+#[test]
 fn shards_are_those_that_the_index_names() {
     let index = r#"{"weight_map": {"a": "1.safetensors", "b": "2.safetensors", "c": "1.safetensors"}}"#;
     let extra = [("model.safetensors.index.json", index), ("1.safetensors", "1"), ("all.safetensors", "12")];
