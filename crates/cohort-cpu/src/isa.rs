@@ -2,7 +2,7 @@
 
 use cohort_ops::{Error, Result};
 
-/// Names an instruction set to use instead of the fastest.
+/// Names an instruction set to use instead of the best one.
 const OVERRIDE: &str = "COHORT_CPU";
 
 /// An instruction set that this CPU has: there is no other way to get one.
@@ -23,18 +23,27 @@ pub(crate) enum Level {
 }
 
 impl Isa {
-    /// Newest first. The portable one is always there.
+    /// Best first. The portable one is always there.
     pub fn available() -> Vec<Self> {
         #[cfg(target_arch = "x86_64")]
         let (avx2, avx512) = (
             is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma"),
             is_x86_feature_detected!("avx512f") && is_x86_feature_detected!("avx512bw"),
         );
+        // AMD's cores multiply bf16 pairs at twice the rate of f32 values, and Intel's at half of it.
+        #[cfg(target_arch = "x86_64")]
+        let (faster, slower) = {
+            let pairs = (Level::Avx512Bf16, avx512 && is_x86_feature_detected!("avx512bf16"));
+            let singles = (Level::Avx512, avx512);
+            // The vendor's name begins in `ebx`, and Intel's is "GenuineIntel".
+            let is_intel = std::arch::x86_64::__cpuid(0).ebx.to_le_bytes() == *b"Genu";
+            if is_intel { (singles, pairs) } else { (pairs, singles) }
+        };
         let levels = [
             #[cfg(target_arch = "x86_64")]
-            (Level::Avx512Bf16, avx512 && is_x86_feature_detected!("avx512bf16")),
+            faster,
             #[cfg(target_arch = "x86_64")]
-            (Level::Avx512, avx512),
+            slower,
             #[cfg(target_arch = "x86_64")]
             (Level::Avx2, avx2),
             #[cfg(target_arch = "aarch64")]
@@ -47,10 +56,7 @@ impl Isa {
     pub fn choose() -> Result<Self> {
         let available = Self::available();
         let Some(wanted) = std::env::var_os(OVERRIDE).filter(|name| !name.is_empty()) else {
-            return Ok(available
-                .into_iter()
-                .find(|isa| !isa.is_slower_than_older())
-                .unwrap_or(Self(Level::Portable)));
+            return Ok(available[0]);
         };
         available.iter().copied().find(|isa| wanted.eq_ignore_ascii_case(isa.name())).ok_or_else(|| {
             let names: Vec<_> = available.iter().map(|isa| isa.name()).collect();
@@ -59,16 +65,6 @@ impl Isa {
                 names.join(", ")
             ))
         })
-    }
-
-    /// AMD's cores multiply bf16 pairs at twice the rate of f32 values, and Intel's at half of it.
-    fn is_slower_than_older(self) -> bool {
-        match self.0 {
-            // The vendor's name begins in `ebx`, and Intel's is "GenuineIntel".
-            #[cfg(target_arch = "x86_64")]
-            Level::Avx512Bf16 => std::arch::x86_64::__cpuid(0).ebx.to_le_bytes() == *b"Genu",
-            _ => false,
-        }
     }
 
     pub fn name(self) -> &'static str {
