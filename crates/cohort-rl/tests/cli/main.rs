@@ -2,16 +2,24 @@
 
 mod adapters;
 mod algorithms;
+mod children;
+mod data;
 mod dialects;
 mod dry_run;
 mod eval;
 mod generate;
 mod gpu;
+mod health;
 mod loss;
+mod parrot;
+mod prompts;
 mod ranks;
 mod recipes;
+mod replies;
 mod resume;
+mod rounding;
 mod runs;
+mod saving;
 mod settings;
 mod support;
 mod surface;

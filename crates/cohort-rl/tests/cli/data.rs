@@ -1,0 +1,1 @@
+//! Data as people write it, and rows that cannot be used.

@@ -1,0 +1,1 @@
+//! A run that cannot be learning says so.

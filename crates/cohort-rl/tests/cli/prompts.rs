@@ -1,0 +1,1 @@
+//! The model reads the prompt that the user meant.

@@ -1,0 +1,1 @@
+//! A reply is read once, into thinking, answer and tool calls.

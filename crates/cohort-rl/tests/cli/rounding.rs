@@ -1,0 +1,1 @@
+//! What an update teaches is in the weights that sample and that are saved.

@@ -1,0 +1,1 @@
+//! However a run ends, its work is kept.
