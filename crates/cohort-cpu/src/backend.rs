@@ -2,8 +2,8 @@
 
 use bytemuck::Pod;
 use cohort_ops::{
-    Activations, AdamState, AdamStep, Backend, Draw, Floats, Matrix, PagedCache, Profile, Qkv, Ranks, Result,
-    Score, Slope, Start, Tree, Words,
+    Activations, AdamState, AdamStep, Backend, Dither, Draw, Floats, Matrix, PagedCache, Profile, Qkv, Ranks,
+    Result, Score, Slope, StackedTensor, Start, Tree, Words,
 };
 
 use crate::attention::Heads;
@@ -174,23 +174,27 @@ impl Backend for Cpu {
         self.workers.pool.each_row(x, |_, row| row.iter_mut().for_each(|value| *value *= factor));
     }
 
-    fn pack(&mut self, from: Floats, matrix: Matrix, first_row: usize) {
+    fn pack(&mut self, from: Floats, matrix: Matrix, first_row: usize, stack: &[StackedTensor]) {
         let ((panels, stored), isa) = (self.panels(matrix), self.workers.isa);
         assert!(first_row.is_multiple_of(cohort_ops::PACK_ROWS) && from.cols == matrix.cols);
         let stored = stored.rows(first_row / panels.width..(first_row + from.rows).div_ceil(panels.width));
         borrow!(self, [from] -> [stored]);
         self.workers.pool.each_row(stored, |index, panel| {
-            let master = from.row_range(piece(index, panels.width, from.rows()));
+            let rows = piece(index, panels.width, from.rows());
+            let dither = |row| StackedTensor::dither_of_row(stack, first_row + rows.start + row, matrix.cols);
+            let master = from.row_range(rows.clone());
             Scratch::of_thread(|scratch| {
                 let [space] = scratch.take([panel.len()]);
-                vectorised!(isa, panels.pack(master, panel, space));
+                vectorised!(isa, panels.pack(master, dither, panel, space));
             });
         });
     }
 
-    fn round(&mut self, from: Floats, to: Floats) {
+    fn round(&mut self, from: Floats, to: Floats, dither: Dither) {
         borrow!(self, [from] -> [mut to]);
-        to.records().iter_mut().zip(from.records()).for_each(|(to, &from)| *to = self.precision.round(from));
+        for (i, (to, &from)) in to.records().iter_mut().zip(from.records()).enumerate() {
+            *to = self.precision.round_weight(from, dither.skip(i));
+        }
     }
 
     fn embed(&mut self, table: Matrix, tokens: Words, out: Activations) {

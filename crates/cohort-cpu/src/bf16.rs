@@ -1,5 +1,7 @@
 //! Pairs of bf16 values in one word, the first in its low half. No branches, so that loops vectorise.
 
+use cohort_ops::Dither;
+
 const HIGH: u32 = 0xffff_0000;
 
 /// The nearest bf16, ties to even, in the high half.
@@ -28,6 +30,16 @@ pub fn pair_neighbours(values: &[f32], words: &mut [f32]) {
         *half = (round(value) >> 16) as u16;
     }
     halves[values.len()..].fill(0);
+}
+
+/// The same for weights, which are dithered.
+#[inline(always)]
+pub fn pair_weights(weights: &[f32], dither: Dither, words: &mut [f32]) {
+    let halves: &mut [u16] = bytemuck::cast_slice_mut(words);
+    for (i, (half, &weight)) in halves.iter_mut().zip(weights).enumerate() {
+        *half = (dither.skip(i).round(weight).to_bits() >> 16) as u16;
+    }
+    halves[weights.len()..].fill(0);
 }
 
 /// Transposes a square of two pairs.

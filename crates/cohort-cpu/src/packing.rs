@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use cohort_ops::Matrix;
+use cohort_ops::{Dither, Matrix};
 
 use crate::bf16;
 use crate::grid::{Grid, GridMut, piece};
@@ -41,12 +41,15 @@ impl Panels {
         self.inputs.div_ceil(self.values) * self.width
     }
 
-    /// Fills a panel from its rows of the master weights. `space` is as long as the panel.
+    /// Fills a panel from its rows of the master weights, each with its `dither`. `space` is as long as the panel.
     #[inline(always)]
-    pub fn pack(&self, master: Grid, panel: &mut [f32], space: &mut [f32]) {
+    pub fn pack(&self, master: Grid, dither: impl Fn(usize) -> Dither, panel: &mut [f32], space: &mut [f32]) {
         let steps = panel.len() / self.width;
         for (output, words) in space.chunks_exact_mut(steps).take(master.rows()).enumerate() {
-            pack_row(master.row(output), self.values, words);
+            match self.values {
+                2 => bf16::pair_weights(master.row(output), dither(output), words),
+                _ => words.copy_from_slice(master.row(output)),
+            }
         }
         // A line of each row at a time, so that the scattered writes stay in the first cache.
         for (index, block) in panel.chunks_mut(LINE * self.width).enumerate() {

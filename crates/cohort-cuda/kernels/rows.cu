@@ -14,18 +14,26 @@ template <class From, class To> INLINE void convert(View<From> from, float facto
 KERNEL(scale, THREADS, Activations from, float factor, Activations to) { convert(from, factor, to); }
 KERNEL(narrow, THREADS, Floats from, Activations to) { convert(from, 1, to); }
 
-KERNEL(round_floats, THREADS, Floats from, Floats to) {
+// As `Dither::round` in cohort-ops.
+INLINE float dithered(float weight, unsigned dither) {
+  unsigned hash = (dither ^ dither >> 16) * 0x85ebca6bu;
+  hash = (hash ^ hash >> 13) * 0xc2b2ae35u;
+  return weight != weight ? weight : __uint_as_float((__float_as_uint(weight) + (hash >> 16)) & 0xffff0000u);
+}
+
+// Weights of one tensor, in the compute precision. They are bf16 values before they are stored as such.
+template <class To> INLINE void round_weights(Floats from, unsigned dither, View<To> to) {
   await_inputs();
   Place place(to.rows, to.cols);
   if (!place.is_inside) return;
   Pack pack = place.get(from);
-  UNROLLED(i, PACK) {
-    Real rounded;
-    set(rounded, pack[i]);
-    pack[i] = widen(rounded);
-  }
+  dither += unsigned(place.row) * to.cols + place.col;
+  if (BF16) UNROLLED(i, PACK) pack[i] = dithered(pack[i], dither + i);
   place.put(to, pack);
 }
+
+KERNEL(round_matrix, THREADS, Floats from, unsigned dither, Activations to) { round_weights(from, dither, to); }
+KERNEL(round_vector, THREADS, Floats from, unsigned dither, Floats to) { round_weights(from, dither, to); }
 
 KERNEL(gather, THREADS, Activations x, const int* rows, Activations out) {
   await_inputs();

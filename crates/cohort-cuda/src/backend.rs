@@ -2,8 +2,8 @@
 
 use bytemuck::Pod;
 use cohort_ops::{
-    Activations, AdamState, AdamStep, Backend, Floats, Matrix, PagedCache, Precision, Profile, Qkv, Ranks,
-    Result, Start, Tree, View, Words,
+    Activations, AdamState, AdamStep, Backend, Dither, Floats, Matrix, PagedCache, Precision, Profile, Qkv,
+    Ranks, Result, StackedTensor, Start, Tree, View, Words,
 };
 use half::bf16;
 
@@ -63,6 +63,12 @@ impl Cuda {
     fn map<A: Copy, B: Copy>(&mut self, kernel: &'static str, from: View<A>, to: View<B>) {
         let (grid, from) = (Grid::of_packs(to.rows, to.cols), self.memory.sized(from, to.rows, to.cols));
         self.launch(Rows, kernel, grid, &[&from, &self.memory.region(to)]);
+    }
+
+    fn round_weights<T: Copy>(&mut self, kernel: &'static str, from: Floats, dither: Dither, to: View<T>) {
+        let grid = Grid::of_packs(to.rows, to.cols);
+        let from = self.memory.sized(from, to.rows, to.cols);
+        self.launch(Rows, kernel, grid, &[&from, &dither, &self.memory.region(to)]);
     }
 
     fn scaled(&mut self, from: Activations, factor: f32, to: Activations) {
@@ -214,12 +220,16 @@ impl Backend for Cuda {
         self.scaled(x, factor, x);
     }
 
-    fn pack(&mut self, from: Floats, matrix: Matrix, first_row: usize) {
-        self.map("narrow", from, rows_of(matrix).rows(first_row..first_row + from.rows));
+    fn pack(&mut self, from: Floats, matrix: Matrix, first_row: usize, stack: &[StackedTensor]) {
+        let given = first_row..first_row + from.rows;
+        for part in stack.iter().filter_map(|tensor| tensor.within(given.clone(), matrix.cols)) {
+            let from = from.rows(part.rows.start - first_row..part.rows.end - first_row);
+            self.round_weights("round_matrix", from, part.dither, rows_of(matrix).rows(part.rows));
+        }
     }
 
-    fn round(&mut self, from: Floats, to: Floats) {
-        self.map("round_floats", from, to);
+    fn round(&mut self, from: Floats, to: Floats, dither: Dither) {
+        self.round_weights("round_vector", from, dither, to);
     }
 
     fn embed(&mut self, table: Matrix, tokens: Words, out: Activations) {

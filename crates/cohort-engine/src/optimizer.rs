@@ -120,11 +120,11 @@ impl Optimizer {
             // A matrix is packed while it is still in the cache.
             for &block in &flat.matrices {
                 backend.adamw(self.state.range(block.range()), step);
-                backend.pack(block.of(self.state.weights), weights.matrix(block), 0);
+                backend.pack(block.of(self.state.weights), weights.matrix(block), 0, &flat.stack(block));
             }
             let vectors = self.state.range(flat.vectors.clone());
             backend.adamw(vectors, without_decay);
-            backend.round(vectors.weights, weights.vectors);
+            weights.round_vectors(backend, flat, vectors.weights);
             self.content = Content::Zeros;
         } else {
             let first_vector = flat.vectors.start.clamp(self.shard.start, self.shard.end) - self.shard.start;

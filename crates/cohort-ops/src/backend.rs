@@ -1,8 +1,8 @@
 //! The operations a device provides.
 
 use crate::{
-    Activations, AdamState, AdamStep, Floats, Matrix, PagedCache, Profile, Qkv, Ranks, Result, Start, Tree,
-    Words,
+    Activations, AdamState, AdamStep, Dither, Floats, Matrix, PagedCache, Profile, Qkv, Ranks, Result,
+    StackedTensor, Start, Tree, Words,
 };
 
 /// [`Backend::pack`] takes a matrix in pieces that begin at multiples of this many rows.
@@ -52,10 +52,10 @@ pub trait Backend: Send {
     /// Multiplies `x` in place.
     fn scale(&mut self, x: Activations, factor: f32);
 
-    /// Sets the rows of `matrix` from `first_row` on, rounded to the compute precision.
-    fn pack(&mut self, from: Floats, matrix: Matrix, first_row: usize);
-    /// Copies a vector of weights, rounded to the compute precision.
-    fn round(&mut self, from: Floats, to: Floats);
+    /// Sets the rows of `matrix` from `first_row` on, in the compute precision. `stack` covers the whole matrix.
+    fn pack(&mut self, from: Floats, matrix: Matrix, first_row: usize, stack: &[StackedTensor]);
+    /// Copies a vector of weights, in the compute precision.
+    fn round(&mut self, from: Floats, to: Floats, dither: Dither);
 
     /// `out[i] = table[tokens[i]]`.
     fn embed(&mut self, table: Matrix, tokens: Words, out: Activations);

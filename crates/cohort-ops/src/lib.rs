@@ -5,6 +5,7 @@
 
 mod backend;
 pub mod conformance;
+mod dither;
 mod operands;
 mod profile;
 mod ranks;
@@ -13,6 +14,7 @@ pub mod timing;
 mod view;
 
 pub use backend::{Backend, PACK_ROWS};
+pub use dither::{Dither, StackedTensor};
 pub use operands::{
     AdamState, AdamStep, Branch, Draw, PAGE_TOKENS, PagedCache, Precision, Qkv, Score, Slope, Span, Start,
     Tree,

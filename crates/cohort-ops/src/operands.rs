@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::{Activations, Floats, Words};
+use crate::{Activations, Dither, Floats, Words};
 
 /// The type of the weights that products read. Sums are always f32.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -21,7 +21,15 @@ impl Precision {
         }
     }
 
-    /// The nearest value that this precision holds.
+    /// A weight as products read it, and as it is saved.
+    pub fn round_weight(self, weight: f32, dither: Dither) -> f32 {
+        match self {
+            Self::Bf16 => dither.round(weight),
+            Self::F32 => weight,
+        }
+    }
+
+    /// The nearest value that this precision holds, which is how activations round.
     pub fn round(self, value: f32) -> f32 {
         match self {
             Self::Bf16 => half::bf16::from_f32(value).to_f32(),

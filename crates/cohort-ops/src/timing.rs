@@ -133,7 +133,8 @@ impl Bench<'_> {
     fn matrix(&mut self, rows: usize, cols: usize) -> Result<Matrix> {
         let (piece, matrix) = (self.floats(PACK_ROWS, cols)?, self.backend.alloc_matrix(rows, cols)?);
         self.backend.write_floats(piece, &random(piece.len()));
-        (0..rows).step_by(PACK_ROWS).for_each(|first| self.backend.pack(piece, matrix, first));
+        let stack = [crate::StackedTensor { rows: 0..rows, dither: crate::Dither::of_tensor("timed") }];
+        (0..rows).step_by(PACK_ROWS).for_each(|first| self.backend.pack(piece, matrix, first, &stack));
         Ok(matrix)
     }
 

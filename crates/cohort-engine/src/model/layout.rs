@@ -5,7 +5,7 @@
 use std::fmt::Display;
 use std::ops::Range;
 
-use cohort_ops::Floats;
+use cohort_ops::{Dither, Floats, StackedTensor};
 
 use super::{Adapter, ModelConfig};
 
@@ -52,6 +52,7 @@ pub struct Tensor {
     pub name: String,
     pub shape: Vec<usize>,
     pub range: Range<usize>,
+    pub dither: Dither,
 }
 
 pub struct Layer {
@@ -90,7 +91,23 @@ impl Flat {
     fn add(&mut self, name: String, shape: Vec<usize>) {
         let range = self.len..self.len + shape.iter().product::<usize>();
         self.len = range.end;
-        self.tensors.push(Tensor { name, shape, range });
+        self.tensors.push(Tensor { dither: Dither::of_tensor(&name), name, shape, range });
+    }
+
+    /// The tensors that lie in a range of the array.
+    pub fn tensors_in(&self, range: Range<usize>) -> &[Tensor] {
+        let count_before = |at: usize| self.tensors.partition_point(|tensor| tensor.range.start < at);
+        &self.tensors[count_before(range.start)..count_before(range.end)]
+    }
+
+    /// The tensors that a matrix is made of.
+    pub fn stack(&self, block: Block) -> Vec<StackedTensor> {
+        let row_of = |at: usize| (at - block.offset) / block.cols;
+        let stacked = |tensor: &Tensor| StackedTensor {
+            rows: row_of(tensor.range.start)..row_of(tensor.range.end),
+            dither: tensor.dither,
+        };
+        self.tensors_in(block.range()).iter().map(stacked).collect()
     }
 
     /// Stacks the named modules' weights, given the rows of each.

@@ -5,8 +5,7 @@ use std::io::{self, Write};
 use std::ops::Range;
 use std::path::Path;
 
-use cohort_ops::{Backend, Floats, Precision};
-use half::bf16;
+use cohort_ops::{Backend, Dither, Floats, Precision};
 use safetensors::Dtype;
 use safetensors::tensor::{Metadata, TensorInfo};
 use serde_json::Value;
@@ -107,15 +106,18 @@ fn write_tensors(
                 let values =
                     read(tensor, start..tensor.range.end.min(start + chunk)).map_err(io::Error::other)?;
                 file.write_all(&match precision {
-                    Precision::Bf16 => {
-                        values.iter().flat_map(|&x| bf16::from_f32(x).to_le_bytes()).collect::<Vec<_>>()
-                    }
+                    Precision::Bf16 => bf16_bytes(&values, tensor.dither.skip(start - tensor.range.start)),
                     Precision::F32 => values.iter().flat_map(|x| x.to_le_bytes()).collect(),
                 })?;
             }
         }
         Ok(())
     })
+}
+
+fn bf16_bytes(weights: &[f32], dither: Dither) -> Vec<u8> {
+    let high_half = |(i, &weight): (usize, &f32)| (dither.skip(i).round(weight).to_bits() >> 16) as u16;
+    weights.iter().enumerate().map(high_half).flat_map(u16::to_le_bytes).collect()
 }
 
 fn write_json(path: &Path, value: &Value) -> Result<()> {

@@ -11,7 +11,7 @@ use crate::optimizer::Optimizer;
 
 pub struct ComputeWeights {
     matrices: Vec<Matrix>,
-    pub vectors: Floats,
+    vectors: Floats,
     /// Where the vectors begin in the flat layout.
     first_vector: usize,
 }
@@ -36,8 +36,18 @@ impl ComputeWeights {
 
     /// From a whole flat array.
     pub fn pack(&self, backend: &mut dyn Backend, flat: &Flat, values: Floats) {
-        flat.matrices.iter().for_each(|&block| backend.pack(block.of(values), self.matrix(block), 0));
-        backend.round(values.flat(flat.vectors.clone()), self.vectors);
+        for &block in &flat.matrices {
+            backend.pack(block.of(values), self.matrix(block), 0, &flat.stack(block));
+        }
+        self.round_vectors(backend, flat, values.flat(flat.vectors.clone()));
+    }
+
+    /// From the part of a flat array that holds the vectors.
+    pub fn round_vectors(&self, backend: &mut dyn Backend, flat: &Flat, values: Floats) {
+        for tensor in flat.tensors_in(flat.vectors.clone()) {
+            let range = tensor.range.start - self.first_vector..tensor.range.end - self.first_vector;
+            backend.round(values.flat(range.clone()), self.vectors.flat(range), tensor.dither);
+        }
     }
 
     /// Fills each of `sets` by `read`, and the optimiser's master weights if there is one. Only a chunk is in transit
@@ -69,14 +79,15 @@ impl ComputeWeights {
             Ok(staged)
         };
         for block in &flat.matrices {
+            let stack = flat.stack(*block);
             for first in (0..block.rows).step_by(chunk_rows(block)) {
                 let rows = chunk_rows(block).min(block.rows - first);
                 let chunk = upload(backend, block.offset + first * block.cols, rows, block.cols)?;
-                sets.iter().for_each(|set| backend.pack(chunk, set.matrix(*block), first));
+                sets.iter().for_each(|set| backend.pack(chunk, set.matrix(*block), first, &stack));
             }
         }
         let vectors = upload(backend, flat.vectors.start, 1, flat.vectors.len())?;
-        sets.iter().for_each(|set| backend.round(vectors, set.vectors));
+        sets.iter().for_each(|set| set.round_vectors(backend, flat, vectors));
         Ok(())
     }
 }

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::fs;
 
 use cohort_engine::{ModelConfig, Precision, Weights};
+use cohort_ops::Dither;
 use safetensors::Dtype;
 use serde_json::json;
 use tempfile::TempDir;
@@ -35,7 +36,11 @@ fn after_an_update_sampling_equals_sampling_from_the_saved_model() {
         assert_same_samples(&name, &sample(&mut reloaded, &requests), &after);
 
         let mut rounded = engine.parameters().unwrap();
-        rounded.values_mut().flatten().for_each(|weight| *weight = precision.round(*weight));
+        for (name, weights) in &mut rounded {
+            for (i, weight) in weights.iter_mut().enumerate() {
+                *weight = precision.round_weight(*weight, Dither::of_tensor(name).skip(i));
+            }
+        }
         assert_identical(&name, &reloaded.parameters().unwrap(), &rounded);
 
         let stored = read_weights(&folder.path().join("model.safetensors"));

@@ -4,7 +4,7 @@
 use bytemuck::cast_slice;
 
 use super::Trial;
-use crate::{AdamState, AdamStep, Branch, Draw, PAGE_TOKENS, PagedCache, Result, Span, Start, Tree};
+use crate::{AdamState, AdamStep, Branch, Dither, Draw, PAGE_TOKENS, PagedCache, Result, Span, Start, Tree};
 
 pub(super) const CASES: [fn(&mut Trial) -> Result<()>; 9] =
     [linear, lookups, rms_norm, rope_and_swiglu, tree_attention, paged_attention, replay, head, adamw];
@@ -39,7 +39,8 @@ fn lookups(t: &mut Trial) -> Result<()> {
     let (d_table, x, copy) = (t.floats(75, 37)?, t.activations(75, 37)?, t.activations(75, 37)?);
     t.backend.embed(table, indices, out);
     t.backend.embed_backward(indices, out, d_table);
-    t.record("embed", out)?;
+    // Looking up rounds nothing, so this holds `pack` to the reference's very bits.
+    t.record_exactly("embed", out)?;
     t.record_floats("embed_backward", d_table)?;
     t.backend.gather(x, indices, out);
     t.backend.gather_backward(indices, out, x);
@@ -220,7 +221,7 @@ fn adamw(t: &mut Trial) -> Result<()> {
     state.arrays().into_iter().try_for_each(|array| t.record_floats("adamw", array))?;
     // Fresh values: those just computed may differ in their last bit, and so round to different neighbours.
     let unrounded = t.floats(1, len)?;
-    t.backend.round(unrounded, mean);
+    t.backend.round(unrounded, mean, Dither::of_tensor("vector"));
     t.backend.clear_floats(mean.flat(5..70_000));
     t.record_floats("round", mean)
 }

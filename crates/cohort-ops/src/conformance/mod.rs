@@ -5,7 +5,10 @@ mod cases;
 use std::fmt;
 
 use self::cases::CASES;
-use crate::{Activations, Backend, Floats, Matrix, PACK_ROWS, Precision, Qkv, Reference, Result, Words};
+use crate::{
+    Activations, Backend, Dither, Floats, Matrix, PACK_ROWS, Precision, Qkv, Reference, Result,
+    StackedTensor, Words,
+};
 
 /// For what is computed and stored in f32.
 const TOLERANCE: f32 = 2e-5;
@@ -125,8 +128,12 @@ impl Trial<'_> {
 
     fn matrix(&mut self, rows: usize, cols: usize) -> Result<Matrix> {
         let (master, matrix) = (self.floats(rows, cols)?, self.backend.alloc_matrix(rows, cols)?);
+        let stack = [
+            StackedTensor { rows: 0..rows / 3, dither: Dither::of_tensor("first") },
+            StackedTensor { rows: rows / 3..rows, dither: Dither::of_tensor("second") },
+        ];
         for first in (0..rows).step_by(PACK_ROWS) {
-            self.backend.pack(master.rows(first..rows.min(first + PACK_ROWS)), matrix, first);
+            self.backend.pack(master.rows(first..rows.min(first + PACK_ROWS)), matrix, first, &stack);
         }
         Ok(matrix)
     }
@@ -147,6 +154,13 @@ impl Trial<'_> {
             values,
             tolerance: if is_rounded { BF16_TOLERANCE } else { TOLERANCE },
         });
+        Ok(())
+    }
+
+    /// For activations that no arithmetic has touched, so that storing them in bf16 has lost nothing.
+    fn record_exactly(&mut self, operation: &'static str, x: Activations) -> Result<()> {
+        let values = self.backend.read_activations(Activations::whole(x.buffer, x.rows * x.stride))?;
+        self.record_values(operation, values);
         Ok(())
     }
 

@@ -6,8 +6,8 @@ use bytemuck::{Pod, cast, cast_slice};
 
 use self::formulas::{Rows, dot};
 use crate::{
-    Activations, AdamState, AdamStep, Backend, Draw, Floats, Matrix, PAGE_TOKENS, PagedCache, Precision,
-    Profile, Qkv, Ranks, Result, Score, Slope, Span, Start, Tree, View, Words,
+    Activations, AdamState, AdamStep, Backend, Dither, Draw, Floats, Matrix, PAGE_TOKENS, PagedCache,
+    Precision, Profile, Qkv, Ranks, Result, Score, Slope, Span, StackedTensor, Start, Tree, View, Words,
 };
 
 /// The backend that others are tested against. In bf16 it rounds the weights and nothing else.
@@ -182,12 +182,17 @@ impl Backend for Reference {
         self.set_rows(to, |this, i| this.row(from, i));
     }
 
-    fn pack(&mut self, from: Floats, matrix: Matrix, first_row: usize) {
-        self.round(from, matrix_view(matrix).rows(first_row..first_row + from.rows));
+    fn pack(&mut self, from: Floats, matrix: Matrix, first_row: usize, stack: &[StackedTensor]) {
+        for i in 0..from.rows {
+            let row = first_row + i;
+            let dither = StackedTensor::dither_of_row(stack, row, matrix.cols);
+            self.round(from.rows(i..i + 1), matrix_view(matrix).rows(row..row + 1), dither);
+        }
     }
 
-    fn round(&mut self, from: Floats, to: Floats) {
-        let rounded: Vec<f32> = self.records(from).into_iter().map(|x| self.precision.round(x)).collect();
+    fn round(&mut self, from: Floats, to: Floats, dither: Dither) {
+        let round = |(i, weight)| self.precision.round_weight(weight, dither.skip(i));
+        let rounded: Vec<f32> = self.records(from).into_iter().enumerate().map(round).collect();
         self.set_records(to, &rounded);
     }
 
