@@ -169,6 +169,12 @@ impl Backend for Cpu {
         self.workers.pool.each_row(to, |i, to| to.copy_from_slice(from.row(i)));
     }
 
+    fn add(&mut self, from: Activations, to: Activations) {
+        borrow!(self, [from] -> [to]);
+        let isa = self.workers.isa;
+        self.workers.pool.each_row(to, |i, to| vectorised!(isa, math::add(to, from.row(i))));
+    }
+
     fn scale(&mut self, x: Activations, factor: f32) {
         borrow!(self, [] -> [x]);
         self.workers.pool.each_row(x, |_, row| row.iter_mut().for_each(|value| *value *= factor));

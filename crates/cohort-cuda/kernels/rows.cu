@@ -14,6 +14,15 @@ template <class From, class To> INLINE void convert(View<From> from, float facto
 KERNEL(scale, THREADS, Activations from, float factor, Activations to) { convert(from, factor, to); }
 KERNEL(narrow, THREADS, Floats from, Activations to) { convert(from, 1, to); }
 
+KERNEL(add, THREADS, Activations from, Activations to) {
+  await_inputs();
+  Place place(to.rows, to.cols);
+  if (!place.is_inside) return;
+  Pack term = place.get(from), sum = place.get(to);
+  UNROLLED(i, PACK) sum[i] += term[i];
+  place.put(to, sum);
+}
+
 // As `Dither::round` in cohort-ops.
 INLINE float dithered(float weight, unsigned dither) {
   unsigned hash = (dither ^ dither >> 16) * 0x85ebca6bu;

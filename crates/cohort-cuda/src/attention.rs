@@ -47,7 +47,7 @@ impl Cuda {
     fn qkv(&self, qkv: Qkv) -> KernelQkv {
         let [k, v] = [qkv.k, qkv.v].map(|x| self.memory.sized(x, qkv.q.rows, qkv.k.cols));
         let views = [self.memory.region(qkv.q), k, v];
-        KernelQkv { views, head_dim: int(qkv.head_dim), group: int(qkv.group()), scale: qkv.scale() }
+        KernelQkv { views, head_dim: int(qkv.head_dim), group: int(qkv.group()), scale: qkv.scale }
     }
 
     fn tree(&self, tree: Tree, rows: usize) -> KernelTree {

@@ -216,6 +216,10 @@ impl Backend for Cuda {
         self.scaled(from, 1.0, to);
     }
 
+    fn add(&mut self, from: Activations, to: Activations) {
+        self.map("add", from, to);
+    }
+
     fn scale(&mut self, x: Activations, factor: f32) {
         self.scaled(x, factor, x);
     }

@@ -322,6 +322,7 @@ impl Decoder<'_> {
             k,
             v: kept.projected.columns(kept.turned.cols..kept.projected.cols),
             head_dim: self.config.head_dim,
+            scale: Qkv::usual_scale(self.config.head_dim),
         }
     }
 }

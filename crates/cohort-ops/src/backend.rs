@@ -49,6 +49,8 @@ pub trait Backend: Send {
     fn clear_floats(&mut self, x: Floats);
     fn clear(&mut self, x: Activations);
     fn copy(&mut self, from: Activations, to: Activations);
+    /// Adds `from` to `to`.
+    fn add(&mut self, from: Activations, to: Activations);
     /// Multiplies `x` in place.
     fn scale(&mut self, x: Activations, factor: f32);
 

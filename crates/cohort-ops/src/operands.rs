@@ -56,6 +56,8 @@ pub struct Qkv {
     pub k: Activations,
     pub v: Activations,
     pub head_dim: usize,
+    /// Multiplies the products of queries and keys.
+    pub scale: f32,
 }
 
 impl Qkv {
@@ -72,8 +74,9 @@ impl Qkv {
         self.q.cols / self.k.cols
     }
 
-    pub fn scale(&self) -> f32 {
-        (self.head_dim as f32).sqrt().recip()
+    /// The `scale` of most models.
+    pub fn usual_scale(head_dim: usize) -> f32 {
+        (head_dim as f32).sqrt().recip()
     }
 }
 

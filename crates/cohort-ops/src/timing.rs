@@ -141,7 +141,13 @@ impl Bench<'_> {
     fn qkv(&mut self, rows: usize) -> Result<Qkv> {
         let [heads, kv_heads, head_dim] = self.shape.attention;
         let mut of = |heads| self.activations(rows, heads * head_dim);
-        Ok(Qkv { q: of(heads)?, k: of(kv_heads)?, v: of(kv_heads)?, head_dim })
+        Ok(Qkv {
+            q: of(heads)?,
+            k: of(kv_heads)?,
+            v: of(kv_heads)?,
+            head_dim,
+            scale: Qkv::usual_scale(head_dim),
+        })
     }
 
     /// Each of the decoder's matrices, in the trainer's three products.

@@ -181,7 +181,7 @@ impl Backward<'_> {
         sees: impl Fn(usize) -> bool,
     ) {
         let (scale, log_sum, mean) =
-            (self.heads.shape.scale(), self.log_sums.row(row)[head], self.means.row(row)[head]);
+            (self.heads.shape.scale, self.log_sums.row(row)[head], self.means.row(row)[head]);
         for (key, (score, d_score)) in scores.iter_mut().zip(d_scores).enumerate() {
             let weight = math::exp(*score * scale - log_sum);
             *score = if sees(key) { weight } else { 0.0 };

@@ -157,7 +157,7 @@ impl<'a> Heads<'a> {
         mut log_sum: impl FnMut(usize, usize, f32),
     ) {
         let (group, head_dim) = (self.shape.group(), self.shape.head_dim);
-        let queries = vectorised!(self.isa, self.stack(self.q, block, self.shape.scale(), queries));
+        let queries = vectorised!(self.isa, self.stack(self.q, block, self.shape.scale, queries));
         let (count, padded) = (queries.rows(), block.context().next_multiple_of(LINE));
         let mut scores = GridMut::new(&mut scores[..count * padded], padded);
         let mut mixed = GridMut::new(&mut mixed[..count * head_dim], head_dim);

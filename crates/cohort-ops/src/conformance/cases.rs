@@ -46,7 +46,11 @@ fn lookups(t: &mut Trial) -> Result<()> {
     t.backend.gather_backward(indices, out, x);
     t.backend.copy(x, copy);
     t.backend.clear(copy.rows(3..9));
-    t.record_each([("gather", out), ("gather_backward", x), ("copy", copy)])
+    t.record_each([("gather", out), ("gather_backward", x), ("copy", copy)])?;
+    let term = t.activations(75, 37)?;
+    let sum = t.activations(75, 37)?;
+    t.backend.add(term, sum);
+    t.record("add", sum)
 }
 
 fn rms_norm(t: &mut Trial) -> Result<()> {

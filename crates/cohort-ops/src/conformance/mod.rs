@@ -142,7 +142,8 @@ impl Trial<'_> {
         let q = self.activations(rows, heads * head_dim)?;
         let (k, v) =
             (self.activations(rows, kv_heads * head_dim)?, self.activations(rows, kv_heads * head_dim)?);
-        Ok(Qkv { q, k, v, head_dim })
+        // Not the usual scale, which a backend might work out for itself.
+        Ok(Qkv { q, k, v, head_dim, scale: 0.9 * Qkv::usual_scale(head_dim) })
     }
 
     /// Records a view made by [`Self::activations`], margins included.

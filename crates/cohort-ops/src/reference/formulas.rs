@@ -88,19 +88,25 @@ fn exp(x: &[f64]) -> Vec<f64> {
     x.iter().map(|x| x.exp()).collect()
 }
 
-pub fn attention_weights(q: &[f64], keys: &Rows) -> (Vec<f64>, f64) {
-    let scores: Vec<f64> = keys.iter().map(|key| dot(q, key) / (q.len() as f64).sqrt()).collect();
+pub fn attention_weights(q: &[f64], keys: &Rows, scale: f32) -> (Vec<f64>, f64) {
+    let scores: Vec<f64> = keys.iter().map(|key| dot(q, key) * f64::from(scale)).collect();
     let (log_weights, log_sum) = log_softmax(&scores);
     (exp(&log_weights), log_sum)
 }
 
 /// The gradients by the query, by each key and by each value.
-pub fn attention_backward(q: &[f64], keys: &Rows, values: &Rows, d_out: &[f64]) -> (Vec<f64>, Rows, Rows) {
-    let (weights, _) = attention_weights(q, keys);
+pub fn attention_backward(
+    q: &[f64],
+    keys: &Rows,
+    values: &Rows,
+    scale: f32,
+    d_out: &[f64],
+) -> (Vec<f64>, Rows, Rows) {
+    let (weights, _) = attention_weights(q, keys, scale);
     let d_weights: Vec<f64> = values.iter().map(|value| dot(d_out, value)).collect();
     let mean = dot(&weights, &d_weights);
     let d_dots: Vec<f64> =
-        weights.iter().zip(d_weights).map(|(p, d)| p * (d - mean) / (q.len() as f64).sqrt()).collect();
+        weights.iter().zip(d_weights).map(|(p, d)| p * (d - mean) * f64::from(scale)).collect();
     (
         weighted_sum(&d_dots, keys),
         d_dots.iter().map(|&d| scaled(d, q)).collect(),

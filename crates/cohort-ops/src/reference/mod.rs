@@ -182,6 +182,10 @@ impl Backend for Reference {
         self.set_rows(to, |this, i| this.row(from, i));
     }
 
+    fn add(&mut self, from: Activations, to: Activations) {
+        (0..to.rows).for_each(|i| self.add_row(to, i, &self.row(from, i)));
+    }
+
     fn pack(&mut self, from: Floats, matrix: Matrix, first_row: usize, stack: &[StackedTensor]) {
         for i in 0..from.rows {
             let row = first_row + i;
@@ -304,7 +308,7 @@ impl Backend for Reference {
             let context = self.ancestors(tree, row);
             for head in 0..qkv.heads() {
                 let (q, keys, values) = self.head(qkv, row, head, &context);
-                let (weights, log_sum) = formulas::attention_weights(&q, &keys);
+                let (weights, log_sum) = formulas::attention_weights(&q, &keys, qkv.scale);
                 self.set_row(
                     head_of(out, head, qkv.head_dim),
                     row,
@@ -331,7 +335,8 @@ impl Backend for Reference {
             for head in 0..qkv.heads() {
                 let (q, keys, values) = self.head(qkv, row, head, &context);
                 let d_out = self.row(head_of(d_out, head, qkv.head_dim), row);
-                let (by_q, by_keys, by_values) = formulas::attention_backward(&q, &keys, &values, &d_out);
+                let (by_q, by_keys, by_values) =
+                    formulas::attention_backward(&q, &keys, &values, qkv.scale, &d_out);
                 let [d_q, d_k, d_v] = head_views(d_qkv, head);
                 self.set_row(d_q, row, &by_q);
                 for (j, &ancestor) in context.iter().enumerate() {
@@ -366,7 +371,7 @@ impl Backend for Reference {
                 let [keys, values]: [Rows; 2] =
                     [0, 1].map(|part| (0..=position).map(|j| cached(j, part)).collect());
                 let q = self.row(head_of(qkv.q, head, qkv.head_dim), row);
-                let (weights, _) = formulas::attention_weights(&q, &keys);
+                let (weights, _) = formulas::attention_weights(&q, &keys, qkv.scale);
                 self.set_row(
                     head_of(out, head, qkv.head_dim),
                     row,
