@@ -1,11 +1,18 @@
 //! From the `data` settings to tasks that the model has room for.
 
-use cohort_tasks::{DataOptions, Dataset, Limits, Prepared, Rewards, Source, Split, Task, WorkflowSpec};
+mod held;
+mod names;
+mod read;
 
+pub use cohort_tasks::Reading;
+use cohort_tasks::{Limits, Prepared, Rewards, Task, WorkflowSpec};
+use serde_json::json;
+
+pub use self::held::Held;
+pub use self::read::{Loaded, Set, read_as, read_both, read_test};
 use crate::console::tell;
 use crate::error::{Error, Result};
 use crate::figures::counted;
-use crate::hub;
 use crate::judge::Judge;
 use crate::model::{Model, USUAL_PROMPT_TOKENS};
 use crate::settings::Settings;
@@ -13,96 +20,109 @@ use crate::settings::Settings;
 /// Tasks that are ready to be played. Never empty.
 pub struct Problems {
     pub all: Vec<Task>,
+    /// Empty unless they come from several sources.
+    pub sets: Vec<Set>,
     /// What any turn of their episodes may take.
     pub limits: Limits,
     /// Nine in ten of their prompts have at most this many tokens.
     pub long_prompt: usize,
+    pub reading: Reading,
+    bytes: usize,
 }
 
-/// The training data, and the test data if there is any.
-pub fn read_both(settings: &Settings) -> Result<(Dataset, Option<Dataset>)> {
-    let data = &settings.data;
-    let spec =
-        data.train.as_ref().ok_or_else(|| Error::input("there is no training data; set data.train"))?;
-    let mut train = read(settings, spec, Split::Train)?;
-    let test = match (&data.test, data.holdout) {
-        (Some(spec), _) => Some(read(settings, spec, Split::Test)?),
-        (None, Some(share)) => Some(train.split_off(share)?),
-        (None, None) => None,
+/// What tasks are prepared for.
+struct Use<'a> {
+    /// The setting that limits a reply to `completion` tokens.
+    key: &'a str,
+    completion: usize,
+    checks: Vec<&'a Rewards>,
+    /// How many of each set's usable tasks are kept.
+    most: usize,
+}
+
+impl<'a> Use<'a> {
+    fn training(settings: &Settings, judge: &'a Judge) -> Self {
+        let completion = settings.rollout.max_tokens;
+        Self { key: "rollout.max_tokens", completion, checks: vec![&judge.rewards], most: usize::MAX }
+    }
+}
+
+pub fn prepare_train(data: Loaded, settings: &Settings, model: &Model, judge: &Judge) -> Result<Problems> {
+    let (problems, account) = prepare(data, settings, model, &Use::training(settings, judge))?;
+    tell(format!("training data: {account}"));
+    Ok(problems)
+}
+
+pub fn prepare_test(data: Loaded, settings: &Settings, model: &Model, judge: &Judge) -> Result<Problems> {
+    let columns = data.dataset.columns.join(", ");
+    let purpose = Use {
+        key: if settings.eval.max_tokens.is_some() { "eval.max_tokens" } else { "rollout.max_tokens" },
+        completion: settings.eval_max_tokens(),
+        checks: [&judge.rewards].into_iter().chain(&judge.metric).collect(),
+        most: settings.eval.limit.unwrap_or(usize::MAX),
     };
-    Ok((train, test))
-}
-
-/// The test data. The training data is opened only to split it off.
-pub fn read_test(settings: &Settings) -> Result<Dataset> {
-    let test = match (&settings.data.test, settings.data.holdout) {
-        (Some(spec), _) => Some(read(settings, spec, Split::Test)?),
-        (None, Some(_)) => read_both(settings)?.1,
-        (None, None) => None,
-    };
-    test.ok_or_else(|| Error::input("there is nothing to evaluate on; set data.test, or data.holdout"))
-}
-
-fn read(settings: &Settings, spec: &str, split: Split) -> Result<Dataset> {
-    let name = if matches!(split, Split::Train) { "train" } else { "test" };
-    let source = match Source::local(spec, split)? {
-        Some(source) => source,
-        None => Source::Files(hub::dataset_files(spec, name)?),
-    };
-    let data = &settings.data;
-    let (prompt, answer, template) = (data.prompt.clone(), data.answer.clone(), data.template.clone());
-    let prompt_is_optional = settings.workflow.spec()?.is_interactive();
-    Ok(Dataset::load(
-        &source,
-        &DataOptions { prompt, answer, template, limit: data.limit, prompt_is_optional },
-    )?)
-}
-
-pub fn prepare_train(data: Dataset, settings: &Settings, model: &Model, judge: &Judge) -> Result<Problems> {
-    let completion = ("rollout.max_tokens", settings.rollout.max_tokens);
-    prepare("training", data, (settings, model), completion, &[&judge.rewards], usize::MAX)
-}
-
-pub fn prepare_test(data: Dataset, settings: &Settings, model: &Model, judge: &Judge) -> Result<Problems> {
-    let key = if settings.eval.max_tokens.is_some() { "eval.max_tokens" } else { "rollout.max_tokens" };
-    let checks: Vec<&Rewards> = [&judge.rewards].into_iter().chain(&judge.metric).collect();
-    let most = settings.eval.limit.unwrap_or(usize::MAX);
-    let tasks = prepare("test", data, (settings, model), (key, settings.eval_max_tokens()), &checks, most)?;
+    let (problems, account) = prepare(data, settings, model, &purpose)?;
+    tell(format!("test data: {account}"));
     if let Some(by) = &settings.eval.by
-        && tasks.all.iter().all(|task| task.column(by).is_none())
+        && problems.all.iter().all(|task| task.column(by).is_none())
     {
-        let found: Vec<&str> = tasks.all[0].columns.keys().map(String::as_str).collect();
-        let found = found.join(", ");
         return Err(Error::input(format!(
-            "eval.by={by} is not a column of the test data, which has: {found}"
+            "eval.by={by} is not a column of the test data, which has: {columns}"
         )));
     }
-    Ok(tasks)
+    Ok(problems)
 }
 
-/// Keeps the first `most` tasks that can be used. The setting `key` limits a reply to `completion` tokens.
-fn prepare(
-    name: &str,
-    data: Dataset,
-    (settings, model): (&Settings, &Model),
-    (key, completion): (&str, usize),
-    checks: &[&Rewards],
-    most: usize,
-) -> Result<Problems> {
-    let (context, wanted) = (model.config.context, settings.rollout.max_prompt_tokens);
+/// The length that a run with these settings has. Where that is in epochs, the training data is read for it.
+pub fn run_length(settings: &Settings, model: &Model, judge: &Judge) -> Result<usize> {
+    if let Some(steps) = settings.steps {
+        return Ok(steps);
+    }
+    let mut train = read::read_train(settings, Reading::LATEST)?;
+    if let Some(share) = settings.data.holdout {
+        train.dataset.split_off(share)?;
+    }
+    train.sets.clear();
+    Ok(prepare(train, settings, model, &Use::training(settings, judge))?.0.run_length(settings))
+}
+
+/// The tasks that can be used, and an account of them for the user.
+fn prepare(data: Loaded, settings: &Settings, model: &Model, purpose: &Use) -> Result<(Problems, String)> {
+    let Use { key, completion, ref checks, most } = *purpose;
+    let context = model.config.context;
+    let wanted = settings.rollout.max_prompt_tokens;
     if completion >= context {
         return Err(Error::input(format!(
             "{key}={completion} leaves no room for a prompt in the model's context of {context} tokens; lower it"
         )));
     }
     let room = context - completion;
-    let Prepared { mut tasks, mut prompt_tokens, skipped } =
-        data.prepare(&model.tokenizer, wanted.unwrap_or(usize::MAX).min(room), checks)?;
-    tasks.truncate(most);
-    let skips = if skipped.total() > 0 { format!("; {skipped}") } else { String::new() };
-    tell(format!("{name} data: {}{skips}", counted(tasks.len(), "task")));
+    let Loaded { dataset, sets, reading } = data;
+    let bytes = dataset.bytes;
+    let Prepared { mut tasks, mut prompt_tokens, skipped, remarks } =
+        dataset.prepare(&model.tokenizer, wanted.unwrap_or(usize::MAX).min(room), checks)?;
 
-    prompt_tokens.truncate(most);
+    let mut shares = Vec::new();
+    for set in &sets {
+        let [start, end] =
+            [set.indices.start, set.indices.end].map(|at| tasks.partition_point(|task| task.index < at));
+        if start == end {
+            return Err(Error::input(format!("no row of {} can be used: {skipped}", set.name)));
+        }
+        let kept = most.min(end - start);
+        tasks.drain(start + kept..end);
+        prompt_tokens.drain(start + kept..end);
+        shares.push(format!("{} {kept}", set.name));
+    }
+    if sets.is_empty() {
+        tasks.truncate(most);
+        prompt_tokens.truncate(most);
+    }
+    let shares = if sets.is_empty() { String::new() } else { format!(" ({})", shares.join(", ")) };
+    let skips = if skipped.total() > 0 { format!("; {skipped}") } else { String::new() };
+    let account =
+        [vec![format!("{}{shares}{skips}", counted(tasks.len(), "task"))], remarks.lines()].concat();
+
     prompt_tokens.sort_unstable();
     let [long_prompt, longest] = [9, 10].map(|tenths| prompt_tokens[(tenths * tasks.len()).div_ceil(10) - 1]);
     let prompt = room.min(match settings.workflow.spec()? {
@@ -111,19 +131,33 @@ fn prepare(
         WorkflowSpec::Chain(chain) => USUAL_PROMPT_TOKENS.max(longest + chain.roles() * completion),
         WorkflowSpec::Env(_) | WorkflowSpec::Agent(_) => wanted.unwrap_or(USUAL_PROMPT_TOKENS),
     });
-    Ok(Problems { all: tasks, limits: Limits { prompt, completion, row: prompt + completion }, long_prompt })
+    let limits = Limits { prompt, completion, row: prompt + completion };
+    Ok((Problems { all: tasks, sets, limits, long_prompt, reading, bytes }, account.join("\n")))
 }
 
 impl Problems {
     pub fn checksum(&self) -> u32 {
         let mut hasher = crc32fast::Hasher::new();
         for task in &self.all {
-            hasher.update(
-                serde_json::json!([task.index, task.prompt, task.answer, task.columns])
-                    .to_string()
-                    .as_bytes(),
-            );
+            hasher.update(json!([task.index, task.prompt, task.answer, task.columns]).to_string().as_bytes());
         }
         hasher.finalize()
+    }
+
+    /// Of a run on these tasks: `steps`, or the draws in `epochs`. A step takes one draw, unless dynamic sampling
+    /// takes more.
+    pub fn run_length(&self, settings: &Settings) -> usize {
+        // Keeps a product such as 0.07 x 100 from landing just past a whole number.
+        let draws = settings.epochs.unwrap_or(1.0) * self.draws_per_epoch(settings) as f64 - 1e-9;
+        settings.steps.unwrap_or((draws.ceil() as usize).max(1))
+    }
+
+    pub fn draws_per_epoch(&self, settings: &Settings) -> usize {
+        self.all.len().div_ceil(settings.algorithm.prompts_per_batch(settings.rollout.prompts))
+    }
+
+    /// The name of the set that `task` is in, if there are several.
+    pub fn set_of(&self, task: &Task) -> Option<&str> {
+        self.sets.iter().find(|set| set.indices.contains(&task.index)).map(|set| set.name.as_str())
     }
 }

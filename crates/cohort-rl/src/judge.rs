@@ -2,16 +2,23 @@
 
 use std::time::Duration;
 
-use cohort_tasks::{Dataset, Episode, Group, Outcome, Part, RewardOptions, RewardSpec, Rewards, Turn};
+use cohort_tasks::{Episode, Group, Outcome, Part, RewardOptions, RewardSpec, Rewards, Turn};
+use serde_json::{Value, json};
 
 use crate::console::tell;
+use crate::data::Loaded;
 use crate::error::{Error, Result};
 use crate::interrupt;
 use crate::progress::Progress;
 use crate::settings::Settings;
 
+/// How many letters `choice` knows when it is not told.
+const USUAL_OPTIONS: usize = 5;
+
 pub struct Judge {
     pub rewards: Rewards,
+    /// For each of the rewards, whether it is a built-in answer check.
+    pub answer_checks: Vec<bool>,
     pub metric: Option<Rewards>,
     /// Whether the metric is a built-in answer check, which costs next to nothing and finds answers.
     checks_answers: bool,
@@ -23,14 +30,26 @@ pub struct Judge {
 
 impl Judge {
     /// `graded` is the data that accuracy is wanted for. `own` are a program's rewards, after those of the settings.
-    pub fn start(settings: &Settings, graded: &Dataset, own: &[RewardSpec]) -> Result<Self> {
-        let named = settings.reward.iter().map(RewardSpec::parse);
+    pub fn start(settings: &Settings, graded: &Loaded, own: &[RewardSpec]) -> Result<Self> {
+        let parse = |setting| RewardSpec::parse(&with_letters(setting, graded.dataset.most_options));
+        let named = settings.reward.iter().map(parse);
         let specs = named.chain(own.iter().cloned().map(Ok)).collect::<Result<Vec<_>, _>>()?;
-        let mut metric = settings.eval.metric.as_ref().map(RewardSpec::parse).transpose()?;
+        let mut metric = settings.eval.metric.as_ref().map(parse).transpose()?;
         // A recipe's check may outlive the data that it was meant for.
-        let has_answers = graded.tasks.iter().any(|task| task.answer.is_some());
+        let has_answers = graded.dataset.tasks.iter().any(|task| task.answer.is_some());
         if metric.take_if(|metric| metric.is_answer_check() && !has_answers).is_some() {
             tell("note: the data has no answers for eval.metric to check, so accuracy is not measured");
+        }
+        let most_options = graded.dataset.most_options;
+        if settings
+            .reward
+            .iter()
+            .chain(&settings.eval.metric)
+            .any(|given| with_letters(given, most_options) != *given)
+        {
+            tell(format!(
+                "note: `choice` takes the first {most_options} letters, since a question has that many options"
+            ));
         }
         let given = settings.algorithm.reward_weights.iter().flatten().chain(std::iter::repeat(&1.0));
         let weights = specs.iter().zip(given).map(|(spec, given)| spec.weight() * given);
@@ -40,11 +59,19 @@ impl Judge {
         let options = RewardOptions { timeout, python: settings.python.clone() };
         Ok(Self {
             rewards: Rewards::start(&specs, &options)?,
+            answer_checks: specs.iter().map(RewardSpec::is_answer_check).collect(),
             checks_answers: metric.as_ref().is_some_and(RewardSpec::is_answer_check),
             has_environment: settings.workflow.env.is_some(),
             metric: metric.map(|metric| Rewards::start(&[metric], &options)).transpose()?,
             algorithm: cohort_algo::Settings { reward_weights, ..settings.algorithm.clone() },
         })
+    }
+
+    /// Tells the rewards and the metric how much of the run's `length` is `done`.
+    pub fn set_progress(&mut self, done: usize, length: usize) {
+        for rewards in [&mut self.rewards].into_iter().chain(&mut self.metric) {
+            rewards.set_progress(done, length);
+        }
     }
 
     pub fn measures_accuracy(&self) -> bool {
@@ -91,7 +118,7 @@ impl Judge {
     }
 
     /// Each reward's name with its value, before weighting.
-    pub fn named(&self, value: impl Fn(usize) -> Option<f64>) -> serde_json::Map<String, serde_json::Value> {
+    pub fn named(&self, value: impl Fn(usize) -> Option<f64>) -> serde_json::Map<String, Value> {
         self.rewards
             .names()
             .into_iter()
@@ -99,6 +126,30 @@ impl Judge {
             .map(|(k, name)| (name.to_owned(), value(k).into()))
             .collect()
     }
+}
+
+/// The name or the path in a reward's setting. A command has none.
+fn used(setting: &Value) -> Option<&str> {
+    setting.as_str().or(setting["use"].as_str()).map(str::trim)
+}
+
+pub fn is_choice(setting: &Value) -> bool {
+    used(setting) == Some("choice")
+}
+
+/// A built-in's name is one word, unlike a function's or a command's.
+pub fn is_users_own(setting: &Value) -> bool {
+    used(setting).is_none_or(|name| name.contains([':', '/', ' ']))
+}
+
+/// `setting`, with a letter for each of the data's `options` if it is `choice` and names no letters itself.
+fn with_letters(setting: &Value, options: usize) -> Value {
+    if !is_choice(setting) || options <= USUAL_OPTIONS || !setting["choices"].is_null() {
+        return setting.clone();
+    }
+    let mut widened = if setting.is_object() { setting.clone() } else { json!({"use": setting}) };
+    widened["choices"] = String::from_iter(('A'..='Z').take(options)).into();
+    widened
 }
 
 /// The rewards as the algorithm takes them: a failure is NaN, which leaves the whole row unscored.

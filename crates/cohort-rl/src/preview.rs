@@ -24,9 +24,10 @@ pub fn preview(settings: &Settings) -> Result<()> {
         longest_row: problems.limits.row,
         sequences: settings.algorithm.rollouts_per_prompt(settings.rollout.group_size),
     };
-    let plan = model.plan(&workload, None)?;
+    let plan = data::Held::new(&model, [&problems]).plan(&model, &workload, None)?;
     let mut session = Session::load(settings, model, plan, judge, task)?;
 
+    session.judge.set_progress(0, problems.run_length(settings));
     let groups = session.play(&[task], &Play::training(settings, &problems, 1))?;
     let verdicts = session.grade(&groups)?.concat();
     let mut text = String::new();

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
+use crate::data::Columns;
 use crate::error::{Error, Result, excerpt};
 
 /// One row of a data set.
@@ -16,13 +17,13 @@ pub struct Task {
     /// The final answer, without the working that may precede it in its column.
     pub answer: Option<String>,
     /// The whole row as it was read.
-    pub columns: Map<String, Value>,
+    pub columns: Columns,
 }
 
 impl Task {
     /// The value of a column; `a.b` names a field of a nested one.
     pub fn column(&self, name: &str) -> Option<&Value> {
-        column(&self.columns, name)
+        column(self.columns.as_map(), name)
     }
 
     /// What an environment or an agent is told: the row, with the `prompt` that Cohort made of it, and its
@@ -40,10 +41,10 @@ impl Task {
 }
 
 /// The row, with each column also under its plain name, so that code can call `Final Answer` `final_answer`.
-pub(crate) fn with_plain_names(row: &Map<String, Value>) -> Map<String, Value> {
-    let mut named = row.clone();
-    for (name, value) in row {
-        named.entry(identifier(name)).or_insert_with(|| value.clone());
+pub(crate) fn with_plain_names(row: &Columns) -> Map<String, Value> {
+    let mut named = row.to_map();
+    for (name, value) in named.clone() {
+        named.entry(identifier(&name)).or_insert(value);
     }
     named
 }

@@ -6,14 +6,14 @@ use std::path::Path;
 use cohort_engine::Workload;
 use cohort_tasks::printable;
 
-use crate::console::print;
+use crate::console::{print, tell};
 use crate::error::{Error, Result};
-use crate::evaluation::Evaluation;
-use crate::judge::Judge;
+use crate::evaluation::{Evaluation, steps_taken};
+use crate::judge::{Judge, is_users_own};
 use crate::model::Model;
 use crate::run_folder::{unwritable, write_lines};
 use crate::session::Session;
-use crate::settings::{Arguments, Purpose, Resolved};
+use crate::settings::{Arguments, Purpose, Resolved, Settings};
 use crate::team::Team;
 use crate::{data, interrupt, jsonl, launch};
 
@@ -37,7 +37,7 @@ fn evaluate(resolved: &Resolved, json: bool, team: &Team) -> Result<()> {
     team.check_same(resolved.common_to_ranks())?;
     settings.eval.results.as_deref().filter(|_| team.is_leader()).map_or(Ok(()), check_results_path)?;
     let test = team.leader_first(|| data::read_test(settings))?;
-    let judge = Judge::start(settings, &test, &[])?;
+    let mut judge = Judge::start(settings, &test, &[])?;
     let model = Model::open(settings, team)?;
     let problems = data::prepare_test(test, settings, &model, &judge)?;
     if team.count() > 1 {
@@ -46,11 +46,16 @@ fn evaluate(resolved: &Resolved, json: bool, team: &Team) -> Result<()> {
             ("the tasks' checksum", problems.checksum()),
         ])?;
     }
+    if settings.reward.iter().chain(&settings.eval.metric).any(is_users_own) {
+        let done = steps_taken(settings);
+        let length = team.leader_first(|| Ok(run_length(settings, &model, &judge)))?;
+        judge.set_progress(done, length.unwrap_or(1).max(done));
+    }
     let workload = Workload::Inference {
         longest_row: problems.limits.row,
         sequences: (problems.all.len() * settings.eval.samples).min(model.device.profile.busy_sequences),
     };
-    let plan = model.plan(&workload, None)?;
+    let plan = data::Held::new(&model, [&problems]).plan(&model, &workload, None)?;
     let mut session = Session::load(settings, model, plan, judge, &problems.all[0])?;
 
     let evaluation = Evaluation::run(&mut session, settings, &problems)?;
@@ -70,6 +75,16 @@ fn evaluate(resolved: &Resolved, json: bool, team: &Team) -> Result<()> {
     }
     let printed = if json { jsonl::print(&report) } else { print(&printable(&report.to_string())) };
     saved.and(printed)
+}
+
+/// An evaluation does not fail for want of training data.
+fn run_length(settings: &Settings, model: &Model, judge: &Judge) -> Option<usize> {
+    let explain = |cause: &Error| {
+        if settings.data.train.is_some() {
+            tell(format!("note: rewards are not told how many steps the epochs make, since {cause}"));
+        }
+    };
+    data::run_length(settings, model, judge).inspect_err(explain).ok()
 }
 
 /// Finds out before the work that its results can be written, and that they replace nothing.

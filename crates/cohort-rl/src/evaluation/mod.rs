@@ -1,6 +1,7 @@
 //! Scores a model on test tasks.
 
 mod report;
+mod standing;
 mod statistics;
 
 use cohort_tasks::{Episode, Finish, Group, Outcome, Part, Prompt};
@@ -8,6 +9,7 @@ use serde::Serialize;
 use serde_json::{Map, Value};
 
 pub use self::report::Figures;
+pub use self::standing::steps_taken;
 use crate::data::Problems;
 use crate::error::Result;
 use crate::judge::{Judge, correctness};
@@ -19,12 +21,16 @@ pub struct Evaluation(Vec<Graded>);
 /// A task's samples, with the metric's verdict on each.
 struct Graded {
     group: Group,
+    /// `None` unless there are several test sets.
+    set: Option<String>,
     verdicts: Vec<Part>,
 }
 
 /// One sample, as the results file has it.
 #[derive(Serialize)]
 struct Line<'a> {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    set: Option<&'a str>,
     task: usize,
     sample: usize,
     prompt: &'a Prompt,
@@ -42,15 +48,19 @@ impl Evaluation {
     pub fn run(session: &mut Session, settings: &Settings, problems: &Problems) -> Result<Self> {
         let groups = session.play(&Vec::from_iter(&problems.all), &Play::evaluation(settings, problems))?;
         let verdicts = session.grade(&groups)?;
-        Ok(Self(
-            groups.into_iter().zip(verdicts).map(|(group, verdicts)| Graded { group, verdicts }).collect(),
-        ))
+        let graded = |(group, verdicts): (Group, _)| Graded {
+            set: problems.set_of(&group.task).map(str::to_owned),
+            group,
+            verdicts,
+        };
+        Ok(Self(groups.into_iter().zip(verdicts).map(graded).collect()))
     }
 
     pub fn lines(&self, judge: &Judge) -> impl Iterator<Item = impl Serialize> {
         self.0.iter().flat_map(move |graded| {
             let task = &graded.group.task;
             graded.samples().map(move |(episode, verdict)| Line {
+                set: graded.set.as_deref(),
                 task: task.index,
                 sample: episode.sample,
                 prompt: &task.prompt,

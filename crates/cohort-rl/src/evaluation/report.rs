@@ -1,4 +1,4 @@
-//! An evaluation's figures, overall and by a column, for programs and for people.
+//! An evaluation's figures, overall, by test set and by a column, for programs and for people.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -18,6 +18,8 @@ pub struct Report {
     #[serde(flatten)]
     pub overall: Figures,
     samples: usize,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub sets: BTreeMap<String, Figures>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     by: BTreeMap<String, Figures>,
     #[serde(skip)]
@@ -46,19 +48,18 @@ pub struct Figures {
 impl Evaluation {
     pub fn report(&self, settings: &Settings, judge: &Judge) -> Report {
         let samples = settings.eval.samples;
-        let mut parts: BTreeMap<String, Vec<&Graded>> = BTreeMap::new();
-        if let Some(column) = &settings.eval.by {
-            for graded in &self.0 {
-                parts.entry(label(graded.group.task.column(column))).or_default().push(graded);
+        let divided = |label: &dyn Fn(&Graded) -> Option<String>| {
+            let mut parts: BTreeMap<String, Vec<&Graded>> = BTreeMap::new();
+            for (label, graded) in self.0.iter().filter_map(|graded| Some((label(graded)?, graded))) {
+                parts.entry(label).or_default().push(graded);
             }
-        }
+            parts.into_iter().map(|(label, tasks)| (label, Figures::of(&tasks, samples, judge))).collect()
+        };
         Report {
             overall: Figures::of(&self.0.iter().collect::<Vec<_>>(), samples, judge),
             samples,
-            by: parts
-                .into_iter()
-                .map(|(label, tasks)| (label, Figures::of(&tasks, samples, judge)))
-                .collect(),
+            sets: divided(&|graded| graded.set.clone()),
+            by: divided(&|graded| Some(label(graded.group.task.column(settings.eval.by.as_ref()?)))),
             by_column: settings.eval.by.clone(),
         }
     }
@@ -143,18 +144,20 @@ impl fmt::Display for Report {
         for (name, value) in rows {
             value.map_or(Ok(()), |value| writeln!(f, "{name:<10} {value}"))?;
         }
-        self.by_column.as_ref().map_or(Ok(()), |column| writeln!(f, "by {column}"))?;
-        let width = self.by.keys().map(|label| label.chars().count()).max().unwrap_or(0).min(40);
-        for (label, part) in &self.by {
-            let figure = part.accuracy_text().or(part.reward.map(|reward| format!("reward {reward:.3}")));
-            let label = label.replace(['\n', '\t'], " ");
-            writeln!(
-                f,
-                "  {label:<width$} {:>11}  {}",
-                counted(part.count, "task"),
-                figure.unwrap_or_default()
-            )?;
+        if !self.sets.is_empty() {
+            write_parts(f, "test set", &self.sets)?;
         }
-        Ok(())
+        self.by_column.as_ref().map_or(Ok(()), |column| write_parts(f, column, &self.by))
     }
+}
+
+fn write_parts(f: &mut fmt::Formatter<'_>, heading: &str, parts: &BTreeMap<String, Figures>) -> fmt::Result {
+    writeln!(f, "by {heading}")?;
+    let width = parts.keys().map(|label| label.chars().count()).max().unwrap_or(0).min(40);
+    for (label, part) in parts {
+        let figure = part.accuracy_text().or(part.reward.map(|reward| format!("reward {reward:.3}")));
+        let label = label.replace(['\n', '\t'], " ");
+        writeln!(f, "  {label:<width$} {:>11}  {}", counted(part.count, "task"), figure.unwrap_or_default())?;
+    }
+    Ok(())
 }

@@ -21,6 +21,8 @@ const REST = [
   ["Signal", percent, { trained_share: "rows trained", no_signal_share: "groups without one" }],
   ["Each reward", number, matching(/^rewards\/(.*)$/)],
   ["Reward by role", number, matching(/^roles\/(.*)\/reward$/)],
+  ["Accuracy on each test set", percent, matching(/^eval_sets\/(.*)\/accuracy$/)],
+  ["Reward on each test set", number, matching(/^eval_sets\/(.*)\/reward$/)],
   ["Test accuracy by kind", percent, matching(/^eval_by\/(.*)\/accuracy$/)],
   ["Turns in an episode", number, runs.some((run) => run.series.turns?.[1].some((n) => n > 1)) ? { turns: "" } : {}],
 ];

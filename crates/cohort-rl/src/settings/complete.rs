@@ -57,12 +57,16 @@ impl Merged {
     fn follow_local_data(&mut self, notes: &mut Vec<String>) {
         let (train, test) = (self.entry("data.train"), self.entry("data.test"));
         let came_along = matches!(test.origin.source, Source::Recipe(_)) || test.origin.written.is_some();
-        let is_on_hub = |spec: &Value| spec.as_str().is_some_and(paths::is_fetched_data);
-        let is_replaced = self.layer("data.train") > self.layer("data.test") && train.value.is_string();
+        let all = |specs: &Value, holds: fn(&str) -> bool| {
+            let specs = specs.as_array().map_or(std::slice::from_ref(specs), Vec::as_slice);
+            specs.iter().all(|spec| spec.as_str().is_some_and(holds))
+        };
+        let is_on_hub = |specs: &Value| all(specs, paths::is_fetched_data);
+        let is_replaced = self.layer("data.train") > self.layer("data.test") && !train.value.is_null();
         if !(came_along && is_replaced && is_on_hub(&test.value) && !is_on_hub(&train.value)) {
             return;
         }
-        if paths::has_test_split(&train.text()) {
+        if all(&train.value, paths::has_test_split) {
             notes.push(format!("note: evaluating on the test split of {}, not on {test}.", train.text()));
             self.derive("data.test", train.value, "the test split of data.train");
         } else {

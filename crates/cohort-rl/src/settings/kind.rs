@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::ops::{Bound, RangeBounds};
+use std::path::Path;
 
 use cohort_tasks::{AgentSpec, Chain, EnvSpec, RewardSpec};
 use serde_json::Value;
@@ -38,6 +39,8 @@ pub enum Kind {
     Text,
     /// Something to read: a local path if there is one, and otherwise a name.
     Location,
+    /// One location, or a list of them.
+    Locations,
     /// A path to write to.
     Destination,
     /// A path if it has a slash, and otherwise a name on PATH.
@@ -61,7 +64,7 @@ pub struct Range(Bound<f64>, Bound<f64>);
 
 impl Kind {
     pub fn is_text(self) -> bool {
-        matches!(self, Self::Text | Self::Location | Self::Destination | Self::Program)
+        matches!(self, Self::Text | Self::Location | Self::Locations | Self::Destination | Self::Program)
     }
 
     /// The value of `entry`, which is not null, in the form that the record reads; or what is wrong with it.
@@ -88,7 +91,9 @@ impl Kind {
                     words.iter().copied().filter(|word| given.iter().any(|given| given == word)).collect()
                 })
             }
-            Self::Text | Self::Location | Self::Destination | Self::Program => {
+            // A file may have brackets in its name.
+            Self::Locations if value.is_array() && !Path::new(&entry.text()).exists() => locations(value),
+            Self::Text | Self::Location | Self::Locations | Self::Destination | Self::Program => {
                 // YAML has already turned 1.10 into 1.1.
                 let is_intact = entry.typed.is_some() || value.is_string() || value.is_i64();
                 if !is_intact {
@@ -117,6 +122,16 @@ impl Kind {
 
 fn names(entry: &Entry) -> Vec<String> {
     entry.text().split(|c| "[],\"' ".contains(c)).filter(|word| !word.is_empty()).map(str::to_owned).collect()
+}
+
+/// A list of one is that one, and an empty list is none.
+fn locations(list: &Value) -> Option<Value> {
+    let location = |item: &Value| match item {
+        Value::String(text) if !text.is_empty() => Some(item.clone()),
+        _ => item.as_u64().map(|number| number.to_string().into()),
+    };
+    let mut items: Vec<Value> = list.as_array()?.iter().map(location).collect::<Option<_>>()?;
+    Some(if items.len() > 1 { items.into() } else { items.pop().into() })
 }
 
 /// A number, also one that a file has in quotes.
@@ -212,6 +227,7 @@ impl fmt::Display for Kind {
             Self::Names => f.write_str("a name or a list of them"),
             Self::Text => f.write_str("text"),
             Self::Location | Self::Program => f.write_str("a path or a name"),
+            Self::Locations => f.write_str("a path or a name, or a list of them"),
             Self::Destination => f.write_str("a path"),
             Self::Options => f.write_str("a map"),
             Self::Reward => f.write_str("a reward"),

@@ -11,7 +11,10 @@ use super::kind::Kind;
 pub fn anchor(kind: Kind, value: &Value, folder: &Path) -> Value {
     let in_folder = |text: &str| Some(folder.join(text)).filter(|path| path.exists()).map(to_value);
     let anchored = match (kind, value) {
-        (Kind::Location, Value::String(text)) => in_folder(text),
+        (Kind::Location | Kind::Locations, Value::String(text)) => in_folder(text),
+        (Kind::Locations, Value::Array(list)) => {
+            Some(list.iter().map(|item| anchor(kind, item, folder)).collect())
+        }
         (Kind::Program, Value::String(text)) if text.contains('/') => in_folder(text),
         (Kind::Reward, Value::String(_) | Value::Object(_)) => Some(RewardSpec::anchor(value, folder)),
         (Kind::Rewards, Value::Array(list)) => {
@@ -51,7 +54,7 @@ pub fn code_checksums(kind: Kind, value: &Value) -> Vec<u32> {
     match value {
         Value::String(text) if is_code(kind) => {
             let file = text.rfind(".py").map(|end| Path::new(&text[..end + ".py".len()]));
-            Vec::from_iter(file.and_then(|file| crate::checkpoint::checksum(file).ok()))
+            Vec::from_iter(file.and_then(|file| std::fs::read(file).ok()).map(|code| crc32fast::hash(&code)))
         }
         Value::Array(items) => items.iter().flat_map(within).collect(),
         Value::Object(options) => options.values().flat_map(within).collect(),
@@ -65,7 +68,10 @@ fn is_code(kind: Kind) -> bool {
 
 /// Expands a leading `~/`, which shells leave alone after `data.train=`.
 pub fn expand_home(kind: Kind, value: Value) -> Value {
-    let is_path = matches!(kind, Kind::Location | Kind::Destination | Kind::Program);
+    if let (Kind::Locations, Value::Array(list)) = (kind, &value) {
+        return list.iter().map(|item| expand_home(kind, item.clone())).collect();
+    }
+    let is_path = matches!(kind, Kind::Location | Kind::Locations | Kind::Destination | Kind::Program);
     let expanded = || Some(std::env::home_dir()?.join(value.as_str()?.strip_prefix("~/")?));
     expanded().filter(|_| is_path).map_or(value.clone(), to_value)
 }

@@ -1,6 +1,7 @@
 //! Every setting, defined once: its help, name, type, default (as typed on a command line) and range.
 //! The pipeline's settings are `cohort_algo`'s, and join these under `algorithm`.
 
+use std::ops::Deref;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -65,21 +66,23 @@ record! {
     }
 
     pub struct Data {
-        /// Training data: a file, a folder, or a hub data set as `ID[:SUBSET[:SPLIT]]`.
-        train: Option<String> = "null", Location;
-        /// Test data, in the same forms. Unset: no evaluation.
-        test: Option<String> = "null", Location;
+        /// Training data: a file, a folder, or a hub data set as `ID[:SUBSET[:SPLIT]]`; or a list of them.
+        train: Option<Sources> = "null", Locations;
+        /// Test data, in the same forms. Each of a list is also reported by its name. Unset: no evaluation.
+        test: Option<Sources> = "null", Locations;
         /// The share of `data.train` to split off as test data, in place of `data.test`.
         holdout: Option<f64> = "null", Number(Range::above(0.0).below(1.0));
         /// The prompt's column. Unset: found by its name.
         prompt: Option<String> = "null", Text;
         /// The gold answer's column. Unset: found by its name, if there is one.
         answer: Option<String> = "null", Text;
+        /// What a multiple-choice answer is, if not a letter: an option's text, or its position. `auto`: what fits the file.
+        choice_answer: ChoiceAnswer = "auto", Choice(&["auto", "text", "from_0", "from_1"]);
         /// A Jinja template that builds the prompt from a row's columns.
         template: Option<String> = "null", Text;
         /// Whether text prompts go through the chat template. `auto`: if the model has one.
         chat: Chat = "auto", Choice(&["auto", "true", "false"]);
-        /// Use only the first N rows of the training data and of the test data.
+        /// Use only the first N rows of the training data, and of each test set.
         limit: Option<usize> = "null", COUNT;
         /// Shuffle the training data in each epoch.
         shuffle: bool = "true", Switch;
@@ -165,7 +168,7 @@ record! {
         temperature: Option<f32> = "null", TEMPERATURE;
         /// The most tokens in a completion. Unset: `rollout.max_tokens`.
         max_tokens: Option<usize> = "null", TOKENS;
-        /// Use only the first N test tasks.
+        /// Use only the first N tasks of each test set.
         limit: Option<usize> = "null", COUNT;
         /// The check behind accuracy. Unset: the first built-in answer check among the rewards.
         metric: Option<Value> = "null", Reward;
@@ -246,6 +249,36 @@ impl From<Precision> for cohort_ops::Precision {
             Precision::F32 => Self::F32,
         }
     }
+}
+
+/// Where data is read from.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(untagged)]
+pub enum Sources {
+    One(String),
+    Several(Vec<String>),
+}
+
+impl Deref for Sources {
+    type Target = [String];
+
+    fn deref(&self) -> &[String] {
+        match self {
+            Self::One(spec) => std::slice::from_ref(spec),
+            Self::Several(specs) => specs,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq)]
+#[serde(rename_all = "lowercase")]
+pub enum ChoiceAnswer {
+    Auto,
+    Text,
+    #[serde(rename = "from_0")]
+    From0,
+    #[serde(rename = "from_1")]
+    From1,
 }
 
 #[derive(Clone, Copy, Debug, Deserialize, PartialEq)]

@@ -4,6 +4,7 @@ use cohort_tasks::{Prompt, Task, printable};
 use serde_json::json;
 
 use super::Run;
+use super::testing::Change;
 use crate::figures::{counted, headline, percent};
 use crate::run_folder::{ADAPTER, BEST, MODEL, REPORT};
 
@@ -23,20 +24,17 @@ pub fn example<'a>(tasks: impl IntoIterator<Item = &'a Task>) -> String {
 }
 
 pub fn text(run: &Run, example: &str) -> String {
-    let path = |name: &str| run.folder.path().join(name).display().to_string();
+    let path = |name: &str| run.settings.output.join(name).display().to_string();
     let mut lines = vec![format!("Trained for {}.", counted(run.state.steps, "step"))];
     let history = &run.testing.history;
-    if let Some((before, after)) = history.first.zip(history.latest) {
-        let tasks = counted(after.count, "task");
-        if let Some((before, after)) = before.accuracy.zip(after.accuracy) {
-            lines.push(format!(
-                "Test accuracy: {} before, {} after ({tasks})",
-                percent(before),
-                percent(after)
-            ));
-        }
-        if let Some((before, after)) = before.reward.zip(after.reward) {
-            lines.push(format!("Test reward:   {before:.3} before, {after:.3} after"));
+    if let Some((first, latest)) = history.first.zip(history.latest) {
+        let overall = Change { first, latest };
+        for (label, describe) in
+            [("Test accuracy:", accuracy as fn(&Change) -> _), ("Test reward:  ", reward)]
+        {
+            lines.extend(describe(&overall).map(|text| format!("{label} {text}")));
+            let of_set = |(name, change)| Some(format!("  {name}: {}", describe(change)?));
+            lines.extend(history.sets.iter().filter_map(of_set));
         }
     }
     lines.push(format!("Report:        {}", path(REPORT)));
@@ -47,7 +45,7 @@ pub fn text(run: &Run, example: &str) -> String {
         let (step, headline) = (best.step, headline(best.reward, best.accuracy));
         lines.push(format!("Best model:    {} (step {step}: {headline})", path(BEST)));
     }
-    let folder = quoted(&run.folder.path().display().to_string());
+    let folder = quoted(&run.settings.output.display().to_string());
     lines.push(if run.settings.workflow.is_single() {
         format!(
             "Try it:\n  printf '%s\\n' {} | cohort generate {folder} rollout.temperature=0\n",
@@ -57,6 +55,15 @@ pub fn text(run: &Run, example: &str) -> String {
         format!("Offer it to OpenAI clients:\n  cohort serve {folder}\n")
     });
     printable(&lines.join("\n"))
+}
+
+fn accuracy(Change { first, latest }: &Change) -> Option<String> {
+    let tasks = counted(latest.count, "task");
+    Some(format!("{} before, {} after ({tasks})", percent(first.accuracy?), percent(latest.accuracy?)))
+}
+
+fn reward(Change { first, latest }: &Change) -> Option<String> {
+    Some(format!("{:.3} before, {:.3} after", first.reward?, latest.reward?))
 }
 
 /// One word for a POSIX shell.

@@ -1,5 +1,7 @@
 //! Evaluation during a run, and the best model so far.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
@@ -24,6 +26,15 @@ pub struct History {
     pub latest: Option<Tested>,
     /// Of the model in `best/`.
     pub best: Option<Tested>,
+    /// Each of several test sets, by its name.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub sets: BTreeMap<String, Change>,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Change {
+    pub first: Tested,
+    pub latest: Tested,
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -33,6 +44,12 @@ pub struct Tested {
     pub accuracy: Option<f64>,
     pub reward: Option<f64>,
     pub count: usize,
+}
+
+impl Tested {
+    fn new(step: usize, figures: &Figures) -> Self {
+        Self { step, accuracy: figures.accuracy, reward: figures.reward, count: figures.count }
+    }
 }
 
 #[derive(Serialize)]
@@ -69,13 +86,17 @@ impl<'a> Testing<'a> {
             evaluation.lines(&session.judge).map(|line| AtStep { step, line }),
         )?;
 
-        let Figures { accuracy, reward, count, unscored, .. } = report.overall;
-        let tested = Tested { step, accuracy, reward, count };
-        session.progress.say(format!(
-            "test after step {step}: {}{}",
-            headline(reward, accuracy),
-            unscored_note(unscored)
-        ));
+        let tested = Tested::new(step, &report.overall);
+        let brief =
+            |figures: &Figures| headline(figures.reward, figures.accuracy) + &unscored_note(figures.unscored);
+        session.progress.say(format!("test after step {step}: {}", brief(&report.overall)));
+        let earlier = std::mem::take(&mut self.history.sets);
+        for (name, figures) in &report.sets {
+            session.progress.say(format!("  {name}: {}", brief(figures)));
+            let latest = Tested::new(step, figures);
+            let first = earlier.get(name).map_or(latest, |change| change.first);
+            self.history.sets.insert(name.clone(), Change { first, latest });
+        }
         // An environment may never speak of success, and then its reward decides.
         let merit =
             |tested: Tested| (tested.accuracy, tested.reward.filter(|_| session.judge.metric.is_none()));

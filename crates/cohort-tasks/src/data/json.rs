@@ -1,37 +1,51 @@
 //! JSON Lines, and JSON files that hold a list of rows.
 
 use std::fmt;
-use std::io::BufRead;
+use std::io::{BufRead, Read};
 
 use serde::de::{self, Deserializer, SeqAccess, Visitor};
 use serde_json::Value;
 
-use super::rows::{NOT_UTF8, Position, Rows, too_deep};
+use super::rows::{MAX_ROW_BYTES, NOT_UTF8, Position, Rows, too_deep, too_large};
 use crate::error::{Result, excerpt};
 
 pub(super) fn read_lines(mut text: impl BufRead, rows: &mut Rows) -> Result<()> {
     if opens_a_list(&mut text) {
         return read_list(text, rows);
     }
-    for (index, line) in text.split(b'\n').enumerate() {
-        let position = Position::Line(index + 1);
+    rows.lift_reading_limit();
+    for number in 1.. {
+        let position = Position::Line(number);
         let place = rows.place(position);
-        let line = line.map_err(|cause| place.error(cause))?;
-        let line = str::from_utf8(&line).map_err(|_| place.error(NOT_UTF8))?.trim_end();
-        // Files joined end to end keep their byte-order marks.
-        let line = line.trim_start_matches('\u{feff}');
-        if !line.is_empty() {
-            let value = serde_json::from_str(line).map_err(|cause| {
-                let hint = if cause.is_eof() { "; each row must be whole on one line" } else { "" };
-                place.error(format!("{}{hint}", describe(&cause)))
-            })?;
-            push(position, value, rows)?;
+        let mut line = Vec::new();
+        let read = text.by_ref().take(MAX_ROW_BYTES as u64 + 1).read_until(b'\n', &mut line);
+        if read.map_err(|cause| place.error(cause))? > MAX_ROW_BYTES && !line.ends_with(b"\n") {
+            text.skip_until(b'\n').map_err(|cause| place.error(cause))?;
         }
-        if rows.is_full() {
+        match parse_line(&line) {
+            Ok(value) => push(position, value, rows)?,
+            Err(cause) => rows.push_broken(position, cause)?,
+        }
+        if line.is_empty() || rows.is_full() {
             break;
         }
     }
     Ok(())
+}
+
+/// An empty line is null.
+fn parse_line(line: &[u8]) -> std::result::Result<Value, String> {
+    if line.len() > MAX_ROW_BYTES {
+        return Err(too_large());
+    }
+    // Files joined end to end keep their byte-order marks.
+    match str::from_utf8(line).map_err(|_| NOT_UTF8)?.trim_end().trim_start_matches('\u{feff}') {
+        "" => Ok(Value::Null),
+        line => serde_json::from_str(line).map_err(|cause| {
+            let hint = if cause.is_eof() { "; each row must be whole on one line" } else { "" };
+            format!("{}{hint}", describe(&cause))
+        }),
+    }
 }
 
 /// Reads a list of rows, rows one after another, or an object that wraps one list of rows.
@@ -113,10 +127,13 @@ fn push(position: Position, value: Value, rows: &mut Rows) -> Result<()> {
     match value {
         Value::Object(row) => rows.push(position, row),
         Value::Null => Ok(()),
-        other => Err(rows.place(position).error(format!(
-            "a row must be an object with named columns, such as {{\"question\": ...}}, not {}",
-            excerpt(&other.to_string())
-        ))),
+        other => rows.push_broken(
+            position,
+            format!(
+                "a row must be an object with named columns, such as {{\"question\": ...}}, not {}",
+                excerpt(&other.to_string())
+            ),
+        ),
     }
 }
 

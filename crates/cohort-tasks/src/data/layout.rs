@@ -1,96 +1,151 @@
-//! Which columns hold the prompt and the answer, and the task that a row makes.
+//! How a file lays out its tasks, and the task that a row makes.
 
-use std::collections::HashSet;
 use std::sync::LazyLock;
 
 use regex::Regex;
 use serde_json::Value;
 
-use super::DataOptions;
+use super::choices::{self, OptionColumns, Options};
+use super::names::{ANSWER_NAMES, CHOICE_ANSWER_NAMES, PROMPT_NAMES, find_column, refusal};
+use super::notation::{Notation, Survey};
+use super::remarks::Remark;
 use super::rows::{Row, Rows, is_blank};
+use super::{Checked, Columns, DataOptions, Reading, answer, literal};
 use crate::episode::{Prompt, Task, column, same_name, with_plain_names};
-use crate::error::{Error, Result, excerpt, listing, suggestion};
+use crate::error::{Error, Result, listing};
 use crate::text::PromptTemplate;
 
-/// Usual names, best first. Two columns of one rank are ambiguous.
-type Ranks = &'static [&'static [&'static str]];
-
-const PROMPT_NAMES: Ranks = &[
-    &["prompt"],
-    &["question", "problem", "questions", "problems"],
-    &["messages", "query", "instruction", "input"],
-    &["text", "task"],
-];
-const ANSWER_NAMES: Ranks = &[
-    &["reward_model.ground_truth"],
-    &["answer", "answers", "final_answer", "correct_answer", "expected_answer", "ground_truth", "gold"],
-    &["solution"],
-    &["target", "label", "expected"],
-];
-
-/// What spreadsheets and pandas write where they have no value.
-const NO_VALUE: [&str; 9] = ["#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "N/A", "nan", "NaN"];
-
-/// The names by which a table's header is told from a title above it.
-pub(super) fn expected_names(options: &DataOptions, template: Option<&PromptTemplate>) -> Vec<String> {
-    let names = |chosen: &Option<String>, usual: Ranks| match chosen {
-        Some(name) => vec![name.clone()],
-        None => usual.concat().into_iter().map(str::to_owned).collect(),
-    };
-    let variables = template.map(|template| template.variables.clone()).unwrap_or_default();
-    [names(&options.prompt, PROMPT_NAMES), names(&options.answer, ANSWER_NAMES), variables].concat()
-}
-
 pub(super) struct Layout<'a> {
-    /// Every column of the file, in the order first seen.
-    pub columns: Vec<String>,
+    settings: &'a DataOptions,
+    template: Option<&'a PromptTemplate>,
     /// `None` when the template has no use for it.
     prompt: Option<String>,
     answer: Option<String>,
-    template: Option<&'a PromptTemplate>,
-    prompt_is_optional: bool,
+    options: Option<OptionColumns>,
+    /// How the answers name an option, if they are to become letters.
+    notation: Option<Notation>,
     decimal_commas: bool,
+    /// The most options that any row lists.
+    pub most_options: usize,
 }
 
 impl<'a> Layout<'a> {
-    pub fn detect(rows: &Rows, options: &DataOptions, template: Option<&'a PromptTemplate>) -> Result<Self> {
-        let mut seen = HashSet::new();
-        let columns: Vec<_> =
-            rows.iter().flat_map(Row::keys).filter(|name| seen.insert(*name)).cloned().collect();
-        let refuse =
-            |problem: String| rows.error(format!("{problem}. The columns are {}", listing(&columns)));
-        let find = |setting, chosen: &Option<String>, usual| {
-            find_column(rows, &columns, setting, chosen.as_deref(), usual).map_err(refuse)
+    pub fn detect(
+        rows: &mut Rows,
+        settings: &'a DataOptions,
+        template: Option<&'a PromptTemplate>,
+    ) -> Result<Self> {
+        let reads_prompt = template.is_none_or(PromptTemplate::uses_prompt);
+        let prompt = match reads_prompt {
+            true => find_column(rows, "prompt", settings.prompt.as_deref(), PROMPT_NAMES)?,
+            false => None,
         };
-        let (reads_prompt, prompt_is_optional) =
-            (template.is_none_or(PromptTemplate::uses_prompt), options.prompt_is_optional);
-        let prompt = if reads_prompt { find("prompt", &options.prompt, PROMPT_NAMES)? } else { None };
-        if reads_prompt && prompt.is_none() && !prompt_is_optional {
-            return Err(refuse(
-                "no column is named like a prompt; choose one with data.prompt=COLUMN".into(),
+        if reads_prompt && prompt.is_none() && !settings.prompt_is_optional {
+            return Err(refusal(
+                rows,
+                "no column is named like a prompt; choose one with data.prompt=COLUMN",
             ));
         }
-        let answer = find("answer", &options.answer, ANSWER_NAMES)?;
-        Ok(Self {
-            columns,
-            prompt,
-            answer,
+        let mut layout = Self {
+            settings,
             template,
-            prompt_is_optional,
+            prompt,
+            answer: find_column(rows, "answer", settings.answer.as_deref(), ANSWER_NAMES)?,
+            options: None,
+            notation: None,
             decimal_commas: rows.decimal_commas,
-        })
+            most_options: 0,
+        };
+        if settings.reading > Reading::First {
+            layout.detect_options(rows)?;
+            layout.remark_on_python_text(rows);
+        }
+        Ok(layout)
+    }
+
+    fn detect_options(&mut self, rows: &mut Rows) -> Result<()> {
+        let wants_letters = self.settings.checked == Checked::AsLetters;
+        self.options = OptionColumns::find(rows, wants_letters, self.template.is_some());
+        if self.answer.is_none() && (wants_letters || self.options.is_some()) {
+            self.answer = find_column(rows, "answer", None, CHOICE_ANSWER_NAMES)?;
+        }
+        let Some(columns) = &self.options else { return Ok(()) };
+        let has_numbers =
+            rows.iter().next().is_some_and(|row| cell(&row, &self.answer).is_some_and(Value::is_number));
+        let is_numbered_from_1 = matches!(columns, OptionColumns::OneEach { is_numbered_from_1: true, .. });
+        let mut survey = Survey::new(wants_letters && has_numbers, is_numbered_from_1);
+        for row in rows.iter() {
+            let Some(Options::Listed(choices)) = columns.options(&row) else { continue };
+            self.most_options = self.most_options.max(choices.len());
+            if let Ok(Some(gold)) = self.gold(&row, &mut drop) {
+                survey.add(&gold, &choices);
+            }
+        }
+        let (notation, doubt) =
+            self.settings.notation.map_or_else(|| survey.verdict(), |given| (given, None));
+        let is_lettered = match self.settings.checked {
+            Checked::AsLetters => true,
+            // A reply can give an option's text, but cannot know its position's number.
+            Checked::AsValues => notation.is_index() && self.adds_options(),
+            Checked::Not => false,
+        };
+        self.notation = (is_lettered || self.settings.notation.is_some()).then_some(notation);
+        if let Some(doubt) = doubt.filter(|_| self.settings.checked != Checked::Not) {
+            rows.remarks.add_line(format!("warning: in {}, {doubt}", rows.file));
+        }
+        Ok(())
+    }
+
+    /// Other columns stay text, since a reward may be written to parse them.
+    fn remark_on_python_text(&self, rows: &mut Rows) {
+        let mut parsed = self.options.as_ref().map_or(Vec::new(), OptionColumns::names);
+        parsed.extend(self.prompt.as_deref().into_iter().chain(self.answer.as_deref()));
+        parsed.retain(|name| !self.template_names(name));
+        let unparsed =
+            rows.python_columns.iter().filter(|name| !parsed.iter().any(|other| same_name(name, other)));
+        let names = listing(unparsed);
+        if !names.is_empty() {
+            rows.remarks.add_line(format!(
+                "note: in {}, {names} holds lists or maps as Python prints them. Rewards and templates get them \
+                 as text; to keep their structure, save the data as JSON Lines or Parquet",
+                rows.file
+            ));
+        }
+    }
+
+    fn template_names(&self, column: &str) -> bool {
+        let mut variables = self.template.iter().flat_map(|template| &template.variables);
+        variables.any(|variable| variable != "prompt" && same_name(variable, column))
+    }
+
+    /// A template that names the options shows them in its own way.
+    fn adds_options(&self) -> bool {
+        let mut names = self.options.iter().flat_map(OptionColumns::names);
+        self.template.is_none_or(PromptTemplate::uses_prompt) && !names.any(|name| self.template_names(name))
     }
 
     /// `None` for a row whose prompt is empty.
-    pub fn task(&self, index: usize, row: Row) -> Result<Option<Task>> {
-        let cell = |name: &Option<String>| column(&row, name.as_deref()?).filter(|value| !is_blank(value));
-        let mut answer = cell(&self.answer).map(|value| self.answer_text(value)).transpose()?;
-        let mut prompt = match cell(&self.prompt) {
+    pub fn task(
+        &self,
+        index: usize,
+        columns: Columns,
+        remark: &mut impl FnMut(Remark),
+    ) -> Result<Option<Task>> {
+        let row = columns.to_map();
+        let mut answer = self.gold(&row, remark)?;
+        let mut prompt = match cell(&row, &self.prompt) {
             Some(Value::Number(number)) => Prompt::Text(number.to_string()),
             // The line of sums under a spreadsheet.
             Some(Value::String(text)) if same_name(text, "total") => return Ok(None),
+            Some(Value::String(text)) if self.is_corrected() && spells_messages(text) => {
+                let messages = literal::parse(text).ok_or_else(|| {
+                    Error::input("the prompt begins as a list of chat messages, but is cut short or damaged")
+                })?;
+                remark(Remark::MessagesInText);
+                Prompt::from_json(&messages)?
+            }
             Some(value) => Prompt::from_json(value)?,
-            None if self.prompt.is_some() && !self.prompt_is_optional => return Ok(None),
+            None if self.prompt.is_some() && !self.settings.prompt_is_optional => return Ok(None),
             None => Prompt::Text(String::new()),
         };
         // A whole conversation ends with the reply that the model is meant to find.
@@ -98,81 +153,111 @@ impl<'a> Layout<'a> {
             && self.prompt.as_deref().is_some_and(|name| same_name(name, "messages"))
             && let Some(reply) = messages.pop_if(|last| last.role == "assistant")
         {
-            answer = answer.or_else(|| Some(final_answer(&reply.content).to_owned()));
+            answer = answer.or_else(|| Some(answer::final_answer(&reply.content).to_owned()));
         }
+        let options = self.options.as_ref().and_then(|columns| columns.options(&row));
+        let shown = self.options_to_add(&row, options.as_ref(), &prompt, remark);
         let Some(question) = question(&mut prompt) else { return Ok(None) };
-        question.extend(choices(&row, self.template.is_none()));
+        question.push_str(&shown);
         if let Some(template) = self.template {
-            let mut values = with_plain_names(&row);
+            let mut values = with_plain_names(&columns);
             values.insert("prompt".to_owned(), question.as_str().into());
             *question = template.render(&values)?;
         }
-        let is_asked = self.prompt_is_optional || !question.trim().is_empty();
-        let answer = answer.filter(|answer| !answer.is_empty() && !NO_VALUE.contains(&answer.as_str()));
-        Ok(is_asked.then_some(Task { index, prompt, answer, columns: row }))
+        if !self.settings.prompt_is_optional && question.trim().is_empty() {
+            return Ok(None);
+        }
+        if self.is_corrected() && self.settings.checked == Checked::AsLetters && !mentions_letters(&prompt) {
+            remark(Remark::OptionsMissing);
+        }
+        let answer = match (answer, options) {
+            (Some(gold), Some(Options::Listed(choices))) => Some(self.lettered(gold, &choices, remark)?),
+            (answer, _) => answer,
+        };
+        let answer = answer.filter(|answer| !answer::is_missing(answer));
+        Ok(Some(Task { index, prompt, answer, columns }))
     }
 
-    fn answer_text(&self, value: &Value) -> Result<String> {
-        static WITH_COMMA: LazyLock<Regex> =
-            LazyLock::new(|| Regex::new(r"^-?[0-9.]+,[0-9]+$").expect("a valid pattern"));
-        /// Above this a float no longer holds every whole number.
-        const EXACT: f64 = (1u64 << 53) as f64;
-        match value {
-            Value::String(text) if self.decimal_commas && WITH_COMMA.is_match(text) => {
-                Err(Error::input(format!(
-                    "in a file separated by semicolons, the comma in the answer `{}` may be a decimal one; write \
-                 decimals with a point, thousands with no separator, and lists with a space after each comma",
-                    excerpt(text)
-                )))
+    fn is_corrected(&self) -> bool {
+        self.settings.reading > Reading::First
+    }
+
+    fn gold(&self, row: &Row, remark: &mut impl FnMut(Remark)) -> Result<Option<String>> {
+        let Some(value) = cell(row, &self.answer) else { return Ok(None) };
+        let item = answer::unwrapped(value).filter(|_| self.is_corrected());
+        if item.is_some() {
+            remark(Remark::AnswerUnwrapped);
+        }
+        answer::text(item.as_ref().unwrap_or(value), self.decimal_commas).map(Some)
+    }
+
+    fn options_to_add(
+        &self,
+        row: &Row,
+        options: Option<&Options>,
+        prompt: &Prompt,
+        remark: &mut impl FnMut(Remark),
+    ) -> String {
+        let at_first = choices::shown_by_first_reading(row, self.template.is_some());
+        if !self.is_corrected() {
+            return at_first;
+        }
+        let is_needed = |options: &&Options| self.adds_options() && !options.are_in(&whole_text(prompt));
+        // An environment writes the prompts of rows that have none.
+        let is_asked = !prompt.is_empty() || !at_first.is_empty();
+        let shown = options.filter(is_needed).filter(|_| is_asked).map_or_else(String::new, Options::shown);
+        if shown != at_first && self.template.is_none_or(PromptTemplate::uses_prompt) {
+            remark(if at_first.is_empty() { Remark::OptionsAdded } else { Remark::OptionsTidied });
+        }
+        shown
+    }
+
+    /// A gold that names no option is left for the check to take or refuse.
+    fn lettered(
+        &self,
+        gold: String,
+        choices: &[choices::Choice],
+        remark: &mut impl FnMut(Remark),
+    ) -> Result<String> {
+        let Some(notation) = self.notation else { return Ok(gold) };
+        let position =
+            [notation, Notation::Label, Notation::Text].iter().find_map(|n| n.position(&gold, choices));
+        match position.map(choices::letter) {
+            Some(letter) if letter != gold => {
+                remark(Remark::AnswerLettered);
+                Ok(letter.to_owned())
             }
-            Value::String(text) => Ok(final_answer(text).to_owned()),
-            Value::Number(number) => match number.as_f64().filter(|_| number.is_f64()) {
-                Some(float) if float.abs() > EXACT => Err(Error::input(format!(
-                    "the answer {number} is too large to be exact as a number; store it as text"
-                ))),
-                Some(float) => Ok(float.to_string()),
-                None => Ok(number.to_string()),
-            },
-            Value::Array(items) if items.len() == 1 && !items[0].is_null() => self.answer_text(&items[0]),
-            Value::Array(items) if items.iter().all(Value::is_string) => {
-                Ok(items.iter().filter_map(Value::as_str).collect::<Vec<_>>().join(", "))
-            }
-            other => Ok(other.to_string()),
+            None if matches!(gold.as_bytes(), [b'A'..=b'Z']) => Err(Error::input(format!(
+                "the answer is {gold}, but there are only {} options",
+                choices.len()
+            ))),
+            _ => Ok(gold),
         }
     }
 }
 
-fn find_column(
-    rows: &Rows,
-    columns: &[String],
-    setting: &str,
-    chosen: Option<&str>,
-    usual: Ranks,
-) -> std::result::Result<Option<String>, String> {
-    let exists = |name: &str| match name.split_once('.') {
-        Some(_) => rows.iter().any(|row| column(row, name).is_some()),
-        None => columns.iter().any(|found| same_name(found, name)),
-    };
-    if let Some(name) = chosen {
-        if !exists(name) {
-            let hint = suggestion(name, columns.iter().map(String::as_str));
-            return Err(format!("data.{setting}={name} is not a column{hint}"));
-        }
-        return Ok(Some(name.to_owned()));
+fn cell<'a>(row: &'a Row, name: &Option<String>) -> Option<&'a Value> {
+    column(row, name.as_deref()?).filter(|value| !is_blank(value))
+}
+
+fn spells_messages(text: &str) -> bool {
+    static START: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r#"^\s*(array\()?\[\s*\{\s*['"](role|content)['"]\s*:"#).expect("a valid pattern")
+    });
+    START.is_match(text)
+}
+
+fn mentions_letters(prompt: &Prompt) -> bool {
+    static LETTERS: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r"(?is-u:\ba\b)(?s:.*)(?is-u:\bb\b)").expect("a valid pattern"));
+    prompt.is_empty() || LETTERS.is_match(&whole_text(prompt))
+}
+
+fn whole_text(prompt: &Prompt) -> String {
+    match prompt {
+        Prompt::Text(text) => text.clone(),
+        Prompt::Messages(messages) => messages.iter().flat_map(|message| [&message.content, "\n"]).collect(),
     }
-    for rank in usual {
-        match rank.iter().filter(|name| exists(name)).collect::<Vec<_>>().as_slice() {
-            [] => {}
-            [name] => return Ok(Some(name.to_string())),
-            several => {
-                let several = listing(several);
-                return Err(format!(
-                    "each of {several} could be the {setting}; choose with data.{setting}=COLUMN"
-                ));
-            }
-        }
-    }
-    Ok(None)
 }
 
 /// The text of a prompt, or of its last message.
@@ -181,27 +266,4 @@ fn question(prompt: &mut Prompt) -> Option<&mut String> {
         Prompt::Text(text) => Some(text),
         Prompt::Messages(messages) => messages.last_mut().map(|message| &mut message.content),
     }
-}
-
-/// A `choices` list, or if `by_letter` the columns `A`, `B`, `C`, ..., as lettered lines to follow the question.
-fn choices(row: &Row, by_letter: bool) -> Option<String> {
-    let in_columns: Vec<&Value> = ('A'..='Z').map_while(|letter| row.get(&letter.to_string())).collect();
-    let options = match column(row, "choices") {
-        Some(list) => list.as_array()?.iter().collect(),
-        None => Some(in_columns).filter(|options| by_letter && options.len() > 2)?,
-    };
-    let lettered = ('A'..='Z').zip(options);
-    let line = |(letter, choice): (char, &Value)| match choice {
-        Value::String(text) => format!("\n({letter}) {text}"),
-        other => format!("\n({letter}) {other}"),
-    };
-    let lines: String = lettered.map(line).collect();
-    (!lines.is_empty()).then(|| format!("\n{lines}"))
-}
-
-/// What follows `####` on a worked solution's last line, or is in its last box; any other text whole.
-fn final_answer(text: &str) -> &str {
-    let marked =
-        text.trim_end().rsplit_once("####").map(|(_, rest)| rest).filter(|rest| !rest.contains('\n'));
-    marked.or_else(|| cohort_verify::last_box(text)).unwrap_or(text).trim()
 }

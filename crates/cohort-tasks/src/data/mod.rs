@@ -1,31 +1,73 @@
 //! Data sets: files become rows, rows become tasks, and tasks that cannot be used are skipped and counted.
 
+mod answer;
+mod choices;
+mod columns;
 mod games;
 mod json;
 mod layout;
+mod literal;
+mod names;
+mod notation;
 mod parquet;
 mod prepare;
+mod records;
+mod remarks;
 mod rows;
 mod source;
 mod table;
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use crate::episode::Task;
+use crate::episode::{Prompt, Task};
 use crate::error::{Error, Result};
 use crate::hash::stable_hash;
 use crate::text::PromptTemplate;
+pub use columns::Columns;
 pub use games::Games;
 use layout::Layout;
-pub use prepare::{Prepared, Skipped};
+pub use notation::Notation;
+pub use prepare::Prepared;
+pub use remarks::{Remarks, Skipped};
 use rows::{Place, Rows};
 pub use source::{Source, Split};
 
-/// The `data.*` settings that decide how rows become tasks.
-#[derive(Clone, Debug, Default)]
+/// What a task takes beside its text, at the most: itself, its place, the allocator's rounding, and its entries
+/// in the lists that load, measure and shuffle it.
+const TASK_OVERHEAD_BYTES: usize = size_of::<Task>() + 240;
+const MESSAGE_OVERHEAD_BYTES: usize = 300;
+
+/// The rules by which rows become tasks. A checkpoint has the checksum of its tasks and a position among them, so a
+/// run keeps the rules that it began with. A change to the tasks of any file that could be read needs a new variant.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Reading {
+    /// That of a checkpoint which names none.
+    #[default]
+    First,
+    /// Options in all layouts, answers as letters, lists and maps in text, stray quotes, rows with no answer.
+    Second,
+}
+
+impl Reading {
+    pub const LATEST: Self = Self::Second;
+}
+
+/// How the built-in checks will take the answers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Checked {
+    Not,
+    AsValues,
+    AsLetters,
+}
+
+/// The settings that decide how rows become tasks.
+#[derive(Clone, Debug)]
 pub struct DataOptions {
     pub prompt: Option<String>,
     pub answer: Option<String>,
@@ -34,20 +76,52 @@ pub struct DataOptions {
     pub limit: Option<usize>,
     /// Whether a row may lack a prompt, as it may when an environment or an agent writes them.
     pub prompt_is_optional: bool,
+    pub checked: Checked,
+    /// How answers name an option. `None`: as each file shows.
+    pub notation: Option<Notation>,
+    pub reading: Reading,
+}
+
+impl Default for DataOptions {
+    fn default() -> Self {
+        Self {
+            prompt: None,
+            answer: None,
+            template: None,
+            limit: None,
+            prompt_is_optional: false,
+            checked: Checked::Not,
+            notation: None,
+            reading: Reading::LATEST,
+        }
+    }
 }
 
 #[derive(Debug, Default)]
 pub struct Dataset {
     pub tasks: Vec<Task>,
+    pub skipped: Skipped,
+    pub remarks: Remarks,
+    /// The first file's columns, for messages.
+    pub columns: Vec<String>,
+    /// The most options that a question has.
+    pub most_options: usize,
+    /// The memory that loading and holding it takes. What is split off stays counted here.
+    pub bytes: usize,
     /// Where each row was read, by `Task::index`.
     places: Arc<Vec<Place>>,
-    /// The first file's columns, for messages.
-    columns: Vec<String>,
-    skipped: Skipped,
+    /// `None` until something is read.
+    reading: Option<Reading>,
 }
 
 impl Dataset {
     pub fn load(source: &Source, options: &DataOptions) -> Result<Self> {
+        let mut dataset = Self::default();
+        dataset.append(source, options).map(|_| dataset)
+    }
+
+    /// Reads `source` after the rows that it has. Returns the values of `Task::index` that went to it.
+    pub fn append(&mut self, source: &Source, options: &DataOptions) -> Result<Range<usize>> {
         let template =
             options.template.as_deref().map(|text| PromptTemplate::new("data.template", text)).transpose()?;
         if template.as_ref().is_some_and(|template| template.variables.is_empty()) {
@@ -56,29 +130,29 @@ impl Dataset {
             ));
         }
         let limit = options.limit.unwrap_or(usize::MAX);
-        let mut dataset = Self::default();
+        let first = self.places.len();
+        self.reading = Some(options.reading);
         match source {
             Source::Arithmetic(split) => {
-                dataset.extend(Rows::arithmetic(*split, limit)?, options, template.as_ref())?;
+                self.extend(Rows::arithmetic(*split, limit)?, options, template.as_ref())?
             }
-            Source::Seeds(split) => {
-                dataset.extend(Rows::seeds(*split, limit)?, options, template.as_ref())?
-            }
-            Source::Games(games) => dataset.extend(games.rows(limit)?, options, template.as_ref())?,
+            Source::Seeds(split) => self.extend(Rows::seeds(*split, limit)?, options, template.as_ref())?,
+            Source::Games(games) => self.extend(games.rows(limit)?, options, template.as_ref())?,
             Source::Files(paths) => {
-                let header = layout::expected_names(options, template.as_ref());
+                let expected = names::expected_names(options, template.as_ref());
                 for path in paths {
-                    let wanted = limit - dataset.places.len();
+                    let wanted = limit - (self.places.len() - first);
                     if wanted > 0 {
-                        dataset.extend(Rows::read(path, wanted, &header)?, options, template.as_ref())?;
+                        let rows = Rows::read(path, wanted, &expected, options.reading)?;
+                        self.extend(rows, options, template.as_ref())?;
                     }
                 }
             }
         }
-        if dataset.places.is_empty() {
+        if self.places.len() == first {
             return Err(Error::input(format!("{source} has no rows")));
         }
-        Ok(dataset)
+        Ok(first..self.places.len())
     }
 
     /// Removes about `share` of the tasks and returns them. The prompts alone decide which, so no seed or
@@ -104,28 +178,59 @@ impl Dataset {
             tasks: self.tasks.extract_if(.., |task| fingerprint(task) <= boundary).collect(),
             places: Arc::clone(&self.places),
             columns: self.columns.clone(),
-            skipped: Skipped::default(),
+            most_options: self.most_options,
+            reading: self.reading,
+            ..Self::default()
         })
     }
 
-    fn extend(&mut self, rows: Rows, options: &DataOptions, template: Option<&PromptTemplate>) -> Result<()> {
-        if rows.is_empty() {
+    fn extend(
+        &mut self,
+        mut rows: Rows,
+        options: &DataOptions,
+        template: Option<&PromptTemplate>,
+    ) -> Result<()> {
+        let count = rows.len();
+        if count == 0 {
             return Ok(());
         }
-        let layout = Layout::detect(&rows, options, template)?;
+        rows.refuse_if_mostly_broken()?;
+        let layout = Layout::detect(&mut rows, options, template)?;
         let places = Arc::make_mut(&mut self.places);
-        for (place, row) in rows {
-            match layout.task(places.len(), row).map_err(|cause| place.error(cause))? {
-                Some(task) => self.tasks.push(task),
-                None => self.skipped.add_no_prompt(&place),
+        let mut faults = Vec::new();
+        for (position, row) in rows.take() {
+            let place = rows.place(position);
+            self.bytes += TASK_OVERHEAD_BYTES + row.as_ref().map_or(0, Columns::bytes);
+            let mut remark = |remark| rows.remarks.add(remark, &place);
+            match row.and_then(|row| layout.task(places.len(), row, &mut remark)) {
+                Ok(Some(task)) => {
+                    self.bytes += text_bytes(&task);
+                    self.tasks.push(task);
+                }
+                Ok(None) => self.skipped.add_no_prompt(&place),
+                Err(cause) => faults.push(place.error(cause)),
             }
             places.push(place);
         }
+        self.skipped.add_broken(&faults, count)?;
+        self.remarks.append(rows.remarks);
+        self.most_options = self.most_options.max(layout.most_options);
         if self.columns.is_empty() {
-            self.columns = layout.columns;
+            self.columns = rows.columns;
         }
         Ok(())
     }
+}
+
+/// Of the prompt and the answer.
+fn text_bytes(task: &Task) -> usize {
+    let prompt = match &task.prompt {
+        Prompt::Text(text) => text.capacity(),
+        Prompt::Messages(messages) => {
+            messages.iter().map(|message| MESSAGE_OVERHEAD_BYTES + message.content.capacity()).sum()
+        }
+    };
+    prompt + task.answer.as_ref().map_or(0, String::capacity)
 }
 
 /// Without a prompt, the whole row tells one task from another.

@@ -43,9 +43,6 @@ fn read_rows(file: File, rows: &mut Rows) -> Result<()> {
         let position = Position::Row(index + 1);
         let record = record.map_err(|cause| rows.place(position).error(describe(cause)))?;
         let row: Row = record.into_columns().into_iter().map(|(name, field)| (name, value(field))).collect();
-        if row.values().map(size).sum::<usize>() > MAX_ROW_BYTES {
-            return Err(rows.place(position).error(too_large()));
-        }
         rows.push(position, row)?;
         if rows.is_full() {
             break;
@@ -62,15 +59,6 @@ fn value(field: Field) -> Value {
         // Older writers do not mark their text as text.
         Field::Bytes(ref bytes) => bytes.as_utf8().map_or_else(|_| field.to_json_value(), Value::from),
         other => other.to_json_value(),
-    }
-}
-
-fn size(value: &Value) -> usize {
-    match value {
-        Value::String(text) => text.len(),
-        Value::Array(items) => items.iter().map(size).sum(),
-        Value::Object(fields) => fields.values().map(size).sum(),
-        _ => 1,
     }
 }
 

@@ -1,13 +1,12 @@
 //! Tokenises a data set's prompts, and leaves out the tasks that cannot be trained on or judged.
 
-use std::fmt;
-
+use rayon::ThreadPoolBuilder;
 use rayon::prelude::*;
 
-use super::Dataset;
-use super::rows::Place;
+use super::remarks::{Remark, Remarks, Skipped};
+use super::{Dataset, Reading};
 use crate::episode::Task;
-use crate::error::{Error, Result, excerpt, listing, printable};
+use crate::error::{Error, Result, excerpt, listing};
 use crate::rewards::Rewards;
 use crate::text::Tokenizer;
 
@@ -17,16 +16,7 @@ pub struct Prepared {
     /// The length of each task's prompt.
     pub prompt_tokens: Vec<usize>,
     pub skipped: Skipped,
-}
-
-/// The rows that were left out. It displays as a line for the user.
-#[derive(Debug, Default)]
-pub struct Skipped {
-    pub no_prompt: usize,
-    pub no_answer: usize,
-    pub too_long: usize,
-    /// The first row of each count, in the same order, and what is wrong with it.
-    examples: [Option<String>; 3],
+    pub remarks: Remarks,
 }
 
 impl Dataset {
@@ -36,7 +26,7 @@ impl Dataset {
         max_prompt_tokens: usize,
         rewards: &[&Rewards],
     ) -> Result<Prepared> {
-        let Self { tasks, places, columns, skipped } = self;
+        let Self { mut tasks, places, columns, mut skipped, mut remarks, reading, .. } = self;
         let checks: Vec<_> = rewards.iter().flat_map(|rewards| rewards.answer_checks()).collect();
         let has_answers = tasks.iter().any(|task| task.answer.is_some());
         if let Some(((name, _), task)) = checks.first().zip(tasks.first())
@@ -49,75 +39,53 @@ impl Dataset {
                 listing(columns)
             )));
         }
+        let needs_answers = if reading == Some(Reading::First) { has_answers } else { !checks.is_empty() };
         let answer_fault = |task: &Task| match &task.answer {
-            None => has_answers.then(|| "it is empty, or a mark for a missing value such as N/A".to_owned()),
+            None => {
+                needs_answers.then(|| "it is empty, or a mark for a missing value such as N/A".to_owned())
+            }
             Some(answer) => {
                 let (name, _) = checks.iter().find(|(_, check)| !check.can_judge(answer))?;
                 Some(format!("the reward `{name}` cannot check `{}`", excerpt(answer).replace('\n', " ")))
             }
         };
 
-        let mut prepared = Prepared { tasks: Vec::new(), prompt_tokens: Vec::new(), skipped };
-        let length =
-            |task: &Task| Ok(tokenizer.encode_within(&task.prompt, max_prompt_tokens)?.map(|ids| ids.len()));
-        let lengths: Vec<Result<_>> = tasks.par_iter().map(length).collect();
-        for (task, length) in tasks.into_iter().zip(lengths) {
-            let place = &places[task.index];
-            if let Some(fault) = answer_fault(&task) {
-                prepared.skipped.add_no_answer(place, &fault);
-                continue;
-            }
-            match length.map_err(|cause| place.error(cause))? {
-                Some(length) => {
-                    prepared.tasks.push(task);
-                    prepared.prompt_tokens.push(length);
+        let mut lengths = prompt_lengths(&tasks, tokenizer, max_prompt_tokens).into_iter();
+        // `None` for a task that is left out.
+        let mut kept = Vec::with_capacity(tasks.len());
+        for of_one_file in tasks.chunk_by(|a, b| places[a.index].file == places[b.index].file) {
+            let mut faults = Vec::new();
+            for (task, length) in of_one_file.iter().zip(&mut lengths) {
+                let place = &places[task.index];
+                let mut kept_length = None;
+                match (answer_fault(task), length) {
+                    (Some(fault), _) => skipped.add_no_answer(place, &fault),
+                    (None, Err(cause)) => faults.push(place.error(cause)),
+                    (None, Ok(None)) => skipped.add_too_long(place, max_prompt_tokens),
+                    (None, Ok(length)) => kept_length = length,
                 }
-                None => prepared.skipped.add_too_long(place, max_prompt_tokens),
+                if kept_length.is_some() && has_answers && task.answer.is_none() {
+                    remarks.add(Remark::NoAnswer, place);
+                }
+                kept.push(kept_length);
             }
+            skipped.add_broken(&faults, of_one_file.len())?;
         }
-        if prepared.tasks.is_empty() {
-            return Err(Error::input(format!("no row can be used: {}", prepared.skipped)));
+        let mut is_kept = kept.iter().map(Option::is_some);
+        tasks.retain(|_| is_kept.next() == Some(true));
+        if tasks.is_empty() {
+            return Err(Error::input(format!("no row can be used: {skipped}")));
         }
-        Ok(prepared)
+        Ok(Prepared { tasks, prompt_tokens: kept.into_iter().flatten().collect(), skipped, remarks })
     }
 }
 
-impl Skipped {
-    pub fn total(&self) -> usize {
-        self.no_prompt + self.no_answer + self.too_long
-    }
-
-    pub(super) fn add_no_prompt(&mut self, place: &Place) {
-        self.no_prompt += 1;
-        self.examples[0].get_or_insert_with(|| place.to_string());
-    }
-
-    fn add_no_answer(&mut self, place: &Place, fault: &str) {
-        self.no_answer += 1;
-        self.examples[1].get_or_insert_with(|| format!("{place}: {fault}"));
-    }
-
-    fn add_too_long(&mut self, place: &Place, limit: usize) {
-        self.too_long += 1;
-        self.examples[2]
-            .get_or_insert_with(|| format!("{place}; see rollout.max_prompt_tokens, now {limit}"));
-    }
-}
-
-impl fmt::Display for Skipped {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let counts = [
-            (self.no_prompt, "no prompt"),
-            (self.no_answer, "no answer"),
-            (self.too_long, "a prompt that is too long"),
-        ];
-        let clauses = counts.iter().zip(&self.examples).filter_map(|((count, reason), example)| {
-            let (rows, first) = if *count == 1 { ("row", "") } else { ("rows", "first: ") };
-            Some(format!("{count} {rows} with {reason} ({first}{})", example.as_ref()?))
-        });
-        match clauses.collect::<Vec<_>>().join(", ").as_str() {
-            "" => f.write_str("skipped no rows"),
-            clauses => write!(f, "skipped {}", printable(clauses)),
-        }
+/// `None` for a prompt of more than `limit` tokens.
+fn prompt_lengths(tasks: &[Task], tokenizer: &Tokenizer, limit: usize) -> Vec<Result<Option<usize>>> {
+    let length = |task: &Task| Ok(tokenizer.encode_within(&task.prompt, limit)?.map(|ids| ids.len()));
+    // The system may refuse threads, and rayon's global pool would then panic.
+    match ThreadPoolBuilder::new().build() {
+        Ok(pool) => pool.install(|| tasks.par_iter().map(length).collect()),
+        Err(_) => tasks.iter().map(length).collect(),
     }
 }

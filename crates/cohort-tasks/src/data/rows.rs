@@ -1,19 +1,26 @@
 //! The rows of one file, each with its place in it, whatever the format.
 
+use std::collections::BTreeSet;
 use std::fmt::{self, Display};
 use std::fs::File;
 use std::io::{self, BufReader, Read};
 use std::path::Path;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use serde_json::{Map, Value};
 
-use super::{Split, json, parquet, table};
+use super::remarks::{Remark, Remarks, refuse_mostly_broken};
+use super::{Columns, Reading, Split, json, literal, parquet, table};
+use crate::episode::{column, same_name};
 use crate::error::{Error, Result};
 
 pub(super) const MAX_ROW_BYTES: usize = 16 << 20;
+/// Where only the parser can find the end of a row, one that is too large is followed this far, to be skipped.
+const READING_LIMIT: u64 = 4 * MAX_ROW_BYTES as u64;
+/// Once this many rows are broken, and they are most of those so far, the rest is not read.
+const PATIENCE: usize = 1000;
 pub(super) const MAX_COLUMNS: usize = 1024;
 /// serde_json's own limit, which Parquet files are held to as well.
 pub(super) const MAX_NESTING: usize = 128;
@@ -74,16 +81,29 @@ impl Display for Place {
 
 pub(super) struct Rows {
     pub file: Arc<str>,
+    pub reading: Reading,
+    /// The names of the columns that will be looked for.
+    pub expected: Vec<String>,
+    /// Every column, in the order first seen.
+    pub columns: Vec<String>,
+    /// Those with text that spells a list or a map in Python, but not in JSON.
+    pub python_columns: BTreeSet<String>,
+    map_columns: BTreeSet<String>,
     /// Set for tables separated by semicolons, which spreadsheets write where 3,5 is three and a half.
     pub decimal_commas: bool,
-    rows: Vec<(Place, Row)>,
+    pub remarks: Remarks,
+    /// A broken row has its cause in place of columns, and so keeps its number.
+    rows: Vec<(Position, Result<Columns>)>,
+    broken: usize,
     wanted: usize,
-    bytes_since_row: Arc<AtomicUsize>,
+    /// How many more bytes may be read before the next row has to end.
+    allowance: Arc<AtomicU64>,
+    reading_limit: u64,
 }
 
 impl Rows {
-    /// Reads the first `wanted` rows. A table's header is recognised by the `expected` column names.
-    pub fn read(path: &Path, wanted: usize, expected: &[String]) -> Result<Self> {
+    /// Reads the first `wanted` rows.
+    pub fn read(path: &Path, wanted: usize, expected: &[String], reading: Reading) -> Result<Self> {
         let format = Format::of(path).ok_or_else(|| {
             Error::unreadable(
                 path,
@@ -94,13 +114,12 @@ impl Rows {
             )
         })?;
         let file = File::open(path).map_err(|cause| Error::unreadable(path, cause))?;
-        let mut rows = Self::new(&path.display().to_string(), wanted);
+        let mut rows =
+            Self { reading, expected: expected.to_vec(), ..Self::new(&path.display().to_string(), wanted) };
         match format {
             Format::JsonLines => json::read_lines(rows.text(file), &mut rows),
             Format::Json => json::read_document(rows.text(file), &mut rows),
-            Format::Table { usual_delimiter } => {
-                table::read(rows.text(file), usual_delimiter, expected, &mut rows)
-            }
+            Format::Table { usual_delimiter } => table::read(rows.text(file), usual_delimiter, &mut rows),
             Format::Parquet => parquet::read(file, &mut rows),
         }?;
         Ok(rows)
@@ -132,30 +151,101 @@ impl Rows {
     }
 
     fn new(file: &str, wanted: usize) -> Self {
-        let bytes_since_row = Arc::default();
-        Self { file: file.into(), decimal_commas: false, rows: Vec::new(), wanted, bytes_since_row }
+        Self {
+            file: file.into(),
+            reading: Reading::LATEST,
+            expected: Vec::new(),
+            columns: Vec::new(),
+            python_columns: BTreeSet::new(),
+            map_columns: BTreeSet::new(),
+            decimal_commas: false,
+            remarks: Remarks::default(),
+            rows: Vec::new(),
+            broken: 0,
+            wanted,
+            allowance: Arc::new(READING_LIMIT.into()),
+            reading_limit: READING_LIMIT,
+        }
     }
 
-    /// The file as UTF-8. Reading fails once a row passes the size limit, before it is held in memory.
+    /// The file as UTF-8. Reading fails once a row passes the reading limit, before it is held in memory.
     fn text(&self, file: File) -> BufReader<impl Read + use<>> {
         let text = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(file);
-        BufReader::new(Lines {
-            text,
-            bytes_since_row: Arc::clone(&self.bytes_since_row),
-            after_return: false,
-        })
+        BufReader::new(Lines { text, allowance: Arc::clone(&self.allowance), after_return: false })
+    }
+
+    /// For a reader that can pass over a row without holding it.
+    pub fn lift_reading_limit(&mut self) {
+        self.reading_limit = u64::MAX;
+        self.allowance.store(u64::MAX, Relaxed);
     }
 
     /// Adds a row, unless it is entirely empty.
-    pub fn push(&mut self, position: Position, row: Row) -> Result<()> {
-        self.bytes_since_row.store(0, Relaxed);
+    pub fn push(&mut self, position: Position, mut row: Row) -> Result<()> {
+        self.allowance.store(self.reading_limit, Relaxed);
         if row.len() > MAX_COLUMNS {
-            return Err(self.place(position).error(too_many_columns()));
+            return self.push_broken(position, too_many_columns());
         }
-        if !row.values().all(is_blank) {
-            self.rows.push((self.place(position), row));
+        if row.values().any(|value| depth(value) + 1 >= MAX_NESTING) {
+            return self.push_broken(position, too_deep());
         }
+        if row.values().all(is_blank) {
+            return Ok(());
+        }
+        for (at, (name, value)) in row.iter_mut().enumerate() {
+            // Most rows have the columns of the first.
+            if self.columns.get(at) != Some(name)
+                && self.columns.len() <= MAX_COLUMNS
+                && !self.columns.contains(name)
+            {
+                self.columns.push(name.clone());
+            }
+            if self.reading > Reading::First {
+                self.look_into_text(position, name, value);
+            }
+            if value.is_object() && !self.map_columns.contains(name) {
+                self.map_columns.insert(name.clone());
+            }
+        }
+        let columns = Columns::from(row);
+        if columns.bytes() > MAX_ROW_BYTES {
+            return self.push_broken(position, too_large());
+        }
+        self.rows.push((position, Ok(columns)));
         Ok(())
+    }
+
+    /// Makes a map of text that spells one, where its fields will be looked for: by Cohort, or by verl's rewards.
+    fn look_into_text(&mut self, position: Position, name: &str, value: &mut Value) {
+        let Some((text, parsed)) = value.as_str().and_then(|text| Some((text, literal::parse(text)?))) else {
+            return;
+        };
+        let is_python = text.contains('\'') && serde_json::from_str::<Value>(text).is_err();
+        let has_wanted_field =
+            self.expected.iter().filter_map(|path| path.split_once('.')).any(|(outer, inner)| {
+                same_name(outer, name) && parsed.as_object().is_some_and(|map| column(map, inner).is_some())
+            });
+        if has_wanted_field || is_python && parsed.is_object() && name == "extra_info" {
+            *value = parsed;
+            self.remarks.add(Remark::MapInText, &self.place(position));
+        } else if is_python {
+            self.python_columns.insert(name.to_owned());
+        }
+    }
+
+    pub fn push_broken(&mut self, position: Position, cause: impl Display) -> Result<()> {
+        self.allowance.store(self.reading_limit, Relaxed);
+        self.rows.push((position, Err(Error::input(cause))));
+        self.broken += 1;
+        if self.broken.is_multiple_of(PATIENCE) { self.refuse_if_mostly_broken() } else { Ok(()) }
+    }
+
+    pub fn refuse_if_mostly_broken(&self) -> Result<()> {
+        let first = self
+            .rows
+            .iter()
+            .find_map(|(position, row)| Some(self.place(*position).error(row.as_ref().err()?)));
+        first.map_or(Ok(()), |first| refuse_mostly_broken(&first, self.broken, self.len()))
     }
 
     pub fn place(&self, position: Position) -> Place {
@@ -171,21 +261,34 @@ impl Rows {
         self.rows.len() >= self.wanted
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.rows.is_empty()
+    /// Broken rows count.
+    pub fn len(&self) -> usize {
+        self.rows.len()
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = &Row> {
-        self.rows.iter().map(|(_, row)| row)
+    /// `a.b` names a field of a nested column.
+    pub fn has_column(&self, name: &str) -> bool {
+        let is_map = |outer| self.map_columns.iter().any(|found| same_name(found, outer));
+        self.columns.iter().any(|found| same_name(found, name))
+            || name.split_once('.').is_some_and(|(outer, _)| is_map(outer))
+                && self.iter().any(|row| column(&row, name).is_some())
+    }
+
+    /// The rows that are not broken.
+    pub fn iter(&self) -> impl Iterator<Item = Row> {
+        self.rows.iter().filter_map(|(_, row)| row.as_ref().ok()).map(Columns::to_map)
+    }
+
+    pub fn take(&mut self) -> Vec<(Position, Result<Columns>)> {
+        std::mem::take(&mut self.rows)
     }
 }
 
-impl IntoIterator for Rows {
-    type Item = (Place, Row);
-    type IntoIter = std::vec::IntoIter<Self::Item>;
-
-    fn into_iter(self) -> Self::IntoIter {
-        self.rows.into_iter()
+fn depth(value: &Value) -> usize {
+    match value {
+        Value::Array(items) => 1 + items.iter().map(depth).max().unwrap_or(0),
+        Value::Object(fields) => 1 + fields.values().map(depth).max().unwrap_or(0),
+        _ => 0,
     }
 }
 
@@ -210,20 +313,21 @@ pub(super) fn too_many_columns() -> String {
     format!("there are more columns than the limit of {MAX_COLUMNS}")
 }
 
-/// Text whose lines all end in a line feed, and whose rows are within the size limit.
+/// Text whose lines all end in a line feed, and whose rows are within the reading limit.
 struct Lines<R> {
     text: R,
-    bytes_since_row: Arc<AtomicUsize>,
+    allowance: Arc<AtomicU64>,
     after_return: bool,
 }
 
 impl<R: Read> Read for Lines<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        if self.bytes_since_row.load(Relaxed) > MAX_ROW_BYTES {
+        let allowance = self.allowance.load(Relaxed);
+        if allowance == 0 {
             return Err(io::Error::other(too_large()));
         }
         let count = self.text.read(buffer)?;
-        self.bytes_since_row.fetch_add(count, Relaxed);
+        self.allowance.store(allowance.saturating_sub(count as u64), Relaxed);
         let mut kept = 0;
         for index in 0..count {
             let byte = buffer[index];

@@ -44,7 +44,11 @@ impl Source {
             },
             None if path.exists() => Self::Files(vec![path.to_owned()]),
             None if could_be_hub_id(spec) => return Ok(None),
-            None => return Err(Error::input(format!("there is no data file or folder `{spec}`"))),
+            None => {
+                let hint =
+                    if spec.contains([',', '*']) { "; write several as [a.jsonl,b.jsonl]" } else { "" };
+                return Err(Error::input(format!("there is no data file or folder `{spec}`{hint}")));
+            }
         };
         Ok(Some(source))
     }

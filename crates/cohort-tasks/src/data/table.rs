@@ -2,67 +2,74 @@
 
 use std::io::{BufRead, Read};
 
-use csv::{ByteRecord, Reader, ReaderBuilder};
+use csv::ByteRecord;
 use serde_json::Value;
 
-use super::rows::{MAX_COLUMNS, NOT_UTF8, Position, Rows, too_many_columns};
+use super::records::{Dialect, Record, Records};
+use super::remarks::Remark;
+use super::rows::{MAX_COLUMNS, NOT_UTF8, Rows, too_many_columns};
 use crate::episode::same_name;
 use crate::error::{Result, excerpt};
 
 /// How far from the top the header may be.
 const HEADER_BYTES: u64 = 64 << 10;
 const HEADER_RECORDS: usize = 20;
-/// Read after the file's last line. A quote that is never closed swallows it, which the parser would not report.
-const END: &[u8] = b"\0end of the table";
 
-pub(super) fn read(
-    mut text: impl BufRead,
-    usual_delimiter: u8,
-    expected: &[String],
-    rows: &mut Rows,
-) -> Result<()> {
+pub(super) fn read(mut text: impl BufRead, usual_delimiter: u8, rows: &mut Rows) -> Result<()> {
     let mut top = Vec::new();
     text.by_ref().take(HEADER_BYTES).read_to_end(&mut top).map_err(|cause| rows.error(cause))?;
-    let Some((delimiter, titles)) = find_header(&top, usual_delimiter, expected) else { return Ok(()) };
+    let Some((delimiter, titles)) = find_header(&top, usual_delimiter, &rows.expected) else { return Ok(()) };
     rows.decimal_commas = delimiter == b';';
 
-    let mut parser =
-        parser(delimiter, &top).from_reader(top.as_slice().chain(text).chain(&b"\n"[..]).chain(END));
+    let mut records = Records::new(top.as_slice().chain(text), Dialect::new(delimiter, &top));
     for _ in 0..titles {
-        next_record(&mut parser, rows)?;
+        records.next(rows)?;
     }
-    let Some((position, header)) = next_record(&mut parser, rows)? else { return Ok(()) };
-    let names = column_names(&header).map_err(|cause| rows.place(position).error(cause))?;
+    let Some(first) = records.next(rows)? else { return Ok(()) };
+    let header = trimmed(&first.cells).ok_or_else(|| rows.place(first.position).error(NOT_UTF8))?;
+    let names = column_names(&header).map_err(|cause| rows.place(first.position).error(cause))?;
+    // A delimiter in the text pushes an empty last cell past the header. Some programs end every row with one.
+    let mut overhanging = Vec::new();
     while !rows.is_full()
-        && let Some((position, cells)) = next_record(&mut parser, rows)?
+        && let Some(Record { position, cells: record, remark }) = records.next(rows)?
     {
+        let place = rows.place(position);
+        let is_short = record.len() < names.len();
+        // There is no telling where such a row ends, so what follows cannot be trusted.
+        if is_short && remark == Some(Remark::StrayQuote) {
+            return Err(place.error(
+                "a double quote opens a cell and is never closed at a cell's end; enclose the cell in double \
+                 quotes, and write each one inside it twice",
+            ));
+        }
+        let Some(cells) = trimmed(&record) else {
+            rows.push_broken(position, NOT_UTF8)?;
+            continue;
+        };
         if cells.len() > names.len() {
-            return Err(rows.place(position).error(format!(
+            let cause = format!(
                 "the row has {} cells and the header {}; put text that holds {:?} in double quotes",
                 cells.len(),
                 names.len(),
                 char::from(delimiter)
-            )));
-        }
+            );
+            rows.push_broken(position, cause)?;
         // Files joined end to end repeat their header.
-        if cells != header {
+        } else if cells != header && !cells.is_empty() {
+            if let Some(remark) = remark.or(is_short.then_some(Remark::Ragged)) {
+                rows.remarks.add(remark, &place);
+            }
+            if record.len() > first.cells.len() && cells.len() == names.len() {
+                overhanging.push(place);
+            }
             let values = cells.into_iter().chain(std::iter::repeat(String::new())).map(cell_value);
             rows.push(position, names.iter().cloned().zip(values).collect())?;
         }
     }
+    if 2 * overhanging.len() <= rows.len() {
+        overhanging.iter().for_each(|place| rows.remarks.add(Remark::Ragged, place));
+    }
     Ok(())
-}
-
-/// TSV comes with and without quoting. Words after a closing quote show that `top` has none.
-fn parser(delimiter: u8, top: &[u8]) -> ReaderBuilder {
-    let quotation = regex::bytes::Regex::new(r#"(?m)(^|\t)"[^"\t\n]+" ?[^"\s]"#).expect("a valid pattern");
-    let mut builder = ReaderBuilder::new();
-    builder
-        .delimiter(delimiter)
-        .has_headers(false)
-        .flexible(true)
-        .quoting(delimiter != b'\t' || !quotation.is_match(top));
-    builder
 }
 
 /// The delimiter, and how many records lie above the header. The header is the first record that names the
@@ -70,8 +77,8 @@ fn parser(delimiter: u8, top: &[u8]) -> ReaderBuilder {
 fn find_header(top: &[u8], usual_delimiter: u8, expected: &[String]) -> Option<(u8, usize)> {
     let mut candidates = Vec::new();
     for delimiter in *b",;\t|" {
-        let records: Vec<_> = parser(delimiter, top)
-            .from_reader(top)
+        let records: Vec<_> = Dialect::new(delimiter, top)
+            .parser(top)
             .into_byte_records()
             .flatten()
             .take(HEADER_RECORDS)
@@ -93,29 +100,12 @@ fn find_header(top: &[u8], usual_delimiter: u8, expected: &[String]) -> Option<(
     candidates.into_iter().max().map(|(_, header)| header)
 }
 
-/// The next record's trimmed cells, without the empty ones at its end.
-fn next_record(parser: &mut Reader<impl Read>, rows: &Rows) -> Result<Option<(Position, Vec<String>)>> {
-    let mut record = ByteRecord::new();
-    let start = parser.position().line() as usize;
-    let more = parser
-        .read_byte_record(&mut record)
-        .map_err(|cause| rows.place(Position::Line(start)).error(cause))?;
-    if !more || record.as_slice() == END {
-        return Ok(None);
-    }
-    // The parser passes over empty lines, so the record's first line is counted back from its last.
-    let is_unclosed = record.as_slice().ends_with(END);
-    let line_feeds =
-        record.as_slice().iter().filter(|&&byte| byte == b'\n').count() + usize::from(!is_unclosed);
-    let position = Position::Line(parser.position().line() as usize - line_feeds);
-    if is_unclosed {
-        return Err(rows.place(position).error("a double quote opens a cell and is never closed"));
-    }
-    let cell = |bytes| str::from_utf8(bytes).map(|text| text.trim().to_owned());
-    let cells: std::result::Result<Vec<_>, _> = record.iter().map(cell).collect();
-    let mut cells = cells.map_err(|_| rows.place(position).error(NOT_UTF8))?;
+/// The cells without white space around them, and without the empty ones at the end. `None` unless they are UTF-8.
+fn trimmed(record: &ByteRecord) -> Option<Vec<String>> {
+    let cell = |bytes| str::from_utf8(bytes).ok().map(|text| text.trim().to_owned());
+    let mut cells: Vec<_> = record.iter().map(cell).collect::<Option<_>>()?;
     while cells.pop_if(|cell| cell.is_empty()).is_some() {}
-    Ok(Some((position, cells)))
+    Some(cells)
 }
 
 fn column_names(header: &[String]) -> std::result::Result<Vec<String>, String> {

@@ -83,7 +83,7 @@ fn a_template_sees_the_prompt_and_every_column() {
 #[test]
 fn unusable_rows_are_skipped_and_counted() {
     let table = "question,answer\n,1\nqq,\nqq,many\nqqqq,2\nqqq,3\n".to_owned() + &"q".repeat(9999) + ",4";
-    let Prepared { tasks, prompt_tokens, skipped } = prepare(load("a.csv", &table), "number", 3).unwrap();
+    let Prepared { tasks, prompt_tokens, skipped, .. } = prepare(load("a.csv", &table), "number", 3).unwrap();
     assert_eq!((tasks.len(), tasks[0].index, prompt_tokens[0]), (1, 4, 3));
     assert_eq!((skipped.no_prompt, skipped.no_answer, skipped.too_long, skipped.total()), (1, 2, 2, 5));
     assert_mentions(&skipped.to_string(), &["1 row with no prompt", "line 2", "line 3", "line 5"]);

@@ -95,7 +95,7 @@ pub fn tasks(rows: impl IntoIterator<Item = Value>) -> Vec<Task> {
         index,
         prompt: Prompt::Text(row["prompt"].as_str().unwrap_or_default().to_owned()),
         answer: None,
-        columns: row.as_object().unwrap().clone(),
+        columns: row.as_object().unwrap().clone().into(),
     };
     rows.into_iter().enumerate().map(task).collect()
 }

@@ -1,0 +1,161 @@
+//! What the user is told about rows: those that were left out, and those that were not taken at face value.
+
+use std::collections::BTreeMap;
+use std::fmt::{self, Display};
+
+use super::rows::Place;
+use crate::error::{Error, Result, printable};
+
+/// Each broken row has a cause of its own, so more than the first is named.
+const BROKEN_ROWS_NAMED: usize = 10;
+
+/// The rows that were left out. It displays as a line for the user.
+#[derive(Debug, Default)]
+pub struct Skipped {
+    pub no_prompt: usize,
+    pub no_answer: usize,
+    pub too_long: usize,
+    pub broken: usize,
+    /// The first rows of each count, in the same order, and what is wrong with them.
+    examples: [Vec<String>; 4],
+}
+
+impl Skipped {
+    pub fn total(&self) -> usize {
+        self.no_prompt + self.no_answer + self.too_long + self.broken
+    }
+
+    pub(super) fn add_no_prompt(&mut self, place: &Place) {
+        self.no_prompt += 1;
+        self.examples[0].resize_with(1, || place.to_string());
+    }
+
+    pub(super) fn add_no_answer(&mut self, place: &Place, fault: &str) {
+        self.no_answer += 1;
+        self.examples[1].resize_with(1, || format!("{place}: {fault}"));
+    }
+
+    pub(super) fn add_too_long(&mut self, place: &Place, limit: usize) {
+        self.too_long += 1;
+        self.examples[2].resize_with(1, || format!("{place}; see rollout.max_prompt_tokens, now {limit}"));
+    }
+
+    /// Adds the `faults` among a file's `rows`, unless they are most of it.
+    pub(super) fn add_broken(&mut self, faults: &[Error], rows: usize) -> Result<()> {
+        if let Some(first) = faults.first() {
+            refuse_mostly_broken(first, faults.len(), rows)?;
+        }
+        self.broken += faults.len();
+        let room = BROKEN_ROWS_NAMED - self.examples[3].len();
+        self.examples[3].extend(faults.iter().take(room).map(Error::to_string));
+        Ok(())
+    }
+}
+
+/// Then the fault lies with the file or the settings, and the rest is not the data that was meant.
+pub(super) fn refuse_mostly_broken(first: &Error, broken: usize, rows: usize) -> Result<()> {
+    match broken {
+        _ if 2 * broken <= rows => Ok(()),
+        1 => Err(Error::input(first)),
+        _ => Err(Error::input(format!("{first}\n{broken} of {rows} rows are broken, too many to skip"))),
+    }
+}
+
+impl Display for Skipped {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let counts = [
+            (self.no_prompt, "no prompt"),
+            (self.no_answer, "no answer"),
+            (self.too_long, "a prompt that is too long"),
+            (self.broken, "a fault"),
+        ];
+        let clauses = counts.iter().zip(&self.examples).filter(|((count, _), _)| *count > 0);
+        let clauses = clauses.map(|((count, reason), examples)| {
+            let rows = if *count == 1 { "row" } else { "rows" };
+            let first = if *count == examples.len() { "" } else { "first: " };
+            format!("{count} {rows} with {reason} ({first}{})", examples.join(";\n  "))
+        });
+        match clauses.collect::<Vec<_>>().join(", ").as_str() {
+            "" => f.write_str("skipped no rows"),
+            clauses => write!(f, "skipped {}", printable(clauses)),
+        }
+    }
+}
+
+/// Something about a row that is kept.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Remark {
+    StrayQuote,
+    RowsInOneCell,
+    Ragged,
+    MapInText,
+    MessagesInText,
+    OptionsAdded,
+    OptionsTidied,
+    OptionsMissing,
+    AnswerLettered,
+    AnswerUnwrapped,
+    NoAnswer,
+}
+
+impl Remark {
+    fn text(self) -> &'static str {
+        match self {
+            Self::StrayQuote => {
+                "warning: a double quote that does not enclose its cell is read as part of the text"
+            }
+            Self::RowsInOneCell => {
+                "warning: a quoted cell holds what look like rows; is its quote a stray one?"
+            }
+            Self::Ragged => {
+                "warning: a row has not as many cells as the header, so they may be in the wrong columns"
+            }
+            Self::MapInText => "note: a map that is stored as text is read as a map",
+            Self::MessagesInText => "note: chat messages that are stored as text are read as messages",
+            Self::OptionsAdded => "note: the options are shown below the question",
+            Self::OptionsTidied => {
+                "note: options and their letters are shown once, and empty options not at all"
+            }
+            Self::OptionsMissing => {
+                "warning: the answer must be a letter, but the prompt shows no options; store them as a list \
+                 named `choices`, or show them in data.template"
+            }
+            Self::AnswerLettered => "note: the answer is read as the letter of its option",
+            Self::AnswerUnwrapped => "note: an answer that is a list of one is read as its item",
+            Self::NoAnswer => "note: rows with no answer are kept, since no built-in check needs one",
+        }
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct Remarks {
+    /// How many rows each is about, and the first of them.
+    of_rows: BTreeMap<Remark, (usize, Place)>,
+    of_files: Vec<String>,
+}
+
+impl Remarks {
+    pub(super) fn add(&mut self, remark: Remark, place: &Place) {
+        self.of_rows.entry(remark).or_insert_with(|| (0, place.clone())).0 += 1;
+    }
+
+    pub(super) fn add_line(&mut self, line: String) {
+        self.of_files.push(line);
+    }
+
+    pub(super) fn append(&mut self, other: Self) {
+        for (remark, (count, place)) in other.of_rows {
+            self.of_rows.entry(remark).or_insert((0, place)).0 += count;
+        }
+        self.of_files.extend(other.of_files);
+    }
+
+    /// Notes and warnings for the user.
+    pub fn lines(&self) -> Vec<String> {
+        let of_rows = self.of_rows.iter().map(|(remark, (count, place))| match count {
+            1 => format!("{} ({place})", remark.text()),
+            _ => format!("{} ({count} rows, first: {place})", remark.text()),
+        });
+        of_rows.chain(self.of_files.iter().cloned()).map(|line| printable(&line)).collect()
+    }
+}
