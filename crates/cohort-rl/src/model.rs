@@ -1,12 +1,13 @@
 //! A model before its weights load: everything that can be checked cheaply, and then the engine.
 
 use std::cell::Cell;
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use cohort_engine::{Adapter, AdapterStart, Engine, MemoryPlan, ModelConfig, Split, Vocabulary, Workload};
-use cohort_tasks::{ChatOptions, Tokenizer};
+use cohort_tasks::{ChatOptions, Tokenizer, TokenizerFiles};
 
-use crate::console::tell;
+use crate::console::{is_silent, tell};
 use crate::device::Device;
 use crate::error::{Error, Result};
 use crate::random::Stream;
@@ -16,13 +17,6 @@ use crate::{checkpoint, hub};
 
 /// The room for prompts that are not known beforehand, unless `rollout.max_prompt_tokens` says otherwise.
 pub const USUAL_PROMPT_TOKENS: usize = 4096;
-const DESCRIPTIONS: [&str; 5] = [
-    "config.json",
-    "generation_config.json",
-    "tokenizer.json",
-    "tokenizer_config.json",
-    "chat_template.jinja",
-];
 
 pub struct Model {
     folder: PathBuf,
@@ -44,20 +38,36 @@ impl Model {
             chat: (settings.data.chat != Chat::Auto).then_some(settings.data.chat == Chat::True),
             system_prompt: settings.system_prompt.clone(),
             template_kwargs: settings.chat_template_kwargs.clone(),
+            may_train_on_tools: settings.workflow.agent.is_some(),
+            // Notes come from any thread, and only this one knows whether its rank speaks.
+            tell: if is_silent() { None } else { Some(|note| tell(format!("note: {note}"))) },
         };
-        let tokenizer = Tokenizer::load(&folder, options)?;
+        let mut files = TokenizerFiles::read(&folder)?;
+        if let Some(Adapter { start: AdapterStart::Folder(own), .. }) = &config.adapter {
+            files = files.under_adapter(own)?;
+        }
+        let tokenizer = Tokenizer::new(files, options)?;
         Self { folder, base_checksum: Cell::default(), config, tokenizer, device }.checked_across_ranks()
     }
 
     /// The weights are compared later, since reading them is slow.
     fn checked_across_ranks(self) -> Result<Self> {
         if self.device.team.count() > 1 {
-            let checksum = |name| checkpoint::checksum(&self.folder.join(name)).unwrap_or_default();
+            let checksums = self.description_checksums().into_iter();
             self.device
                 .team
-                .check_same(DESCRIPTIONS.map(|name| (format!("the checksum of {name}"), checksum(name))))?;
+                .check_same(checksums.map(|(name, sum)| (format!("the checksum of {name}"), sum)))?;
         }
         Ok(self)
+    }
+
+    /// Of its config, tokenizer and chat template as they are used, by file name.
+    pub fn description_checksums(&self) -> BTreeMap<String, u32> {
+        self.tokenizer
+            .files()
+            .in_use()
+            .map(|(name, bytes)| (name.to_owned(), crc32fast::hash(bytes)))
+            .collect()
     }
 
     /// `split` is that of the run that is resumed.

@@ -43,7 +43,11 @@ impl<'a> Service<'a> {
         // Calls that share a prompt should be neighbours, to find it in the cache.
         calls.sort_by_key(|call| call.coordinates);
         for call in calls {
-            self.open.insert(self.engine.submit(request(&call))?, (call, 0));
+            match self.engine.submit(request(&call)) {
+                Ok(id) => drop(self.open.insert(id, (call, 0))),
+                Err(error) if error.is_input() => call.send(Drawn::Refused(error.to_string())),
+                Err(error) => return Err(error.into()),
+            }
         }
         for (id, _) in self.open.extract_if(.., |_, (call, _)| call.is_abandoned()) {
             self.engine.cancel(id);

@@ -174,8 +174,18 @@ pub struct Turn {
     /// The sampler's log-probability of each of `completion_ids`.
     pub logprobs: Vec<f32>,
     pub text: String,
+    /// The end of the prompt from `<think>` on, if that left a think block open. `text` goes on from it.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub opening: String,
     pub finish: Finish,
     pub feedback: Feedback,
+}
+
+impl Turn {
+    /// The reply, which reads the same whether the prompt or the model opened its think block.
+    pub(crate) fn whole_text(&self) -> String {
+        format!("{}{}", self.opening, self.text)
+    }
 }
 
 /// What an environment made of a turn.

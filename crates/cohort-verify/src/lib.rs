@@ -1,16 +1,18 @@
 //! Finds the final answer in a model's text and decides whether it is the gold one.
 //!
-//! `find` picks one answer without seeing the gold, so naming several never helps. `math` reads and
-//! compares answers. All work is bounded by counting, so a verdict is the same on every machine.
+//! `reply` sets thinking and tool calls aside. `find` picks one answer without seeing the gold, so naming several
+//! never helps. `math` reads and compares answers. All work is bounded by counting, so a verdict is the same on every machine.
 
 mod find;
 mod math;
+mod reply;
 
 use serde::{Deserialize, Serialize};
 
 use find::Choices;
-pub use find::{InvalidChoices, last_box, last_tagged, reply};
+pub use find::{InvalidChoices, last_answer_tags, last_box};
 use math::Reading;
+pub use reply::{Reply, ReplyReader, THINK, TOOL_CALL, Tags, ToolCall, opened_thinking};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -62,9 +64,10 @@ impl Verifier {
 
     /// The final answer of a completion. A hedge comes back whole, as a list.
     pub fn extract(&self, completion: &str) -> Option<String> {
+        let Reply { answer, .. } = ReplyReader { finds_calls: true, is_unfinished: false }.read(completion);
         match self.kind {
-            Kind::Choice => self.choices.chosen(reply(completion)),
-            kind => find::final_answer(reply(completion), kind),
+            Kind::Choice => self.choices.chosen(&answer),
+            kind => find::final_answer(&answer, kind),
         }
     }
 
@@ -77,6 +80,13 @@ impl Verifier {
             Kind::Math => (!find::is_prose(&answer)).then_some(answer),
             Kind::Choice => self.choices.only(&answer).map(String::from),
         }
+    }
+
+    /// Whether a model could earn this `gold` by answering: not if it is a data structure, or equals nothing.
+    pub fn can_match(&self, gold: &str) -> bool {
+        self.gold(gold).is_some_and(|answer| {
+            !find::is_record(gold) && !find::is_list_of_texts(&answer) && self.accepts(&answer, &answer)
+        })
     }
 
     /// Whether two results of [`Self::extract`] are one answer, as in a majority vote.

@@ -82,7 +82,15 @@ pub fn run(args: Args) -> Result<()> {
 fn prompt_ids(model: &Model, input: Input) -> Result<Vec<u32>> {
     let ids = match (input.prompt_ids, input.prompt) {
         (Some(ids), _) => ids,
-        (None, Some(prompt)) => model.tokenizer.encode_prompt(&Prompt::from_json(&prompt)?)?,
+        (None, Some(prompt)) => {
+            let context = model.config.context;
+            let too_long = || {
+                Error::input(format!(
+                    "the prompt is too long for the model's context of {context} tokens; shorten it"
+                ))
+            };
+            model.tokenizer.encode_within(&Prompt::from_json(&prompt)?, context)?.ok_or_else(too_long)?
+        }
         (None, None) => return Err(Error::input("expected `prompt` (text or messages) or `prompt_ids`")),
     };
     model.check_row(&ids, &[], 1)?;

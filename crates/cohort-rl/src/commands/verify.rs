@@ -38,7 +38,7 @@ pub fn run(args: Args) -> Result<()> {
         };
         let verifier =
             choices.clone().filter(|_| case.kind == Kind::Choice).unwrap_or(Verifier::new(case.kind));
-        unusable_golds += usize::from(verifier.gold(&gold).is_none());
+        unusable_golds += usize::from(!verifier.can_match(&gold));
         Ok(verifier.judge(&gold, &case.completion))
     })?;
     if unusable_golds > 0 {

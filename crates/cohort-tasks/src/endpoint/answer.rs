@@ -6,26 +6,37 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use axum::Json;
 use axum::response::sse::{Event, Sse};
 use axum::response::{IntoResponse, Response};
+use cohort_verify::{Reply, ReplyReader, ToolCall};
 use futures_util::{StreamExt, stream};
 use serde_json::{Value, json};
 
 use super::{ChatRequest, Fault};
 use crate::episode::{Finish, Turn};
-use crate::policy::Reply;
-use crate::text::tools;
+use crate::policy::Incoming;
+
+const SEPARATED: &str = "a reply's thinking is in `reasoning_content`, and its `content` is only the answer; a \
+                         request with \"separate_reasoning\": false gets both in `content`";
 
 pub(super) struct Style {
     pub is_streamed: bool,
     streams_usage: bool,
     may_call_tools: bool,
+    separates_thinking: bool,
     model: String,
     number: u64,
     created: i64,
 }
 
+/// A reply's text in the API's two fields.
+#[derive(Default)]
+struct Texts {
+    reasoning: Option<String>,
+    content: String,
+}
+
 /// A finished turn in the API's terms.
-struct Outcome<'a> {
-    content: &'a str,
+struct Outcome {
+    texts: Texts,
     tool_calls: Vec<Value>,
     finish_reason: &'static str,
     usage: Value,
@@ -38,6 +49,7 @@ impl Style {
             is_streamed: request.question.is_streamed,
             streams_usage: request.streams_usage,
             may_call_tools: request.may_call_tools,
+            separates_thinking: request.separates_thinking,
             model: request.model.clone().unwrap_or_else(|| model.to_owned()),
             number: COMPLETIONS.fetch_add(1, Ordering::Relaxed),
             created: chrono::Utc::now().timestamp(),
@@ -54,17 +66,40 @@ impl Style {
         self.envelope(json!([{"index": 0, "delta": delta, "finish_reason": finish_reason}])).to_string()
     }
 
-    fn outcome<'a>(&self, turn: &'a Turn) -> Outcome<'a> {
-        let (content, calls) =
-            if self.may_call_tools { tools::split(&turn.text) } else { (&*turn.text, Vec::new()) };
-        let (prompt, completion) = (turn.prompt_ids.len(), turn.completion_ids.len());
-        let call = |(index, call): (usize, tools::ToolCall)| {
+    /// What is read of an unfinished reply is the start of what will be read of the finished one.
+    fn read(&self, incoming: &Incoming, text: &str, is_unfinished: bool) -> (Texts, Vec<ToolCall>) {
+        let reader = ReplyReader { finds_calls: self.may_call_tools, is_unfinished };
+        let Reply { thinking, preamble, answer, calls, without_calls, .. } = reader.read(text);
+        let mut texts = match thinking {
+            None => Texts { reasoning: None, content: answer },
+            Some(thinking) if self.separates_thinking => {
+                incoming.note(SEPARATED);
+                let content = if preamble.trim().is_empty() {
+                    answer.trim_start().to_owned()
+                } else {
+                    preamble + &answer
+                };
+                Texts { reasoning: Some(thinking.trim().to_owned()), content }
+            }
+            Some(_) => Texts { reasoning: None, content: without_calls },
+        };
+        if is_unfinished || !calls.is_empty() {
+            texts.content.truncate(texts.content.trim_end().len());
+        }
+        (texts, calls)
+    }
+
+    fn outcome(&self, incoming: &Incoming, turn: &Turn) -> Outcome {
+        let (texts, calls) = self.read(incoming, &turn.whole_text(), false);
+        let prompt = turn.prompt_ids.len();
+        let completion = turn.completion_ids.len();
+        let call = |(index, call): (usize, ToolCall)| {
             let function = json!({"name": call.name, "arguments": Value::Object(call.arguments).to_string()});
             // Unique in a conversation, and the same in every run, since a template may show it to the model.
             json!({"index": index, "id": format!("call_{prompt}_{index}"), "type": "function", "function": function})
         };
         Outcome {
-            content,
+            texts,
             finish_reason: match turn.finish {
                 Finish::Length => "length",
                 Finish::Stop if calls.is_empty() => "stop",
@@ -76,19 +111,21 @@ impl Style {
     }
 }
 
-pub(super) async fn whole(mut reply: Reply, style: Style) -> Result<Response, Fault> {
+pub(super) async fn whole(mut reply: Incoming, style: Style) -> Result<Response, Fault> {
     let turn = loop {
         if let Some(turn) = reply.advance().await? {
             break turn;
         }
     };
-    let Outcome { content, tool_calls, finish_reason, usage } = style.outcome(&turn);
-    let message = if tool_calls.is_empty() {
-        json!({"role": "assistant", "content": content})
-    } else {
-        let content = Some(content.trim_end()).filter(|content| !content.is_empty());
-        json!({"role": "assistant", "content": content, "tool_calls": tool_calls})
-    };
+    let Outcome { texts, tool_calls, finish_reason, usage } = style.outcome(&reply, &turn);
+    let content = Some(texts.content).filter(|content| !content.is_empty() || tool_calls.is_empty());
+    let mut message = json!({"role": "assistant", "content": content});
+    if let Some(reasoning) = texts.reasoning {
+        message["reasoning_content"] = reasoning.into();
+    }
+    if !tool_calls.is_empty() {
+        message["tool_calls"] = tool_calls.into();
+    }
     let mut completion = style.envelope(
         json!([{"index": 0, "message": message, "logprobs": null, "finish_reason": finish_reason}]),
     );
@@ -96,9 +133,10 @@ pub(super) async fn whole(mut reply: Reply, style: Style) -> Result<Response, Fa
     Ok(Json(completion).into_response())
 }
 
-pub(super) fn streamed(reply: Reply, style: Style) -> Response {
+pub(super) fn streamed(reply: Incoming, style: Style) -> Response {
     let opening = style.chunk(json!({"role": "assistant", "content": ""}), None);
-    let rest = stream::unfold(Streaming { reply: Some(reply), style, sent: 0 }, async |mut streaming| {
+    let start = Streaming { reply: Some(reply), style, sent: Texts::default() };
+    let rest = stream::unfold(start, async |mut streaming| {
         let chunks = streaming.next().await.unwrap_or_else(|fault| Some(vec![fault.body().to_string()]))?;
         Some((stream::iter(chunks), streaming))
     });
@@ -108,10 +146,9 @@ pub(super) fn streamed(reply: Reply, style: Style) -> Response {
 
 struct Streaming {
     /// `None` once it has ended.
-    reply: Option<Reply>,
+    reply: Option<Incoming>,
     style: Style,
-    /// Bytes of the content.
-    sent: usize,
+    sent: Texts,
 }
 
 impl Streaming {
@@ -119,13 +156,12 @@ impl Streaming {
     async fn next(&mut self) -> Result<Option<Vec<String>>, Fault> {
         let Some(mut reply) = self.reply.take() else { return Ok(None) };
         let Some(turn) = reply.advance().await? else {
-            let text = reply.settled_text()?;
+            let (texts, _) = self.style.read(&reply, &reply.settled_text()?, true);
             self.reply = Some(reply);
-            let text = if self.style.may_call_tools { tools::before_any_call(&text) } else { &text };
-            return Ok(Some(Vec::from_iter(self.unsent(text))));
+            return Ok(Some(self.unsent(texts)));
         };
-        let Outcome { content, tool_calls, finish_reason, usage } = self.style.outcome(&turn);
-        let mut chunks = Vec::from_iter(self.unsent(content));
+        let Outcome { texts, tool_calls, finish_reason, usage } = self.style.outcome(&reply, &turn);
+        let mut chunks = self.unsent(texts);
         chunks.extend(tool_calls.iter().map(|call| self.style.chunk(json!({ "tool_calls": [call] }), None)));
         chunks.push(self.style.chunk(json!({}), Some(finish_reason)));
         if self.style.streams_usage {
@@ -137,9 +173,19 @@ impl Streaming {
         Ok(Some(chunks))
     }
 
-    fn unsent(&mut self, content: &str) -> Option<String> {
-        let fresh = content.get(self.sent..).filter(|fresh| !fresh.is_empty())?;
-        self.sent = content.len();
-        Some(self.style.chunk(json!({ "content": fresh }), None))
+    /// A `</think>` that nothing opened turns content into thinking after it was sent. Then the content starts anew.
+    fn unsent(&mut self, texts: Texts) -> Vec<String> {
+        let chunk = |field: &str, now: &str, sent: &str| {
+            let fresh = now.strip_prefix(sent).unwrap_or(now);
+            (!fresh.is_empty()).then(|| self.style.chunk(json!({ field: fresh }), None))
+        };
+        let [reasoning, sent_reasoning] =
+            [&texts, &self.sent].map(|texts| texts.reasoning.as_deref().unwrap_or_default());
+        let chunks = [
+            chunk("reasoning_content", reasoning, sent_reasoning),
+            chunk("content", &texts.content, &self.sent.content),
+        ];
+        self.sent = texts;
+        chunks.into_iter().flatten().collect()
     }
 }

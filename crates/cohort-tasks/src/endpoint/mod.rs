@@ -118,7 +118,11 @@ async fn complete(State(host): State<Arc<Host>>, request: Request) -> std::resul
     })?;
     let request = ChatRequest::read(&body, &head.headers)?;
     let style = answer::Style::of(&request, &host.model);
-    let reply = caller.seat(request.seed).begin(&request.prompt, request.question)?;
+    let seat = caller.seat(request.seed);
+    if !request.question.framing.template_kwargs.is_empty() {
+        seat.note("a request has chat_template_kwargs of its own, which come before those of the settings");
+    }
+    let reply = seat.begin(&request.prompt, request.question)?;
     if style.is_streamed { Ok(answer::streamed(reply, style)) } else { answer::whole(reply, style).await }
 }
 

@@ -10,6 +10,7 @@ use super::Fault;
 use crate::episode::{Message, Prompt, Role};
 use crate::error::excerpt;
 use crate::policy::Question;
+use crate::text::Framing;
 
 const ROLE_HEADER: &str = "x-cohort-role";
 const LONGEST_ROLE: usize = 64;
@@ -23,6 +24,7 @@ pub(super) struct ChatRequest {
     pub model: Option<String>,
     pub seed: Option<i64>,
     pub may_call_tools: bool,
+    pub separates_thinking: bool,
     pub streams_usage: bool,
 }
 
@@ -44,7 +46,11 @@ impl ChatRequest {
         }
         let question = Question {
             role: fields.role(headers)?,
-            tools: fields.tools()?,
+            framing: Framing {
+                tools: fields.tools()?,
+                template_kwargs: fields.get("chat_template_kwargs")?.unwrap_or_default(),
+                system_prompt: None,
+            },
             stop: fields.stop_strings()?,
             max_tokens,
             temperature: fields.number("temperature", 0.0..=2.0)?.map(|t| if t < COLDEST { 0.0 } else { t }),
@@ -56,7 +62,8 @@ impl ChatRequest {
             prompt: Prompt::Messages(messages.iter().map(message).collect::<Result<_, _>>()?),
             model: fields.get("model")?,
             seed: fields.get("seed")?,
-            may_call_tools: !question.tools.is_empty() && fields.value("tool_choice") != "none",
+            may_call_tools: !question.framing.tools.is_empty() && fields.value("tool_choice") != "none",
+            separates_thinking: fields.get("separate_reasoning")?.unwrap_or(true),
             streams_usage: fields.value("stream_options")["include_usage"] == true,
             question,
         })
@@ -93,6 +100,8 @@ impl Fields {
             "response_format": [{"type": "text"}],
             "tool_choice": ["auto", "none"],
             "functions": [[]],
+            "add_generation_prompt": [true],
+            "continue_final_message": [false],
         });
         for (name, allowed) in neutral.as_object().into_iter().flatten() {
             let (value, allowed) = (self.value(name), allowed.as_array().map_or(&[][..], Vec::as_slice));

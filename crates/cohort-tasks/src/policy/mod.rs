@@ -1,6 +1,6 @@
 //! The model as workflows see it: something that takes a call and sends tokens back, from another thread.
 
-mod reply;
+mod incoming;
 mod seat;
 
 use std::sync::Arc;
@@ -8,9 +8,9 @@ use std::sync::mpsc::{self, Receiver, Sender};
 
 use tokio::sync::mpsc::UnboundedSender;
 
-use crate::episode::{Episode, Failure, Finish};
-use crate::text::Tokenizer;
-pub(crate) use reply::Reply;
+use crate::episode::{Episode, Failure, Feedback, Finish, Prompt, Role, Turn};
+use crate::text::{Framing, Tokenizer, Transcript};
+pub(crate) use incoming::Incoming;
 pub(crate) use seat::{Question, Refusal, Seat};
 
 #[derive(Clone)]
@@ -51,14 +51,60 @@ pub struct Call {
 }
 
 pub enum Drawn {
-    Token { id: u32, logprob: f32 },
+    Token {
+        id: u32,
+        logprob: f32,
+    },
     End(Finish),
+    /// The sampler cannot take the call, for this reason.
+    Refused(String),
 }
 
 impl Policy {
     pub fn new(tokenizer: Arc<Tokenizer>, limits: Limits) -> (Self, Receiver<Event>) {
         let (events, inbox) = mpsc::channel();
         (Self { tokenizer, limits, events }, inbox)
+    }
+
+    pub(crate) fn encode(
+        &self,
+        transcript: &Transcript,
+        prompt: &Prompt,
+        framing: &Framing,
+    ) -> Result<Vec<u32>, Refusal> {
+        let limit = self.limits.prompt;
+        let rendered =
+            self.tokenizer.render_within(prompt, framing, limit)?.ok_or(Refusal::TooLong { limit })?;
+        match transcript.encode(&self.tokenizer, &rendered)? {
+            ids if ids.is_empty() => Err(Refusal::Unreadable("the prompt is empty".to_owned())),
+            ids if ids.len() > limit => Err(Refusal::TooLong { limit }),
+            ids => Ok(ids),
+        }
+    }
+
+    /// The most tokens that a reply to a prompt of this length may have.
+    pub(crate) fn room(&self, prompt_tokens: usize) -> usize {
+        self.limits.completion.min(self.limits.row - prompt_tokens)
+    }
+
+    pub(crate) fn turn(
+        &self,
+        role: Role,
+        prompt_ids: Vec<u32>,
+        completion_ids: Vec<u32>,
+        logprobs: Vec<f32>,
+        finish: Finish,
+    ) -> Result<Turn, Refusal> {
+        Ok(Turn {
+            text: self.tokenizer.decode(&completion_ids)?,
+            opening: self.tokenizer.opening(&prompt_ids)?,
+            feedback: Feedback::default(),
+            role,
+            prompt_ids,
+            completion_ids,
+            logprobs,
+            finish,
+        })
     }
 }
 

@@ -5,13 +5,12 @@ use std::fmt;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Instant;
 
-use serde_json::Value;
 use tokio::sync::mpsc;
 
-use super::{Call, Event, Policy, Reply};
-use crate::episode::{Prompt, Role, Turn};
+use super::{Call, Event, Incoming, Policy};
+use crate::episode::{Finish, Prompt, Role, Turn};
 use crate::hash::stable_hash;
-use crate::text::Transcript;
+use crate::text::{Framing, Transcript};
 
 pub(crate) struct Seat {
     pub(super) policy: Policy,
@@ -35,7 +34,7 @@ struct Record {
 #[derive(Default)]
 pub(crate) struct Question {
     pub role: Role,
-    pub tools: Vec<Value>,
+    pub framing: Framing,
     pub stop: Vec<String>,
     pub max_tokens: Option<usize>,
     pub temperature: Option<f32>,
@@ -64,22 +63,25 @@ impl Seat {
         Arc::new(Self { policy, task, sample, most_turns, record: Mutex::new(record) })
     }
 
-    /// Plays one turn, and gives its text.
+    /// Plays one turn, and gives its whole text.
     pub fn ask(self: &Arc<Self>, role: Role, prompt: &Prompt) -> Result<String, String> {
-        let turn = self.begin(prompt, Question { role, ..Question::default() }).and_then(Reply::wait);
-        turn.map(|turn| turn.text).map_err(|refusal| refusal.to_string())
+        self.ask_with(prompt, Question { role, ..Question::default() })
     }
 
-    pub fn begin(self: &Arc<Self>, prompt: &Prompt, question: Question) -> Result<Reply, Refusal> {
-        let Policy { limits, events, .. } = &self.policy;
+    pub fn ask_with(self: &Arc<Self>, prompt: &Prompt, question: Question) -> Result<String, String> {
+        let turn = self.begin(prompt, question).and_then(Incoming::wait);
+        turn.map(|turn| turn.whole_text()).map_err(|refusal| refusal.to_string())
+    }
+
+    pub fn begin(self: &Arc<Self>, prompt: &Prompt, question: Question) -> Result<Incoming, Refusal> {
         let mut record = self.record();
         if record.turns.len() == self.most_turns {
             return Err(Refusal::TooManyTurns { limit: self.most_turns });
         }
-        let prompt_ids = self.encode(&record.transcript, prompt, &question.tools)?;
+        let prompt_ids = self.policy.encode(&record.transcript, prompt, &question.framing)?;
         let number = record.turns.len();
         let turn = if question.may_race { record.name_by_content(&prompt_ids) } else { number };
-        let room = limits.completion.min(limits.row - prompt_ids.len());
+        let room = self.policy.room(prompt_ids.len());
         let (replies, drawn) = mpsc::unbounded_channel();
         let call = Call {
             prompt_ids: prompt_ids.clone(),
@@ -90,15 +92,21 @@ impl Seat {
             is_watched: question.is_streamed || !question.stop.is_empty(),
             replies,
         };
-        events.send(Event::Call(call)).map_err(|_| Refusal::Closed)?;
+        let unfinished = self.policy.turn(question.role, prompt_ids, Vec::new(), Vec::new(), Finish::Stop)?;
+        self.policy.events.send(Event::Call(call)).map_err(|_| Refusal::Closed)?;
         record.turns.push(None);
         record.open_calls += 1;
-        Ok(Reply::new(Arc::clone(self), number, question, prompt_ids, drawn))
+        Ok(Incoming::new(Arc::clone(self), number, question.stop, drawn, unfinished))
     }
 
     /// Whether text goes through the chat template.
     pub fn is_chat(&self) -> bool {
-        self.policy.tokenizer.is_chat(&Prompt::Text(String::new()))
+        self.policy.tokenizer.is_chat()
+    }
+
+    /// Tells the user, once in a run, something about how prompts are made or replies are read.
+    pub fn note(&self, note: &str) {
+        self.policy.tokenizer.notes.tell_once(note);
     }
 
     /// When the model last finished a call. `None` while it works on one.
@@ -126,20 +134,6 @@ impl Seat {
         record.last_answered = Instant::now();
     }
 
-    fn encode(&self, transcript: &Transcript, prompt: &Prompt, tools: &[Value]) -> Result<Vec<u32>, Refusal> {
-        let (tokenizer, limit) = (&self.policy.tokenizer, self.policy.limits.prompt);
-        let unreadable = |error: crate::Error| Refusal::Unreadable(error.to_string());
-        let text = tokenizer.render_with_tools(prompt, tools).map_err(unreadable)?;
-        if !tokenizer.could_fit(&text, limit) {
-            return Err(Refusal::TooLong { limit });
-        }
-        match transcript.encode(tokenizer, &text, prompt).map_err(unreadable)? {
-            ids if ids.is_empty() => Err(Refusal::Unreadable("the prompt is empty".to_owned())),
-            ids if ids.len() > limit => Err(Refusal::TooLong { limit }),
-            ids => Ok(ids),
-        }
-    }
-
     fn record(&self) -> MutexGuard<'_, Record> {
         self.record.lock().expect("no holder panics")
     }
@@ -151,6 +145,12 @@ impl Record {
         let repeats = self.repeats.entry(hash).or_default();
         *repeats += 1;
         (hash as usize).wrapping_add(*repeats)
+    }
+}
+
+impl From<crate::Error> for Refusal {
+    fn from(error: crate::Error) -> Self {
+        Self::Unreadable(error.to_string())
     }
 }
 

@@ -1,11 +1,11 @@
 //! The rewards that need no code from the user.
 
-use cohort_verify::{Kind, Verdict, Verifier, last_box, last_tagged, reply};
+use cohort_verify::{Kind, Reply, THINK, Verdict, Verifier, last_answer_tags, last_box};
 use regex::Regex;
 
 use super::published;
 use super::spec::Options;
-use crate::episode::{Episode, Outcome, Part, Task};
+use crate::episode::{Episode, Outcome, Part, Task, Turn};
 use crate::error::{Error, Result};
 
 type Build = fn(&mut Options) -> Result<Builtin>;
@@ -53,26 +53,40 @@ pub(crate) enum Builtin {
 
 impl Builtin {
     pub(super) fn judge(&self, task: &Task, episode: &Episode) -> Part {
-        let (text, ids) = episode.completion();
+        let (sampled, ids) = episode.completion();
+        let text = episode.turns.last().map(Turn::whole_text).unwrap_or_default();
         let value = |value| Outcome::Value(value).into();
-        match (self, task.answer.as_deref().filter(|gold| self.can_judge(gold))) {
-            (Self::Shape(holds), _) => value(holds(text).into()),
-            (Self::Pattern { regex, found, missing }, _) => {
-                value(if regex.is_match(text) { *found } else { *missing })
+        match self {
+            Self::Shape(holds) => value(holds(&text).into()),
+            // Its author may have written it with or without the tag that the prompt opens.
+            Self::Pattern { regex, found, missing } => {
+                value(if regex.is_match(&text) || regex.is_match(sampled) { *found } else { *missing })
             }
-            (Self::Length { target, scale }, _) => {
+            Self::Length { target, scale } => {
                 value(0.0 - ((ids.len() as f64 - target).abs() / scale).min(1.0))
             }
-            (_, None) => Outcome::NoOpinion.into(),
-            (Self::Verified { verifier, points }, Some(gold)) => earned(*points, verifier.judge(gold, text)),
-            (Self::Published(_, check), Some(gold)) => check(gold, text),
-            (Self::Exact { .. }, Some(gold)) => {
-                let reply = reply(text);
-                let stated = last_tagged(reply, "answer").unwrap_or(reply);
-                let stated = last_box(stated).unwrap_or(stated).trim();
-                let extracted = (!stated.is_empty()).then(|| stated.to_owned());
-                earned(1.0, Verdict { correct: self.same_answer(gold, stated), extracted })
+            Self::Verified { .. } | Self::Exact { .. } | Self::Published(..) => {
+                let gold = task.answer.as_deref().filter(|gold| self.could_judge(gold));
+                gold.and_then(|gold| self.check(gold, &text)).unwrap_or(Outcome::NoOpinion.into())
             }
+        }
+    }
+
+    /// `None` from a reward that is no answer check.
+    fn check(&self, gold: &str, text: &str) -> Option<Part> {
+        match self {
+            Self::Verified { verifier, points } => Some(earned(*points, verifier.judge(gold, text))),
+            Self::Published(_, check) => Some(check(gold, text)),
+            Self::Exact { .. } => {
+                let answer = Reply::read(text).answer;
+                let tagged = last_answer_tags(&answer).unwrap_or(&answer);
+                let narrowed = last_box(tagged).unwrap_or(tagged).trim();
+                // The gold answer may itself be markup.
+                let stated = if self.same_answer(gold, answer.trim()) { answer.trim() } else { narrowed };
+                let extracted = (!stated.is_empty()).then(|| stated.to_owned());
+                Some(earned(1.0, Verdict { correct: self.same_answer(gold, stated), extracted }))
+            }
+            Self::Shape(_) | Self::Pattern { .. } | Self::Length { .. } => None,
         }
     }
 
@@ -80,8 +94,23 @@ impl Builtin {
         matches!(self, Self::Verified { .. } | Self::Exact { .. } | Self::Published(..))
     }
 
-    /// False for a gold answer that no completion could match, such as a word where a number is wanted.
+    /// False for a gold answer that no completion could match: a word where a number is wanted, or a map.
     pub(crate) fn can_judge(&self, gold: &str) -> bool {
+        let is_earned_by = |text: &str| self.check(gold, text).is_none_or(|part| part.correct == Some(true));
+        match self {
+            Self::Verified { verifier, .. } => verifier.can_match(gold),
+            Self::Published(kind, _) => {
+                Verifier::new(*kind).can_match(gold)
+                    && [format!("<answer>{gold}</answer>"), format!("\\boxed{{{gold}}}")]
+                        .iter()
+                        .any(|text| is_earned_by(text))
+            }
+            _ => is_earned_by(gold),
+        }
+    }
+
+    /// The looser test by which the first release kept rows. Runs that it stored must keep the same ones.
+    pub(crate) fn could_judge(&self, gold: &str) -> bool {
         self.verifier().is_none_or(|verifier| verifier.gold(gold).is_some())
     }
 
@@ -140,15 +169,14 @@ fn length(options: &mut Options) -> Result<Builtin> {
 }
 
 fn has_box(text: &str) -> bool {
-    last_box(reply(text)).is_some_and(|inside| !inside.trim().is_empty())
+    last_box(&Reply::read(text).answer).is_some_and(|inside| !inside.trim().is_empty())
 }
 
 /// One think block, then one answer block that is not empty, and only white space around them.
 fn has_think_then_answer(text: &str) -> bool {
-    let answer = || {
-        let (_, rest) = text.trim().strip_prefix("<think>")?.split_once("</think>")?;
-        rest.trim_start().strip_prefix("<answer>")?.strip_suffix("</answer>")
-    };
-    ["<think>", "</think>", "<answer>", "</answer>"].iter().all(|tag| text.matches(tag).count() == 1)
-        && answer().is_some_and(|answer| !answer.trim().is_empty())
+    let Reply { answer, .. } = Reply::read(text);
+    let inside = answer.trim().strip_prefix("<answer>").and_then(|rest| rest.strip_suffix("</answer>"));
+    text.trim_start().starts_with(THINK.open)
+        && [THINK.open, THINK.close, "<answer>", "</answer>"].iter().all(|tag| text.matches(tag).count() == 1)
+        && inside.is_some_and(|inside| !inside.trim().is_empty())
 }

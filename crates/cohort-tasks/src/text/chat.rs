@@ -1,74 +1,98 @@
 //! A model's chat template, given the variables that transformers gives it.
 
-use std::path::Path;
-
+use cohort_verify::THINK;
 use minijinja::Environment;
 use minijinja::syntax::SyntaxConfig;
 use minijinja::value::Serde;
 use regex::Regex;
 use serde_json::{Map, Value, json};
 
-use super::{jinja, read_if_present, tools};
+use super::files::{Templates, TokenizerFiles};
+use super::{Framing, jinja};
 use crate::episode::Message;
 use crate::error::{Error, Result};
 
-const NAME: &str = "chat template";
+const USUAL: &str = "chat template";
+const WITH_TOOLS: &str = "chat template for tools";
+/// Goes in front of a template that has no place for tools. It is Jinja, so that transformers can run it too.
+const TOOL_PROMPT: &str = include_str!("tool_prompt.jinja");
 
 pub(super) struct ChatTemplate {
     environment: Environment<'static>,
-    knows_tools: bool,
+    /// The whole template with our tool prompt in front, if it needs that.
+    pub with_tool_prompt: Option<String>,
+    marks: Option<Marks>,
+}
+
+/// What shows that a text has been through the template.
+struct Marks {
+    first: char,
+    /// What it writes between the user's message and the reply.
+    handover: String,
 }
 
 impl ChatTemplate {
     /// `None` when the model has no template.
     pub fn load(
-        folder: &Path,
-        tokenizer_config: &Map<String, Value>,
-        special_tokens: &Map<String, Value>,
+        files: &TokenizerFiles,
+        named_tokens: &Map<String, Value>,
         kwargs: &Map<String, Value>,
     ) -> Result<Option<Self>> {
-        let path = folder.join("chat_template.jinja");
-        let source = match read_if_present(&path)? {
-            Some(bytes) => Some(String::from_utf8(bytes).map_err(|cause| Error::unreadable(&path, cause))?),
-            None => tokenizer_config.get("chat_template").and_then(default_template).map(str::to_owned),
-        };
-        let Some(source) = source else { return Ok(None) };
-
+        let Some(Templates { default, tool_use }) = files.templates()? else { return Ok(None) };
         let mut environment = jinja::environment();
         let syntax = SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).build();
         environment.set_syntax(syntax.expect("the delimiters are the default ones"));
         environment.add_global("tools", ());
         environment.add_global("documents", ());
         environment.add_global("add_generation_prompt", true);
-        for (name, value) in special_tokens.iter().chain(kwargs) {
+        for (name, value) in named_tokens.iter().chain(kwargs) {
             environment.add_global(name.clone(), Serde(value));
         }
-        environment.add_template_owned(NAME, portable(&source)).map_err(|cause| {
-            Error::input(format!("cannot read the chat template in {}: {cause}", folder.display()))
-        })?;
-        let template = environment.get_template(NAME).expect("it was just added");
-        let knows_tools = template.undeclared_variables(false).contains("tools");
-        Ok(Some(Self { environment, knows_tools }))
-    }
-
-    pub fn render(&self, messages: Vec<Message>, offered: &[Value]) -> Result<String> {
-        let context = match offered {
-            [] => json!({ "messages": messages }),
-            _ if !self.knows_tools => json!({ "messages": tools::spelled_out(messages, offered) }),
-            _ => json!({ "messages": messages, "tools": offered }),
+        let mut add = |name, source: &str| {
+            jinja::add_template(&mut environment, name, portable(source)).map_err(|cause| {
+                Error::input(format!("cannot read the {name} of {}: {cause}", files.folder.display()))
+            })
         };
-        self.environment
-            .get_template(NAME)
-            .and_then(|template| template.render(Serde(context)))
-            .map_err(|cause| Error::input(format!("the model's chat template refused the prompt: {cause}")))
+        let knows_tools = add(USUAL, &default)?.contains("tools");
+        let with_tool_prompt =
+            (!knows_tools && tool_use.is_none()).then(|| format!("{TOOL_PROMPT}{default}"));
+        add(WITH_TOOLS, tool_use.as_ref().or(with_tool_prompt.as_ref()).unwrap_or(&default))?;
+        let template = Self { environment, with_tool_prompt, marks: None };
+        Ok(Some(Self { marks: template.find_marks(), ..template }))
     }
-}
 
-/// A config holds one template, or a list of named ones.
-fn default_template(templates: &Value) -> Option<&str> {
-    match templates {
-        Value::Array(named) => named.iter().find(|entry| entry["name"] == "default")?["template"].as_str(),
-        one => one.as_str(),
+    pub fn render(&self, messages: &[Message], framing: &Framing) -> Result<String> {
+        let mut context = framing.template_kwargs.clone();
+        context.insert("messages".to_owned(), json!(messages));
+        if !framing.tools.is_empty() {
+            context.insert("tools".to_owned(), json!(framing.tools));
+        }
+        let has_tools = context.contains_key("tools");
+        self.environment
+            .get_template(if has_tools { WITH_TOOLS } else { USUAL })
+            .and_then(|template| template.render(Serde(context)))
+            .map_err(|cause| {
+                Error::input(format!(
+                    "the model's chat template refused the prompt: {}",
+                    jinja::explain(&cause)
+                ))
+            })
+    }
+
+    /// Whether `text` is this template's own output, as in data that was prepared for another trainer.
+    pub fn has_rendered(&self, text: &str) -> bool {
+        self.marks
+            .as_ref()
+            .is_some_and(|marks| text.starts_with(marks.first) && text.contains(&marks.handover))
+    }
+
+    /// `None` for a template of plain words, which any question might have too.
+    fn find_marks(&self) -> Option<Marks> {
+        const QUESTION: &str = "\u{e000}";
+        let text = self.render(&[Message::new("user", QUESTION)], &Framing::default()).ok()?;
+        let handover = text.rsplit_once(QUESTION)?.1.split(THINK.open).next()?.trim();
+        let first = text.chars().next()?;
+        handover.contains(['<', '[']).then(|| Marks { first, handover: handover.to_owned() })
     }
 }
 

@@ -1,13 +1,23 @@
-//! Jinja with what templates written for transformers expect: Python's methods and Python's JSON.
+//! Jinja with what templates written for transformers expect, and with limits on what a template may cost.
 
+use std::collections::HashSet;
 use std::fmt::Write;
 
-use minijinja::value::Kwargs;
+use minijinja::machinery::{Token, tokenize};
 use minijinja::{Environment, Error, ErrorKind};
-use serde_json::{Number, Value};
 
-pub(crate) fn environment() -> Environment<'static> {
+use super::json::to_json;
+
+const LARGEST_TEMPLATE_MB: usize = 1;
+/// Names and operators in one tag, and `elif`s in one template. Each nests the syntax tree one level deeper,
+/// and minijinja walks that by recursion.
+const LONGEST_CHAIN: usize = 400;
+/// For one rendering. An instruction costs 1, and so do 64 bytes of text that it makes or writes.
+const FUEL: u64 = 2_000_000;
+
+pub(super) fn environment() -> Environment<'static> {
     let mut environment = Environment::new();
+    environment.set_fuel(Some(FUEL));
     environment.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
     environment.add_filter("tojson", to_json);
     // Templates ask this of `tools`, which is none. minijinja would iterate over that; Python would not.
@@ -17,7 +27,58 @@ pub(crate) fn environment() -> Environment<'static> {
     environment
 }
 
-fn invalid(message: impl ToString) -> Error {
+/// Compiles `source` if it is within the limits. Returns the variables that it reads.
+pub(super) fn add_template(
+    environment: &mut Environment<'static>,
+    name: &str,
+    source: String,
+) -> Result<HashSet<String>, Error> {
+    if source.len() > LARGEST_TEMPLATE_MB << 20 {
+        return Err(invalid(format!("it is over the limit of {LARGEST_TEMPLATE_MB} MB")));
+    }
+    if longest_chain(environment, &source) > LONGEST_CHAIN {
+        return Err(invalid(format!(
+            "a tag has over {LONGEST_CHAIN} names and operators, or there are over {LONGEST_CHAIN} `elif`s; split it up"
+        )));
+    }
+    environment.add_template_owned(name.to_owned(), source)?;
+    Ok(environment.get_template(name)?.undeclared_variables(false))
+}
+
+/// Why rendering failed.
+pub(super) fn explain(error: &Error) -> String {
+    match error.kind() {
+        ErrorKind::OutOfFuel => format!(
+            "it went past the limit of {FUEL} steps, where making 64 bytes of text is a step; look for a runaway loop or a huge value"
+        ),
+        _ => error.to_string(),
+    }
+}
+
+/// Stops at a syntax error, as the parser will.
+fn longest_chain(environment: &Environment, source: &str) -> usize {
+    let mut in_tag = 0;
+    let mut elifs = 0;
+    let mut longest = 0;
+    for (token, _) in tokenize(source, false, environment.syntax().clone()).map_while(Result::ok) {
+        match token {
+            Token::VariableStart | Token::BlockStart => in_tag = 0,
+            Token::Ident("elif") => elifs += 1,
+            // A table of literals may be as long as it likes.
+            Token::Str(_)
+            | Token::String(_)
+            | Token::Int(_)
+            | Token::Float(_)
+            | Token::Comma
+            | Token::Colon => {}
+            _ => in_tag += 1,
+        }
+        longest = longest.max(in_tag).max(elifs);
+    }
+    longest
+}
+
+pub(super) fn invalid(message: impl ToString) -> Error {
     Error::new(ErrorKind::InvalidOperation, message.to_string())
 }
 
@@ -25,49 +86,4 @@ fn strftime_now(format: &str) -> Result<String, Error> {
     let mut text = String::new();
     write!(text, "{}", chrono::Local::now().format(format)).map_err(|_| invalid("not a date format"))?;
     Ok(text)
-}
-
-fn to_json(value: &minijinja::Value, options: Kwargs) -> Result<String, Error> {
-    let mut value = serde_json::to_value(value).map_err(invalid)?;
-    if options.get::<Option<bool>>("sort_keys")? == Some(true) {
-        value.sort_all_objects();
-    }
-    if options.get::<Option<bool>>("ensure_ascii")? == Some(true) {
-        return Err(invalid("tojson(ensure_ascii=True) is not supported"));
-    }
-    let indent = options.get::<Option<u8>>("indent")?.map(usize::from);
-    options.assert_all_used()?;
-    Ok(dumps(&value, indent, 0))
-}
-
-/// Python's `json.dumps(value, indent=indent, ensure_ascii=False)`.
-pub(super) fn dumps(value: &Value, indent: Option<usize>, depth: usize) -> String {
-    let inner = |item| dumps(item, indent, depth + 1);
-    let (open, items, close): (_, Vec<_>, _) = match value {
-        Value::Array(items) => ('[', items.iter().map(inner).collect(), ']'),
-        Value::Object(fields) => {
-            let field = |(key, item): (&String, _)| format!("{}: {}", Value::from(key.as_str()), inner(item));
-            ('{', fields.iter().map(field).collect(), '}')
-        }
-        Value::Number(number) => return python_number(number),
-        scalar => return scalar.to_string(),
-    };
-    match indent {
-        Some(width) if !items.is_empty() => {
-            let line = |depth| format!("\n{}", " ".repeat(width * depth));
-            let separator = format!(",{}", line(depth + 1));
-            format!("{open}{}{}{}{close}", line(depth + 1), items.join(&separator), line(depth))
-        }
-        _ => format!("{open}{}{close}", items.join(", ")),
-    }
-}
-
-/// Rust's `Debug` turns to an exponent where Python does, but Python signs and pads it: `1e-06`.
-fn python_number(number: &Number) -> String {
-    let Some(float) = number.as_f64().filter(|_| number.is_f64()) else { return number.to_string() };
-    let text = format!("{float:?}");
-    match text.split_once('e').and_then(|(digits, power)| Some((digits, power.parse::<i32>().ok()?))) {
-        Some((digits, power)) => format!("{digits}e{power:+03}"),
-        None => text,
-    }
 }

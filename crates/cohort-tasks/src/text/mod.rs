@@ -1,85 +1,231 @@
 //! Prompts to token ids and back, with the model's own tokenizer and chat template.
 
 mod chat;
+mod files;
 mod jinja;
+mod json;
+mod notes;
 mod template;
-pub(crate) mod tools;
 mod transcript;
+mod vocabulary;
 
-use std::fs;
-use std::io::ErrorKind;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use serde_json::{Map, Value};
 
 use crate::episode::{Message, Prompt};
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, excerpt, listing};
 use chat::ChatTemplate;
+pub use files::{TOKENIZER_FILES, TokenizerFiles};
+use notes::Notes;
 pub(crate) use template::PromptTemplate;
 pub(crate) use transcript::Transcript;
+use vocabulary::Vocabulary;
 
-/// The files beside the weights that say how a model reads and ends text. Only the first is required.
-pub const TOKENIZER_FILES: &[&str] = &[
-    "tokenizer.json",
-    "tokenizer_config.json",
-    "special_tokens_map.json",
-    "added_tokens.json",
-    "vocab.json",
-    "merges.txt",
-    "tokenizer.model",
-    "chat_template.jinja",
-    "generation_config.json",
-];
+/// Tokenising takes over 100 times a text's size in memory, so a long one is first counted in pieces of this size.
+const PIECE_BYTES: usize = 1 << 16;
+/// The tokens at the end of a prompt in which it may open a think block.
+const OPENING_TOKENS: usize = 64;
 
 /// How a prompt becomes the text that the model reads.
 #[derive(Clone, Debug, Default)]
 pub struct ChatOptions {
-    /// Whether text prompts go through the chat template; `None`: if the model has one.
+    /// Whether text prompts go through the chat template; `None`: if the model has one, and they have not yet.
     pub chat: Option<bool>,
     /// For prompts that have no system message of their own.
     pub system_prompt: Option<String>,
     pub template_kwargs: Map<String, Value>,
+    /// Whether training may offer tools, so that a saved template must write them as we do.
+    pub may_train_on_tools: bool,
+    /// Shows the user a note.
+    pub tell: Option<fn(&str)>,
+}
+
+/// What one turn adds to the options of all.
+#[derive(Default)]
+pub(crate) struct Framing {
+    pub system_prompt: Option<String>,
+    /// Described as in OpenAI's API.
+    pub tools: Vec<Value>,
+    pub template_kwargs: Map<String, Value>,
+}
+
+/// The text that the model continues.
+pub(crate) struct Rendered {
+    text: String,
+    /// A chat template writes the token that begins a text itself. Other text leaves that to the tokenizer.
+    has_its_special_tokens: bool,
 }
 
 pub struct Tokenizer {
-    core: tokenizers::Tokenizer,
-    folder: PathBuf,
+    files: TokenizerFiles,
+    vocabulary: Vocabulary,
     template: Option<ChatTemplate>,
     options: ChatOptions,
-    end_tokens: Vec<u32>,
+    pub(crate) notes: Notes,
     decodable: usize,
+    /// How many ids the model has embeddings for, if its config says.
+    embedded: Option<u64>,
     longest_token_bytes: usize,
 }
 
 impl Tokenizer {
     pub fn load(folder: &Path, options: ChatOptions) -> Result<Self> {
-        let core = read_core(folder)?;
-        let mut config = read_json(&folder.join("special_tokens_map.json"))?;
-        config.extend(read_json(&folder.join("tokenizer_config.json"))?);
-        let special_tokens = special_tokens(&config);
-        let vocabulary = core.get_vocab(true);
+        Self::new(TokenizerFiles::read(folder)?, options)
+    }
+
+    pub fn new(files: TokenizerFiles, options: ChatOptions) -> Result<Self> {
+        let vocabulary = Vocabulary::read(&files)?;
+        let notes = Notes::new(options.tell);
+        if files.has_adapters_own {
+            notes.tell_once(
+                "the adapter has tokenizer files or a chat template of its own, and those are used",
+            );
+        }
+        if !vocabulary.declared_elsewhere.is_empty() {
+            let tokens = listing(&vocabulary.declared_elsewhere);
+            notes.tell_once(&format!(
+                "the tokenizer's config declares tokens that tokenizer.json lacks; each is one token, as in \
+                 transformers: {tokens}"
+            ));
+        }
+        let ids = vocabulary.core.get_vocab(true);
         Ok(Self {
-            template: ChatTemplate::load(folder, &config, &special_tokens, &options.template_kwargs)?,
-            end_tokens: end_tokens(folder, &core, &special_tokens)?,
-            decodable: vocabulary.values().max().map_or(0, |&id| id as usize + 1),
-            longest_token_bytes: vocabulary.keys().map(String::len).max().unwrap_or(0),
-            folder: folder.to_owned(),
-            core,
+            template: ChatTemplate::load(&files, &vocabulary.named, &options.template_kwargs)?,
+            decodable: ids.values().max().map_or(0, |&id| id as usize + 1),
+            embedded: files.json(files::MODEL_CONFIG)?.get("vocab_size").and_then(Value::as_u64),
+            longest_token_bytes: ids.keys().map(String::len).max().unwrap_or(0),
+            files,
+            vocabulary,
             options,
+            notes,
         })
+    }
+
+    pub fn files(&self) -> &TokenizerFiles {
+        &self.files
     }
 
     /// The text that the model continues.
     pub fn render(&self, prompt: &Prompt) -> Result<String> {
-        self.render_with_tools(prompt, &[])
+        Ok(self.render_framed(prompt, &Framing::default())?.text)
     }
 
-    /// `tools` are described as in OpenAI's API.
-    pub(crate) fn render_with_tools(&self, prompt: &Prompt, tools: &[Value]) -> Result<String> {
-        let system = self.options.system_prompt.as_deref();
+    /// For work that cannot be done without conversations.
+    pub fn require_chat_template(&self) -> Result<()> {
+        self.chat_template().map(drop)
+    }
+
+    pub fn encode_prompt(&self, prompt: &Prompt) -> Result<Vec<u32>> {
+        self.encode(&self.render_framed(prompt, &Framing::default())?)
+    }
+
+    /// The prompt's ids if there are at most `limit`. Text that cannot fit is refused after little work.
+    pub fn encode_within(&self, prompt: &Prompt, limit: usize) -> Result<Option<Vec<u32>>> {
+        let Some(rendered) = self.render_within(prompt, &Framing::default(), limit)? else { return Ok(None) };
+        Ok(Some(self.encode(&rendered)?).filter(|ids| ids.len() <= limit))
+    }
+
+    /// `None` for a prompt that surely has more than `limit` tokens.
+    pub(crate) fn render_within(
+        &self,
+        prompt: &Prompt,
+        framing: &Framing,
+        limit: usize,
+    ) -> Result<Option<Rendered>> {
+        let is_huge = |text: &str| !self.could_fit(text, limit);
+        match (self.render_framed(prompt, framing), prompt) {
+            (Ok(rendered), _) => Ok(Some(rendered).filter(|rendered| !is_huge(&rendered.text))),
+            // Its size alone may have used up the template's fuel.
+            (Err(_), Prompt::Text(text)) if is_huge(text) => Ok(None),
+            (Err(_), Prompt::Messages(all)) if all.iter().any(|message| is_huge(&message.content)) => {
+                Ok(None)
+            }
+            (Err(error), _) => Err(error),
+        }
+    }
+
+    /// The text of a completion, without the token that ended it or any other special one that is no tag.
+    pub fn decode(&self, ids: &[u32]) -> Result<String> {
+        let Vocabulary { silent, special_tags, .. } = &self.vocabulary;
+        if ids.iter().any(|id| special_tags.contains(id)) {
+            self.notes
+                .tell_once("tags such as <think> stay in a reply's text, though they are special tokens");
+        }
+        self.spell(&Vec::from_iter(ids.iter().copied().filter(|id| !silent.contains(id))))
+    }
+
+    /// The text of `ids`, special tokens included.
+    pub fn spell(&self, ids: &[u32]) -> Result<String> {
+        self.vocabulary
+            .core
+            .decode(ids, false)
+            .map_err(|cause| Error::failure(format!("cannot decode: {cause}")))
+    }
+
+    /// The start of the reply that the prompt has written for the model, if that opens a think block.
+    pub(crate) fn opening(&self, prompt_ids: &[u32]) -> Result<String> {
+        let end = self.spell(&prompt_ids[prompt_ids.len().saturating_sub(OPENING_TOKENS)..])?;
+        let opening = cohort_verify::opened_thinking(&end);
+        if !opening.is_empty() {
+            self.notes.tell_once(
+                "the prompt opens a think block, so a reply is read as if it began with <think>: it has no \
+                 answer until it writes </think>",
+            );
+        }
+        Ok(opening.to_owned())
+    }
+
+    /// Every id that the generation config, the model config or the tokenizer lists as ending text.
+    pub fn end_tokens(&self) -> &[u32] {
+        &self.vocabulary.end_tokens
+    }
+
+    /// How many ids the tokenizer has. A model's output layer may be wider.
+    pub fn decodable(&self) -> usize {
+        self.decodable
+    }
+
+    /// Writes the tokenizer, the chat template and the generation config into `folder`.
+    pub fn save(&self, folder: &Path) -> Result<()> {
+        self.files.save(folder, self.template_with_tool_prompt())
+    }
+
+    /// The same, but only if the base model's files would not prompt as these do.
+    pub fn save_beside_adapter(&self, folder: &Path) -> Result<()> {
+        let differs = self.files.has_adapters_own || self.template_with_tool_prompt().is_some();
+        if differs { self.save(folder) } else { Ok(()) }
+    }
+
+    /// Whether text prompts go through the chat template. Messages always do.
+    pub(crate) fn is_chat(&self) -> bool {
+        self.options.chat.unwrap_or(self.template.is_some())
+    }
+
+    fn template_with_tool_prompt(&self) -> Option<&str> {
+        self.template.as_ref()?.with_tool_prompt.as_deref().filter(|_| self.options.may_train_on_tools)
+    }
+
+    fn chat_template(&self) -> Result<&ChatTemplate> {
+        self.template.as_ref().ok_or_else(|| {
+            Error::input(format!(
+                "the model in {} has no chat template; use an instruction-tuned model, or text prompts with \
+                 data.chat=false",
+                self.files.folder.display()
+            ))
+        })
+    }
+
+    fn render_framed(&self, prompt: &Prompt, framing: &Framing) -> Result<Rendered> {
+        let system = framing.system_prompt.as_ref().or(self.options.system_prompt.as_ref());
         let mut messages = match prompt {
-            Prompt::Text(text) if !self.is_chat(prompt) => {
-                return Ok(system.map_or_else(|| text.clone(), |system| format!("{system}\n\n{text}")));
+            Prompt::Text(text) if self.is_left_as_rendered(text) => {
+                return Ok(Rendered { text: text.clone(), has_its_special_tokens: true });
+            }
+            Prompt::Text(text) if !self.is_chat() => {
+                return Ok(
+                    self.plain(system.map_or_else(|| text.clone(), |system| format!("{system}\n\n{text}")))
+                );
             }
             Prompt::Text(text) => vec![Message::new("user", text)],
             Prompt::Messages(messages) => messages.clone(),
@@ -89,141 +235,76 @@ impl Tokenizer {
         {
             messages.insert(0, Message::new("system", system));
         }
-        self.chat_template()?.render(messages, tools)
-    }
-
-    /// For work that cannot be done without conversations.
-    pub fn require_chat_template(&self) -> Result<()> {
-        self.chat_template().map(drop)
-    }
-
-    fn chat_template(&self) -> Result<&ChatTemplate> {
-        self.template.as_ref().ok_or_else(|| {
-            Error::input(format!(
-                "the model in {} has no chat template; use an instruction-tuned model, or text prompts with \
-                 data.chat=false",
-                self.folder.display()
-            ))
-        })
-    }
-
-    pub fn encode_prompt(&self, prompt: &Prompt) -> Result<Vec<u32>> {
-        self.encode(&self.render(prompt)?, prompt)
-    }
-
-    /// The prompt's ids if there are at most `limit`. Text that cannot fit is not tokenised at all.
-    pub(crate) fn encode_within(&self, prompt: &Prompt, limit: usize) -> Result<Option<Vec<u32>>> {
-        let text = self.render(prompt)?;
-        if !self.could_fit(&text, limit) {
-            return Ok(None);
+        if !framing.tools.is_empty() && self.template_with_tool_prompt().is_some() {
+            self.notes.tell_once(
+                "the chat template has no place for tools, so Cohort writes them into the messages; the saved \
+                 model's template will do the same",
+            );
         }
-        Ok(Some(self.encode(&text, prompt)?).filter(|ids| ids.len() <= limit))
+        Ok(Rendered { text: self.chat_template()?.render(&messages, framing)?, has_its_special_tokens: true })
     }
 
-    /// A token may also swallow the space before it.
-    pub(crate) fn could_fit(&self, text: &str, tokens: usize) -> bool {
-        text.len() <= tokens.saturating_mul(self.longest_token_bytes + 1)
-    }
-
-    /// The text of a completion, without special tokens or the token that ended it.
-    pub fn decode(&self, ids: &[u32]) -> Result<String> {
-        let spoken: Vec<u32> = ids.iter().copied().filter(|id| !self.end_tokens.contains(id)).collect();
-        self.core.decode(&spoken, true).map_err(undecodable)
-    }
-
-    /// The text of `ids`, special tokens included.
-    pub fn spell(&self, ids: &[u32]) -> Result<String> {
-        self.core.decode(ids, false).map_err(undecodable)
-    }
-
-    /// Every id that the generation config, the model config or the tokenizer lists as ending text.
-    pub fn end_tokens(&self) -> &[u32] {
-        &self.end_tokens
-    }
-
-    /// How many ids the tokenizer has. A model's output layer may be wider.
-    pub fn decodable(&self) -> usize {
-        self.decodable
-    }
-
-    /// Copies the tokenizer, the chat template and the generation config into `folder`.
-    pub fn save(&self, folder: &Path) -> Result<()> {
-        for name in TOKENIZER_FILES {
-            // Not `fs::copy`, which would carry over a cache's read-only permissions.
-            if let Some(bytes) = read_if_present(&self.folder.join(name))? {
-                let path = folder.join(name);
-                fs::write(&path, bytes)
-                    .map_err(|cause| Error::failure(format!("cannot write {}: {cause}", path.display())))?;
-            }
+    fn is_left_as_rendered(&self, text: &str) -> bool {
+        if !self.template.as_ref().is_some_and(|template| template.has_rendered(text)) {
+            return false;
         }
-        Ok(())
+        let is_left = self.options.chat != Some(true);
+        self.notes.tell_once(if is_left {
+            "a prompt has been through the chat template already, so the model reads it exactly as it is, \
+             without system_prompt; data.chat=true would wrap it again"
+        } else {
+            "a prompt has been through the chat template already, and data.chat=true wraps it again; set \
+             data.chat=auto to leave it as it is"
+        });
+        is_left
     }
 
-    pub(crate) fn is_chat(&self, prompt: &Prompt) -> bool {
-        matches!(prompt, Prompt::Messages(_)) || self.options.chat.unwrap_or(self.template.is_some())
+    fn plain(&self, text: String) -> Rendered {
+        let first_token = self.vocabulary.named.get("bos_token").and_then(Value::as_str);
+        let has_its_special_tokens = first_token.is_some_and(|token| text.starts_with(token));
+        if has_its_special_tokens {
+            self.notes
+                .tell_once("a prompt starts with the token that begins a text, so it gets no second one");
+        }
+        Rendered { text, has_its_special_tokens }
     }
 
-    fn encode(&self, rendered: &str, prompt: &Prompt) -> Result<Vec<u32>> {
-        // A chat template writes the token that begins a text itself.
-        let encoding = self.core.encode_fast(rendered, !self.is_chat(prompt));
-        Ok(encoding.map_err(|cause| Error::input(format!("cannot tokenise: {cause}")))?.get_ids().to_vec())
+    /// False only if `text` has more than `limit` tokens.
+    fn could_fit(&self, text: &str, limit: usize) -> bool {
+        // A token may also swallow the space before it.
+        let longest = self.longest_token_bytes + 1;
+        if text.len() > limit.saturating_mul(longest) {
+            return false;
+        }
+        let mut rest = text;
+        let mut at_least = 0_usize;
+        while text.len() > limit && rest.len() > PIECE_BYTES && at_least <= limit {
+            let (piece, after) = rest.split_at(rest.floor_char_boundary(PIECE_BYTES));
+            // Each of its ends may have cut a token into bytes.
+            let count = self.vocabulary.core.encode_fast(piece, false).map_or(0, |encoding| encoding.len());
+            at_least += count.saturating_sub(2 * longest);
+            rest = after;
+        }
+        at_least <= limit
     }
-}
 
-fn undecodable(cause: tokenizers::Error) -> Error {
-    Error::failure(format!("cannot decode: {cause}"))
-}
-
-fn read_core(folder: &Path) -> Result<tokenizers::Tokenizer> {
-    let path = folder.join("tokenizer.json");
-    let bytes = read_if_present(&path)?.ok_or_else(|| {
-        Error::input(format!(
-            "{} has no tokenizer.json; save the model's tokenizer there with transformers",
-            folder.display()
-        ))
-    })?;
-    let mut core =
-        tokenizers::Tokenizer::from_bytes(bytes).map_err(|cause| Error::unreadable(&path, cause))?;
-    // The file keeps the padding and truncation that its last user asked for.
-    core.with_padding(None).with_truncation(None).map_err(|cause| Error::unreadable(&path, cause))?;
-    Ok(core)
-}
-
-/// `bos_token`, `eos_token` and their like, as text.
-fn special_tokens(config: &Map<String, Value>) -> Map<String, Value> {
-    let text = |token: &Value| token.as_str().or(token["content"].as_str()).map(Value::from);
-    let named = config.iter().filter(|(name, _)| name.ends_with("_token"));
-    named.filter_map(|(name, token)| Some((name.clone(), text(token)?))).collect()
-}
-
-fn end_tokens(folder: &Path, core: &tokenizers::Tokenizer, special: &Map<String, Value>) -> Result<Vec<u32>> {
-    let mut ids =
-        Vec::from_iter(special.get("eos_token").and_then(|token| core.token_to_id(token.as_str()?)));
-    for name in ["generation_config.json", "config.json"] {
-        let path = folder.join(name);
-        let listed = match read_json(&path)?.shift_remove("eos_token_id") {
-            None | Some(Value::Null) => continue,
-            Some(list @ Value::Array(_)) => list,
-            Some(id) => Value::Array(vec![id]),
-        };
-        let listed: Vec<u32> = serde_json::from_value(listed)
-            .map_err(|cause| Error::unreadable(&path, format!("eos_token_id: {cause}")))?;
-        ids.extend(listed);
+    fn encode(&self, rendered: &Rendered) -> Result<Vec<u32>> {
+        self.encode_text(&rendered.text, !rendered.has_its_special_tokens)
     }
-    ids.sort_unstable();
-    ids.dedup();
-    Ok(ids)
-}
 
-fn read_if_present(path: &Path) -> Result<Option<Vec<u8>>> {
-    match fs::read(path) {
-        Err(cause) if cause.kind() == ErrorKind::NotFound => Ok(None),
-        read => read.map(Some).map_err(|cause| Error::unreadable(path, cause)),
+    fn encode_text(&self, text: &str, adds_special_tokens: bool) -> Result<Vec<u32>> {
+        let encoding = self.vocabulary.core.encode_fast(text, adds_special_tokens);
+        let ids =
+            encoding.map_err(|cause| Error::input(format!("cannot tokenise: {cause}")))?.get_ids().to_vec();
+        if let Some(size) = self.embedded
+            && let Some(&id) = ids.iter().find(|&&id| u64::from(id) >= size)
+        {
+            return Err(Error::input(format!(
+                "the prompt has the token `{}`, whose id {id} is outside the model's vocabulary of {size}; leave \
+                 it out, or resize the model's embeddings",
+                excerpt(&self.spell(&[id])?)
+            )));
+        }
+        Ok(ids)
     }
-}
-
-/// A missing file is an empty object.
-fn read_json(path: &Path) -> Result<Map<String, Value>> {
-    let Some(bytes) = read_if_present(path)? else { return Ok(Map::new()) };
-    serde_json::from_slice(&bytes).map_err(|cause| Error::unreadable(path, cause))
 }

@@ -26,11 +26,17 @@ impl PromptTemplate {
         environment.set_formatter(|out, state, value| {
             if value.is_none() { Ok(()) } else { minijinja::escape_formatter(out, state, value) }
         });
-        let hint = "One common cause: a column `Country Name` must be written {{ country_name }}";
-        let invalid = |cause| Error::input(format!("{name} is not valid Jinja: {cause}. {hint}"));
-        environment.add_template_owned(name.to_owned(), source.to_owned()).map_err(invalid)?;
+        let invalid = |cause: minijinja::Error| {
+            Error::input(match cause.kind() {
+                ErrorKind::SyntaxError => format!(
+                    "{name} is not valid Jinja: {cause}. One common cause: a column `Country Name` must be written \
+                     {{{{ country_name }}}}"
+                ),
+                _ => format!("{name} cannot be used: {cause}"),
+            })
+        };
         let mut variables =
-            Vec::from_iter(environment.get_template(name).map_err(invalid)?.undeclared_variables(false));
+            Vec::from_iter(jinja::add_template(&mut environment, name, source.to_owned()).map_err(invalid)?);
         variables.sort();
         Ok(Self { name: name.to_owned(), environment, variables })
     }
@@ -56,7 +62,7 @@ impl PromptTemplate {
                         listing(values.keys())
                     )
                 }
-                _ => format!("{} failed: {cause}", self.name),
+                _ => format!("{} failed: {}", self.name, jinja::explain(&cause)),
             })
         })
     }

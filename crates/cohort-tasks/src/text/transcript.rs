@@ -3,8 +3,7 @@
 //! A model often writes a text in other tokens than the tokenizer would. Tokenised afresh, each turn's prompt
 //! would leave the turn before at its reply, and the two could share no work from there on.
 
-use super::Tokenizer;
-use crate::episode::Prompt;
+use super::{Rendered, Tokenizer};
 use crate::error::Result;
 
 /// The prompts and replies so far, each pair as one text with its ids.
@@ -18,15 +17,15 @@ impl Transcript {
     }
 
     /// The ids of `rendered`. Where it goes on from an earlier turn, they start with that turn's own.
-    pub fn encode(&self, tokenizer: &Tokenizer, rendered: &str, prompt: &Prompt) -> Result<Vec<u32>> {
-        let earlier = self.0.iter().filter(|(text, _)| rendered.starts_with(text));
+    pub fn encode(&self, tokenizer: &Tokenizer, rendered: &Rendered) -> Result<Vec<u32>> {
+        let earlier = self.0.iter().filter(|(text, _)| rendered.text.starts_with(text));
         if let Some((text, ids)) = earlier.max_by_key(|(text, _)| text.len()) {
-            let ids = [&ids[..], &tokenizer.encode(&rendered[text.len()..], prompt)?].concat();
+            let ids = [&ids[..], &tokenizer.encode_text(&rendered.text[text.len()..], false)?].concat();
             // Some tokenizers put a space before whatever they are given.
-            if tokenizer.spell(&ids)? == rendered {
+            if tokenizer.spell(&ids)? == rendered.text {
                 return Ok(ids);
             }
         }
-        tokenizer.encode(rendered, prompt)
+        tokenizer.encode(rendered)
     }
 }

@@ -2,15 +2,16 @@
 
 use std::sync::Arc;
 
+use cohort_verify::Reply;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use super::{Job, Player};
 use crate::child::Attempt;
-use crate::episode::{Ending, Message, Prompt, Role, Task, Turn};
+use crate::episode::{Ending, Prompt, Role, Task, Turn};
 use crate::error::{Error, Result};
-use crate::policy::Seat;
-use crate::text::PromptTemplate;
+use crate::policy::{Question, Seat};
+use crate::text::{Framing, PromptTemplate};
 
 #[derive(Clone, Debug)]
 pub struct Chain(Arc<[Link]>);
@@ -72,19 +73,31 @@ fn values_of(task: &Task) -> Map<String, Value> {
     values
 }
 
+fn add_reply(values: &mut Map<String, Value>, role: &Role, reply: Reply) {
+    let answer = if reply.thinking.is_some() { reply.answer.trim_start() } else { &reply.answer };
+    values.insert(role.0.clone(), answer.into());
+    values.entry(format!("{}_thinking", role.0)).or_insert(reply.thinking.unwrap_or_default().trim().into());
+}
+
 impl Player for Chain {
     fn play(&mut self, job: &Job, seat: &Arc<Seat>, _: &dyn Fn() -> bool) -> Attempt<(Vec<Turn>, Ending)> {
         let mut values = values_of(job.task);
         for Link { role, system, prompt } in self.0.iter() {
             let render =
                 |template: &PromptTemplate| template.render(&values).map_err(|error| error.to_string());
-            let prompt = match (system.as_ref().map(render).transpose()?, render(prompt)?) {
-                (Some(system), text) => {
-                    Prompt::Messages(vec![Message::new("system", system), Message::new("user", text)])
-                }
-                (None, text) => Prompt::Text(text),
-            };
-            values.insert(role.0.clone(), seat.ask(role.clone(), &prompt)?.into());
+            let framing =
+                Framing { system_prompt: system.as_ref().map(render).transpose()?, ..Framing::default() };
+            if system.is_some() && !seat.is_chat() {
+                seat.note(
+                    "without the chat template, a role's `system` text goes before its prompt as it is",
+                );
+            }
+            let question = Question { role: role.clone(), framing, ..Question::default() };
+            let reply = Reply::read(&seat.ask_with(&Prompt::Text(render(prompt)?), question)?);
+            if reply.thinking.is_some() {
+                seat.note("{{ ROLE }} quotes a reply without its thinking, which is {{ ROLE_thinking }}");
+            }
+            add_reply(&mut values, role, reply);
         }
         Ok((seat.take_turns(), Ending::default()))
     }
@@ -101,7 +114,7 @@ impl Player for Chain {
             {
                 template.render(&values).map_err(|error| error.to_string())?;
             }
-            values.insert(link.role.0.clone(), "1".into());
+            add_reply(&mut values, &link.role, Reply::read("1"));
         }
         Ok(())
     }

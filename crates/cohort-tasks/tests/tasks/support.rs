@@ -92,6 +92,7 @@ pub fn group(row: Value, completions: &[&str]) -> Group {
             completion_ids: (0..text.split_whitespace().count() as u32).collect(),
             logprobs: Vec::new(),
             text: text.to_string(),
+            opening: String::new(),
             finish: Finish::Stop,
         };
         Episode::new(sample, vec![turn])

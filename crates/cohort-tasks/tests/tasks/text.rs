@@ -35,6 +35,7 @@ fn saved_tokenizers_agree_with_transformers() {
             chat: case["chat"].as_bool(),
             system_prompt: case["system"].as_str().map(str::to_owned),
             template_kwargs: case["kwargs"].as_object().cloned().unwrap_or_default(),
+            ..ChatOptions::default()
         };
         let tokenizer = Tokenizer::load(folder.path(), options).unwrap();
         let prompt = Prompt::from_json(&case["prompt"]).unwrap();

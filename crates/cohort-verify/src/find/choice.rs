@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use super::label::{flatten, labels};
 use super::markup::{self, Marked};
-use super::sentence;
+use super::{remark, sentence};
 use crate::math::LONGEST_ANSWER;
 
 /// The capital letters that name options.
@@ -88,6 +88,7 @@ impl Choices {
     }
 
     fn in_prose(&self, text: &str) -> Option<Vec<char>> {
+        let text = remark::without_closing(text).trim_end();
         let sentences = sentence::split(text);
         // If several lines open with a letter, they list the options and choose none.
         let listed_if_opening = |line: Option<&str>| {
@@ -96,7 +97,7 @@ impl Choices {
         self.announced(text)
             .or_else(|| self.affirmed(&sentences))
             .or_else(|| listed_if_opening(text.lines().next_back()))
-            .or_else(|| self.concluded(sentences.iter().rfind(|sentence| !sentence::is_farewell(sentence))?))
+            .or_else(|| self.concluded(sentences.last()?))
             .or_else(|| listed_if_opening(text.trim_start().lines().next()))
     }
 

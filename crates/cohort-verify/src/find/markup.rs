@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::sentence;
+use super::{remark, sentence, tag};
 
 /// Boxes in a row that are read as one list, at most.
 const MOST_BOXES: usize = 32;
@@ -24,26 +24,9 @@ impl Marked<'_> {
     }
 }
 
-/// The text after the last `</think>`. Thinking that never ends leaves what came before it.
-pub fn reply(completion: &str) -> &str {
-    let after = completion.rsplit_once("</think>").map_or(completion, |(_, after)| after);
-    after.split_once("<think>").map_or(after, |(before, _)| before)
-}
-
 /// The inside of the last closed `\boxed{…}` or `\fbox{…}`.
 pub fn last_box(text: &str) -> Option<&str> {
     boxes(text).pop().map(|inside| &text[inside])
-}
-
-/// The inside of the last closed `<tag>…</tag>`.
-pub fn last_tagged<'a>(text: &'a str, tag: &str) -> Option<&'a str> {
-    tagged(text, tag).map(|inside| &text[inside])
-}
-
-fn tagged(text: &str, tag: &str) -> Option<Range<usize>> {
-    let (open, close) = (format!("<{tag}>"), format!("</{tag}>"));
-    let start = text[..text.rfind(&close)?].rfind(&open)? + open.len();
-    Some(start..start + text[start..].find(&close)?)
 }
 
 /// Turns each `\text{…}` into plain prose.
@@ -54,13 +37,34 @@ pub fn unwrap_text(latex: &str) -> String {
 
 /// What the last mark of any kind holds.
 pub fn marked(text: &str) -> Option<Marked<'_>> {
-    let mut boxes = boxes(text);
-    boxes.retain(|inside| !text[inside.clone()].trim_start().is_empty());
-    let delimited =
-        tagged(text, "answer").into_iter().chain(hash_line(text)).max_by_key(|inside| inside.start);
+    let boxes = filled_boxes(text);
+    let hash_line = hash_line(text, remark::is_all);
+    let tagged = tag::answer(text, !boxes.is_empty() || hash_line.is_some());
+    last_mark(text, &boxes, [tagged, hash_line])
+}
+
+/// A data set marks its answers exactly, so nothing is guessed: a gold answer may itself be markup.
+pub fn marked_in_gold(text: &str) -> Option<Marked<'_>> {
+    let tagged = || {
+        let start = text[..text.rfind("</answer>")?].rfind("<answer>")? + "<answer>".len();
+        Some(start..start + text[start..].find("</answer>")?)
+    };
+    last_mark(text, &filled_boxes(text), [tagged(), hash_line(text, |after| after.trim_start().is_empty())])
+}
+
+fn filled_boxes(text: &str) -> Vec<Range<usize>> {
+    boxes(text).into_iter().filter(|inside| !text[inside.clone()].trim_start().is_empty()).collect()
+}
+
+fn last_mark<'a>(
+    text: &'a str,
+    boxes: &[Range<usize>],
+    delimited: [Option<Range<usize>>; 2],
+) -> Option<Marked<'a>> {
+    let delimited = delimited.into_iter().flatten().max_by_key(|inside| inside.start);
     match (boxes.last(), delimited) {
         (Some(last), Some(inside)) if last.end < inside.start => Some(Marked::Delimited(&text[inside])),
-        (Some(_), _) => Some(Marked::Boxed(closing_boxes(text, &boxes))),
+        (Some(_), _) => Some(Marked::Boxed(closing_boxes(text, boxes))),
         (None, inside) => inside.map(|inside| Marked::Delimited(&text[inside])),
     }
 }
@@ -120,13 +124,13 @@ fn joint(between: &str) -> Option<&'static str> {
     }
 }
 
-/// The rest of the last `####` line, unless that is a Markdown heading.
-fn hash_line(text: &str) -> Option<Range<usize>> {
+/// The rest of the last `####` line, unless that is a Markdown heading, as it is if more than `is_nothing` follows.
+fn hash_line(text: &str, is_nothing: fn(&str) -> bool) -> Option<Range<usize>> {
     let start = text.rfind("####")? + "####".len();
     let (line, after) = text[start..].split_once('\n').unwrap_or((&text[start..], ""));
     let first = line.split_whitespace().next()?;
     let is_numbered_heading = first.ends_with(['.', ':', ')']) && first != line.trim();
     let is_value = sentence::has_digit(first) && !is_numbered_heading;
     let is_letter = line.trim().trim_matches(['(', ')']).len() == 1;
-    (is_value || is_letter || after.trim_start().is_empty()).then_some(start..start + line.len())
+    (is_value || is_letter || is_nothing(after)).then_some(start..start + line.len())
 }

@@ -4,12 +4,15 @@ mod choice;
 mod label;
 mod markup;
 mod mention;
+mod remark;
 mod sentence;
+mod tag;
 
 pub use choice::InvalidChoices;
 pub(crate) use choice::{Choices, names_option};
 use markup::Marked;
-pub use markup::{last_box, last_tagged, reply};
+pub use markup::last_box;
+pub use tag::last_answer_tags;
 
 use crate::Kind;
 use crate::math::{LONGEST_ANSWER, Reading};
@@ -21,7 +24,8 @@ pub(crate) fn final_answer(reply: &str, kind: Kind) -> Option<String> {
         Some(Marked::Boxed(answer)) => boxed_sentence(&answer, kind).unwrap_or(answer),
         Some(Marked::Delimited(text)) => {
             let text = sentence::plain(text);
-            stated(sentence::trim(&text), kind).or_else(|| in_prose(&text, kind)).unwrap_or(text)
+            let statement = sentence::trim(remark::without_closing(&text));
+            stated(statement, kind).or_else(|| in_prose(&text, kind)).unwrap_or(text)
         }
         None => in_prose(&sentence::plain(sentence::ending(reply)), kind)?,
     };
@@ -29,7 +33,7 @@ pub(crate) fn final_answer(reply: &str, kind: Kind) -> Option<String> {
 }
 
 pub(crate) fn gold_answer(gold: &str) -> Option<String> {
-    usable(markup::marked(gold).as_ref().map_or(gold, Marked::text))
+    usable(markup::marked_in_gold(gold).as_ref().map_or(gold, Marked::text))
 }
 
 /// Whether `text` has more plain words than any answer.
@@ -37,6 +41,17 @@ pub(crate) fn is_prose(text: &str) -> bool {
     const MOST_WORDS: usize = 12;
     let is_word = |word: &&str| word.len() > 1 && word.bytes().all(|letter| letter.is_ascii_alphabetic());
     text.split_whitespace().filter(is_word).count() > MOST_WORDS
+}
+
+/// Whether `text` is a map, or a list of maps, as JSON or Python writes it.
+pub(crate) fn is_record(text: &str) -> bool {
+    let inside = text.trim_start_matches(['[', ' ', '\n']).strip_prefix('{');
+    inside.is_some_and(|inside| inside.trim_start().starts_with(['"', '\'']) && inside.contains(':'))
+}
+
+/// `["18", "eighteen"]`, unlike the interval `[1, 2]`.
+pub(crate) fn is_list_of_texts(text: &str) -> bool {
+    text.starts_with('[') && text.trim_start_matches(['[', ' ', '\n']).starts_with(['"', '\''])
 }
 
 fn usable(answer: &str) -> Option<String> {
@@ -60,6 +75,7 @@ fn stated(statement: &str, kind: Kind) -> Option<String> {
 }
 
 fn in_prose(text: &str, kind: Kind) -> Option<String> {
+    let text = remark::without_closing(text);
     if let Some((statement, after)) = sentence::announced(text) {
         let is_value = sentence::has_digit(statement) || !sentence::has_digit(after);
         let answer = stated(statement, kind).filter(|_| is_value);
@@ -77,7 +93,7 @@ fn in_prose(text: &str, kind: Kind) -> Option<String> {
             mention::conclusion(sentence::without_remark(last), kind)
         }
         _ => {
-            let last = sentence::main_clause(sentences.find(|sentence| !sentence::is_farewell(sentence))?);
+            let last = sentence::main_clause(sentences.next()?);
             let predicate = || stated(sentence::trim(last.rsplit_once(" is ")?.1), kind);
             (!sentence::has_digit(last)).then(predicate).flatten().or_else(|| mention::conclusion(last, kind))
         }

@@ -1,5 +1,7 @@
 //! Sentences, clauses, and the phrases that announce an answer.
 
+use super::tag::Tag;
+
 /// Prose is searched in this many bytes at the end of a reply.
 const WINDOW: usize = 8192;
 
@@ -12,7 +14,7 @@ const FILLERS: [&str; 6] = ["therefore", "thus", "then", "simply", "indeed", "cl
 /// "t" is the end of "isn't".
 const DENIALS: [&str; 10] =
     ["not", "t", "cannot", "than", "never", "except", "eliminate", "eliminates", "eliminating", "check"];
-const RETRACTIONS: [&str; 5] = ["wait", "actually", "correction", "mistake", "instead"];
+pub const RETRACTIONS: [&str; 5] = ["wait", "actually", "correction", "mistake", "instead"];
 const SIDE_CLAUSES: [&str; 8] =
     [" because ", " since ", " when ", " where ", ", which ", ", as ", ", not ", " and not "];
 
@@ -80,7 +82,10 @@ pub fn plain(text: &str) -> String {
         let (length, replacement) = match rest.as_bytes() {
             [b'<', b'<', ..] => (until(">>"), ""),
             [b'<', b'|', ..] => (until("|>"), ""),
-            [b'<', b'/', ..] => (until(">"), ""),
+            [b'<' | b'[', ..] => match Tag::at_start_of(rest).filter(|tag| tag.is_markup(text)) {
+                Some(tag) => (Some(tag.length), tag.in_prose()),
+                None => (None, ""),
+            },
             [b'*', b'*', b'0'..=b'9', ..] if after_operand => (Some(2), "^"),
             [b'*', b'*', ..] => (Some(2), ""),
             [b'`', ..] | [b'&', b'=', ..] | [b'&', b' ', b'=', ..] => (Some(1), ""),
@@ -144,7 +149,7 @@ fn first_length(text: &str) -> usize {
 }
 
 /// The first sentence that says anything, and the text after it.
-fn first(mut text: &str) -> Option<(&str, &str)> {
+pub fn first(mut text: &str) -> Option<(&str, &str)> {
     while !text.is_empty() {
         let (sentence, rest) = text.split_at(first_length(text));
         if sentence.contains(char::is_alphanumeric) {
@@ -188,14 +193,6 @@ pub fn without_remark(sentence: &str) -> &str {
         .rsplit_once(" (")
         .filter(|(main, remark)| has_digit(main) && is_remark(remark))
         .map_or(sentence, |(main, _)| main)
-}
-
-/// "I hope this helps", "This is the final answer".
-pub fn is_farewell(sentence: &str) -> bool {
-    let is_wish = has_word(sentence, &["hope", "let"]) && has_word(sentence, &["i", "me", "this"]);
-    let signs_off = words(sentence).next_back().is_some_and(|last| is_among(last, &["answer", "done"]))
-        && has_word(sentence, &["this", "that", "we"]);
-    (is_wish || signs_off) && !has_digit(sentence) && !sentence.contains(['$', '\\', '('])
 }
 
 pub fn concludes(sentence: &str) -> bool {

@@ -29,5 +29,8 @@ pub fn hostile_texts() -> Vec<(&'static str, String)> {
         ("megabyte of sentences", fill("1 or. ", MEGABYTE)),
         ("megabyte of alternatives", fill("1 or ", MEGABYTE)),
         ("megabyte of brackets", fill("<<(", MEGABYTE)),
+        ("megabyte of tags", fill("<a>[b]<result> </result>", MEGABYTE)),
+        ("megabyte of open calls", fill("<tool_call>{\"a\":", MEGABYTE)),
+        ("megabyte of remarks", fill("That is all. ", MEGABYTE)),
     ]
 }

@@ -1,6 +1,6 @@
 //! Where the final answer is. Each pair is the gold answer and a completion.
 
-use cohort_verify::{Kind, Verifier, last_box, last_tagged, reply};
+use cohort_verify::{Kind, Verifier, last_answer_tags, last_box};
 
 use crate::expect;
 
@@ -175,12 +175,23 @@ fn a_gold_field_gives_its_answer_or_none() {
 }
 
 #[test]
+fn a_data_structure_is_no_gold_that_an_answer_can_match() {
+    for kind in [Kind::Number, Kind::Math, Kind::Choice] {
+        for record in [r#"{"goal": 12, "pieces": [3, 4]}"#, "{'a': 1}", r#"[{"input": "1"}]"#] {
+            assert!(!Verifier::new(kind).can_match(record), "{record}");
+        }
+    }
+    let math = Verifier::new(Kind::Math);
+    assert!(!math.can_match(r#"["18", "eighteen"]"#) && !math.can_match("$$"));
+    assert!(["[1, 2]", "{1, 2}", r"\{x : x > 0\}"].iter().all(|gold| math.can_match(gold)));
+}
+
+#[test]
 fn marks_are_found_for_format_rewards() {
     assert_eq!(last_box(r"\boxed{1} \boxed{\{2^{3}\}} \boxed{4"), Some(r"\{2^{3}\}"));
     assert_eq!(last_box("boxed{1}"), None);
-    assert_eq!(last_tagged("<a>1</a><a> 2 </a><a>3", "a"), Some(" 2 "));
-    assert_eq!(last_tagged("</a>1<a>", "a"), None);
-    assert_eq!(reply("<think>a</think>b<think>c"), "b");
+    assert_eq!(last_answer_tags("<answer>1</answer><answer> 2 </answer><answer>3"), Some(" 2 "));
+    assert_eq!(last_answer_tags("</answer>1<answer>"), None);
 }
 
 #[test]
@@ -206,4 +217,71 @@ fn an_operand_a_part_or_a_denied_number_is_not_the_answer() {
         "So he is 72 years older than his 10-year-old son.",
     ];
     expect(true, Kind::Number, &qualified.map(|text| ("72", text)));
+}
+
+#[test]
+fn the_answer_is_found_inside_any_tags() {
+    let frames = [
+        "<SOLUTION>@</SOLUTION>",
+        "I multiply 6 by 7. <result>@</result>",
+        "Done.\n<final_answer>\n@\n</final_answer>",
+        "<Answer>@</Answer> It took 3 steps.",
+        "<answer type=\"short\">@</answer>",
+        "<reasoning>First \\boxed{9}.</reasoning><solution>@</solution>",
+        "<result>@</result>\n<confidence>90</confidence>",
+        "[ANSWER]@[/ANSWER]",
+        "From 6 and 7 I get <value>@</value>. Hope this helps!",
+        "<p>The answer is <b>@</b>.</p>",
+        "<result>9</result> So the answer is @.",
+        "<work>9</work>\n<answer>@",
+        "<答案>@</答案>",
+    ];
+    for (kind, gold) in
+        [(Kind::Number, "42"), (Kind::Math, "42"), (Kind::Math, "\\frac{\\pi}{2}"), (Kind::Choice, "B")]
+    {
+        expect(true, kind, &frames.map(|frame| (gold, frame.replace('@', gold))));
+    }
+    expect(true, Kind::Number, &[("15", "<calc>12</calc> She has 15 left.")]);
+    expect(true, Kind::Math, &[("1000", "It is 10<sup>3</sup>."), ("1<x<3", "The answer is 1<x<3.")]);
+    expect(
+        false,
+        Kind::Number,
+        &[("4", "<result>3 or 4</result>"), ("3", "<result>3</result> Wait, it is 4.")],
+    );
+}
+
+#[test]
+fn the_answer_is_found_ahead_of_a_closing_remark() {
+    let remarks = [
+        "Feel free to ask if anything is unclear!",
+        "Good luck with your homework! 😊",
+        "I hope this answer is helpful.",
+        "That is all.",
+        "That completes the solution.",
+        "Done.",
+        "Is there anything else I can do for you?",
+        "Let me know if you want 2 more examples instead.",
+        "Would you like to try question 5? I am here to help you.",
+        "\n\nConfidence: 95%",
+        "\n\nCheck: 84 / 2 - 1 = 41.",
+        "I am 100% sure.",
+    ];
+    for (kind, gold, answer) in [
+        (Kind::Number, "42", "So she has 42 pens."),
+        (Kind::Math, "42", "So the area is $42$."),
+        (Kind::Math, "2x+1", "The answer is $2x+1$."),
+        (Kind::Math, "\\pi", "#### \\pi\n"),
+        (Kind::Choice, "B", "So the largest is (B)."),
+    ] {
+        expect(true, kind, &remarks.map(|remark| (gold, format!("{answer} {remark}"))));
+    }
+    let no_remarks =
+        ["That is wrong.", "But this cannot hold.", "So there are no solutions.", "That gives the"];
+    expect(false, Kind::Math, &no_remarks.map(|ending| ("3", format!("We have $x = 3$. {ending}"))));
+    expect(true, Kind::Math, &[("\\text{odd}", "We have $f(-1) = -f(1)$. It is odd.")]);
+    expect(
+        true,
+        Kind::Number,
+        &[("42", "Let me see. I hope 42 is right."), ("5", "Add 2. If you have 3, you get 5.")],
+    );
 }

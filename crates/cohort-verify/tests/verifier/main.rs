@@ -4,6 +4,7 @@ mod extraction;
 mod hostile;
 mod properties;
 mod public_data;
+mod replies;
 
 use cohort_verify::{Kind, Verifier};
 

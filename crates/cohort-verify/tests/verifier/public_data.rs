@@ -86,7 +86,7 @@ fn every_gold_equals_itself_and_no_change_of_it() {
     let golds = golds();
     for (kind, field) in &golds {
         let verifier = Verifier::new(*kind);
-        let Some(answer) = verifier.gold(field) else {
+        let Some(answer) = verifier.gold(field).filter(|_| verifier.can_match(field)) else {
             unusable.push(field.as_str());
             continue;
         };

@@ -4,36 +4,27 @@ use std::sync::Arc;
 
 use tokio::sync::mpsc::UnboundedReceiver;
 
-use super::{Drawn, Question, Refusal, Seat};
-use crate::episode::{Feedback, Finish, Turn};
-use crate::text::tools::before_start_of;
+use super::{Drawn, Refusal, Seat};
+use crate::episode::{Finish, Turn};
 
-pub(crate) struct Reply {
+pub(crate) struct Incoming {
     seat: Arc<Seat>,
     number: usize,
     stop: Vec<String>,
     drawn: UnboundedReceiver<Drawn>,
+    /// With the tokens so far, and no text until it ends.
     turn: Turn,
 }
 
-impl Reply {
+impl Incoming {
     pub(super) fn new(
         seat: Arc<Seat>,
         number: usize,
-        question: Question,
-        prompt_ids: Vec<u32>,
+        stop: Vec<String>,
         drawn: UnboundedReceiver<Drawn>,
+        turn: Turn,
     ) -> Self {
-        let turn = Turn {
-            role: question.role,
-            prompt_ids,
-            completion_ids: Vec::new(),
-            logprobs: Vec::new(),
-            text: String::new(),
-            finish: Finish::Stop,
-            feedback: Feedback::default(),
-        };
-        Self { seat, number, stop: question.stop, drawn, turn }
+        Self { seat, number, stop, drawn, turn }
     }
 
     pub fn wait(mut self) -> Result<Turn, Refusal> {
@@ -51,18 +42,25 @@ impl Reply {
         self.take_in(drawn)
     }
 
-    /// The start of the text that no later token can change or turn into a stop string.
+    /// The start of the whole text that no later token can change or turn into a stop string.
     pub fn settled_text(&self) -> Result<String, Refusal> {
         let text = self.text()?;
         let whole_characters = text.trim_end_matches(char::REPLACEMENT_CHARACTER);
         let cuts = self.stop.iter().map(|stop| before_start_of(stop, whole_characters));
-        Ok(cuts.min_by_key(|cut| cut.len()).unwrap_or(whole_characters).to_owned())
+        let settled = cuts.min_by_key(|cut| cut.len()).unwrap_or(whole_characters);
+        Ok(format!("{}{settled}", self.turn.opening))
+    }
+
+    /// Tells the user something about how replies are read.
+    pub fn note(&self, note: &str) {
+        self.seat.note(note);
     }
 
     /// Stop strings are looked for after each token, so where a turn ends never depends on timing.
     fn take_in(&mut self, drawn: Option<Drawn>) -> Result<Option<Turn>, Refusal> {
         match drawn.ok_or(Refusal::Closed)? {
             Drawn::End(finish) => Ok(Some(self.finish(self.text()?, finish))),
+            Drawn::Refused(cause) => Err(Refusal::Unreadable(cause)),
             Drawn::Token { id, logprob } => {
                 self.turn.completion_ids.push(id);
                 self.turn.logprobs.push(logprob);
@@ -84,13 +82,18 @@ impl Reply {
     }
 
     fn text(&self) -> Result<String, Refusal> {
-        let text = self.seat.policy.tokenizer.decode(&self.turn.completion_ids);
-        text.map_err(|error| Refusal::Unreadable(error.to_string()))
+        Ok(self.seat.policy.tokenizer.decode(&self.turn.completion_ids)?)
     }
 }
 
-impl Drop for Reply {
+impl Drop for Incoming {
     fn drop(&mut self) {
         self.seat.close_call();
     }
+}
+
+/// `text` up to `marker`, or up to an ending that more text could turn into it.
+fn before_start_of<'a>(marker: &str, text: &'a str) -> &'a str {
+    let unfinished = || text.char_indices().map(|(at, _)| at).find(|&at| marker.starts_with(&text[at..]));
+    &text[..text.find(marker).or_else(unfinished).unwrap_or(text.len())]
 }

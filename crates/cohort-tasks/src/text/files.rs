@@ -1,0 +1,151 @@
+//! The files that say how a model reads and ends text. They are read once, so what is saved is what was used.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+
+use serde_json::{Map, Value};
+
+use crate::error::{Error, Result};
+
+pub(super) const CORE: &str = "tokenizer.json";
+pub(super) const CONFIG: &str = "tokenizer_config.json";
+pub(super) const SPECIAL_TOKENS: &str = "special_tokens_map.json";
+pub(super) const ADDED_TOKENS: &str = "added_tokens.json";
+pub(super) const TEMPLATE: &str = "chat_template.jinja";
+const TOOL_TEMPLATE: &str = "additional_chat_templates/tool_use.jinja";
+pub(super) const GENERATION_CONFIG: &str = "generation_config.json";
+pub(super) const MODEL_CONFIG: &str = "config.json";
+/// For other programs' tokenizers. We only pass them on.
+const UNREAD: [&str; 3] = ["vocab.json", "merges.txt", "tokenizer.model"];
+
+/// The files beside the weights that say how a model reads and ends text. Only the first is required.
+pub const TOKENIZER_FILES: &[&str] = &[
+    CORE,
+    CONFIG,
+    SPECIAL_TOKENS,
+    ADDED_TOKENS,
+    UNREAD[0],
+    UNREAD[1],
+    UNREAD[2],
+    TEMPLATE,
+    TOOL_TEMPLATE,
+    GENERATION_CONFIG,
+];
+
+pub struct TokenizerFiles {
+    /// The model's.
+    pub(super) folder: PathBuf,
+    by_name: BTreeMap<&'static str, File>,
+    /// Whether an adapter's files have changed any of the model's.
+    pub(super) has_adapters_own: bool,
+}
+
+struct File {
+    path: PathBuf,
+    bytes: Vec<u8>,
+}
+
+/// The sources of a model's chat templates.
+pub(super) struct Templates {
+    pub default: String,
+    /// Takes its place when tools are offered.
+    pub tool_use: Option<String>,
+}
+
+impl TokenizerFiles {
+    pub fn read(folder: &Path) -> Result<Self> {
+        let mut by_name = BTreeMap::new();
+        for &name in TOKENIZER_FILES.iter().chain(&[MODEL_CONFIG]) {
+            let path = folder.join(name);
+            match fs::read(&path) {
+                Ok(bytes) => drop(by_name.insert(name, File { path, bytes })),
+                Err(cause) if cause.kind() == ErrorKind::NotFound => {}
+                Err(cause) => return Err(Error::unreadable(&path, cause)),
+            }
+        }
+        Ok(Self { folder: folder.to_owned(), by_name, has_adapters_own: false })
+    }
+
+    /// Puts first the files that an adapter was trained with and keeps in its `folder`.
+    pub fn under_adapter(mut self, folder: &Path) -> Result<Self> {
+        let mut own = Self::read(folder)?;
+        own.by_name.remove(MODEL_CONFIG);
+        self.has_adapters_own = own.by_name.iter().any(|(name, file)| self.bytes(name) != Some(&file.bytes));
+        if !self.has_adapters_own {
+            return Ok(self);
+        }
+        let inherited = match own.templates()? {
+            Some(_) => None,
+            None => self.templates()?,
+        };
+        // Whatever a replaced file would outrank, or be outranked by, goes with it.
+        let mut replaced = vec![TEMPLATE, TOOL_TEMPLATE];
+        replaced.extend([SPECIAL_TOKENS, ADDED_TOKENS].iter().filter(|_| own.bytes(CONFIG).is_some()));
+        replaced.extend(UNREAD.iter().filter(|_| own.bytes(CORE).is_some()));
+        self.by_name.retain(|name, _| !replaced.contains(name));
+        self.by_name.extend(own.by_name);
+        if let Some(Templates { default, tool_use }) = inherited {
+            for (name, source) in [(TEMPLATE, Some(default)), (TOOL_TEMPLATE, tool_use)] {
+                let path = self.folder.join(name);
+                self.by_name.extend(source.map(|source| (name, File { path, bytes: source.into_bytes() })));
+            }
+        }
+        Ok(self)
+    }
+
+    /// The name and bytes of each file that has a say in what the model computes, its config included.
+    pub fn in_use(&self) -> impl Iterator<Item = (&'static str, &[u8])> {
+        let read = self.by_name.iter().filter(|(name, _)| !UNREAD.contains(name));
+        read.map(|(&name, file)| (name, &file.bytes[..]))
+    }
+
+    pub(super) fn bytes(&self, name: &str) -> Option<&[u8]> {
+        self.by_name.get(name).map(|file| &file.bytes[..])
+    }
+
+    /// A missing file is an empty object.
+    pub(super) fn json(&self, name: &str) -> Result<Map<String, Value>> {
+        let Some(text) = self.text(name)? else { return Ok(Map::new()) };
+        serde_json::from_str(&text).map_err(|cause| self.unreadable(name, cause))
+    }
+
+    pub(super) fn unreadable(&self, name: &str, cause: impl std::fmt::Display) -> Error {
+        let path = self.by_name.get(name).map_or_else(|| self.folder.join(name), |file| file.path.clone());
+        Error::unreadable(&path, cause)
+    }
+
+    /// Files of their own come before the config, which holds one template or a list of named ones.
+    pub(super) fn templates(&self) -> Result<Option<Templates>> {
+        if let Some(default) = self.text(TEMPLATE)? {
+            return Ok(Some(Templates { default, tool_use: self.text(TOOL_TEMPLATE)? }));
+        }
+        let in_config = self.json(CONFIG)?.shift_remove("chat_template").unwrap_or_default();
+        let named = |name: &str| match &in_config {
+            Value::Array(all) => all.iter().find(|entry| entry["name"] == name)?["template"].as_str(),
+            Value::Object(all) => all.get(name)?.as_str(),
+            one => one.as_str().filter(|_| name == "default"),
+        };
+        let tool_use = named("tool_use").map(str::to_owned);
+        Ok(named("default").map(|default| Templates { default: default.to_owned(), tool_use }))
+    }
+
+    /// Writes all but the model's config, with `template` in place of the model's own if there is one.
+    pub(super) fn save(&self, folder: &Path, template: Option<&str>) -> Result<()> {
+        for &name in TOKENIZER_FILES {
+            let replacement = template.filter(|_| name == TEMPLATE).map(str::as_bytes);
+            let Some(bytes) = replacement.or(self.bytes(name)) else { continue };
+            let path = folder.join(name);
+            fs::create_dir_all(path.with_file_name(""))
+                .and_then(|()| fs::write(&path, bytes))
+                .map_err(|cause| Error::failure(format!("cannot write {}: {cause}", path.display())))?;
+        }
+        Ok(())
+    }
+
+    fn text(&self, name: &str) -> Result<Option<String>> {
+        let text = self.bytes(name).map(str::from_utf8).transpose();
+        Ok(text.map_err(|cause| self.unreadable(name, cause))?.map(str::to_owned))
+    }
+}

@@ -1,0 +1,93 @@
+//! The `tojson` filter of transformers, which is Python's `json.dumps`.
+
+use std::io;
+
+use minijinja::value::Kwargs;
+use minijinja::{Error, State};
+use serde_json::{Number, Value};
+
+use super::jinja::invalid;
+
+struct Style {
+    indent: Option<usize>,
+    after_item: String,
+    after_key: String,
+}
+
+/// Spends a template's fuel as JSON is written: a list that holds another twice doubles for free.
+struct Metered<'a, 'b, 'c> {
+    state: &'a State<'b, 'c>,
+    bytes: Vec<u8>,
+}
+
+pub(super) fn to_json(state: &State, value: &minijinja::Value, options: Kwargs) -> Result<String, Error> {
+    let mut metered = Metered { state, bytes: Vec::new() };
+    serde_json::to_writer(&mut metered, value).map_err(invalid)?;
+    let mut value: Value = serde_json::from_slice(&metered.bytes).map_err(invalid)?;
+    if options.get::<Option<bool>>("sort_keys")? == Some(true) {
+        value.sort_all_objects();
+    }
+    let indent = options.get::<Option<u8>>("indent")?.map(usize::from);
+    let usual = [if indent.is_some() { "," } else { ", " }, ": "].map(str::to_owned);
+    let [after_item, after_key] = match options.get::<Option<Vec<String>>>("separators")? {
+        Some(pair) => pair.try_into().map_err(|_| invalid("`separators` must be a pair"))?,
+        None => usual,
+    };
+    let is_ascii = options.get::<Option<bool>>("ensure_ascii")? == Some(true);
+    options.assert_all_used()?;
+    let text = Style { indent, after_item, after_key }.dumps(&value, 0);
+    Ok(if is_ascii { escape_to_ascii(&text) } else { text })
+}
+
+impl io::Write for Metered<'_, '_, '_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.state.consume_fuel(1 + bytes.len() as u64 / 64).map_err(io::Error::other)?;
+        self.bytes.write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+impl Style {
+    fn dumps(&self, value: &Value, depth: usize) -> String {
+        let inner = |item| self.dumps(item, depth + 1);
+        let field = |(key, item): (&String, _)| {
+            format!("{}{}{}", Value::from(key.as_str()), self.after_key, inner(item))
+        };
+        match value {
+            Value::Array(items) => format!("[{}]", self.join(items.iter().map(inner).collect(), depth)),
+            Value::Object(fields) => format!("{{{}}}", self.join(fields.iter().map(field).collect(), depth)),
+            Value::Number(number) => python_number(number),
+            scalar => scalar.to_string(),
+        }
+    }
+
+    fn join(&self, items: Vec<String>, depth: usize) -> String {
+        let Some(width) = self.indent.filter(|_| !items.is_empty()) else {
+            return items.join(&self.after_item);
+        };
+        let line = |depth| format!("\n{}", " ".repeat(width * depth));
+        let separator = format!("{}{}", self.after_item, line(depth + 1));
+        format!("{}{}{}", line(depth + 1), items.join(&separator), line(depth))
+    }
+}
+
+/// Rust's `Debug` turns to an exponent where Python does, but Python signs and pads it: `1e-06`.
+fn python_number(number: &Number) -> String {
+    let Some(float) = number.as_f64().filter(|_| number.is_f64()) else { return number.to_string() };
+    let text = format!("{float:?}");
+    match text.split_once('e').and_then(|(digits, power)| Some((digits, power.parse::<i32>().ok()?))) {
+        Some((digits, power)) => format!("{digits}e{power:+03}"),
+        None => text,
+    }
+}
+
+fn escape_to_ascii(json: &str) -> String {
+    let escape = |unit: u16| match u8::try_from(unit) {
+        Ok(byte @ ..0x7f) => char::from(byte).to_string(),
+        _ => format!("\\u{unit:04x}"),
+    };
+    json.encode_utf16().map(escape).collect()
+}
