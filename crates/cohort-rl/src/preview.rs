@@ -29,6 +29,9 @@ pub fn preview(settings: &Settings) -> Result<()> {
 
     session.judge.set_progress(0, problems.run_length(settings));
     let groups = session.play(&[task], &Play::training(settings, &problems, 1))?;
+    if let Some(failure) = groups[0].failures.first().filter(|_| groups[0].episodes.is_empty()) {
+        return Err(Error::failure(format!("every episode failed: {}", failure.cause)));
+    }
     let verdicts = session.grade(&groups)?.concat();
     let mut text = String::new();
     for (position, (episode, verdict)) in groups[0].episodes.iter().zip(&verdicts).enumerate() {

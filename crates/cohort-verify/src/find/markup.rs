@@ -49,7 +49,7 @@ pub fn marked_in_gold(text: &str) -> Option<Marked<'_>> {
         let start = text[..text.rfind("</answer>")?].rfind("<answer>")? + "<answer>".len();
         Some(start..start + text[start..].find("</answer>")?)
     };
-    last_mark(text, &filled_boxes(text), [tagged(), hash_line(text, |after| after.trim_start().is_empty())])
+    last_mark(text, &filled_boxes(text), [tagged(), hash_line(text, |_| false)])
 }
 
 fn filled_boxes(text: &str) -> Vec<Range<usize>> {
@@ -124,13 +124,14 @@ fn joint(between: &str) -> Option<&'static str> {
     }
 }
 
-/// The rest of the last `####` line, unless that is a Markdown heading, as it is if more than `is_nothing` follows.
-fn hash_line(text: &str, is_nothing: fn(&str) -> bool) -> Option<Range<usize>> {
+/// The rest of the last `####` line, unless that is a Markdown heading: words, with more than a remark below.
+fn hash_line(text: &str, is_remark: fn(&str) -> bool) -> Option<Range<usize>> {
     let start = text.rfind("####")? + "####".len();
     let (line, after) = text[start..].split_once('\n').unwrap_or((&text[start..], ""));
     let first = line.split_whitespace().next()?;
     let is_numbered_heading = first.ends_with(['.', ':', ')']) && first != line.trim();
     let is_value = sentence::has_digit(first) && !is_numbered_heading;
     let is_letter = line.trim().trim_matches(['(', ')']).len() == 1;
-    (is_value || is_letter || is_nothing(after)).then_some(start..start + line.len())
+    let is_last = after.trim_start().is_empty() || (!is_numbered_heading && is_remark(after));
+    (is_value || is_letter || is_last).then_some(start..start + line.len())
 }

@@ -95,7 +95,7 @@ impl Mention<'_> {
         let is_listed = match between[..] {
             ["and"] => true,
             // "2 hours and 30 minutes" is one amount.
-            [unit] | [unit, "and"] if is_measure(unit) && !self.lead.contains(',') => {
+            [unit] | [unit, "and"] if is_measure(unit) && !self.lead.contains([',', '=']) => {
                 words(self.rest).next().is_some_and(|own| is_measure(own) && own != unit)
                     && !self.text.contains('=')
             }

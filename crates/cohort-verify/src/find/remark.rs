@@ -90,7 +90,8 @@ const APPROVALS: [&str; 21] = [
     "qed",
 ];
 /// With one of these, the work is unfinished or in doubt.
-const RESERVATIONS: [&str; 18] = [
+const RESERVATIONS: [&str; 19] = [
+    "finally",
     "next",
     "now",
     "then",
@@ -138,7 +139,7 @@ pub fn is_all(text: &str) -> bool {
 fn is_remark(sentence: &str) -> bool {
     if has_math(sentence) {
         let states_answer = sentence::announced(sentence).is_some_and(|(statement, _)| has_math(statement));
-        return opens_as_remark(sentence) && !states_answer && !has_word(sentence, &RETRACTIONS);
+        return opens_as_remark(sentence) && !states_answer;
     }
     opens_as_remark(sentence) || has_word(sentence, &COURTESIES) || looks_back(sentence)
 }
@@ -162,9 +163,10 @@ fn looks_back(sentence: &str) -> bool {
     let states_something = sentence::concludes(sentence)
         || sentence::announced(sentence).is_some()
         || sentence.rsplit_once(" is ").is_some_and(|(_, predicate)| words(predicate).count() <= 2);
+    let is_working = has_word(sentence, &["we"]);
     let is_about_reply = has_word(sentence, &REFERENCES) || (approves && words(sentence).count() <= 3);
     let is_settled = !has_word(sentence, &RESERVATIONS) && !has_word(sentence, &RETRACTIONS);
-    is_about_reply && is_settled && (approves || (is_finished && !states_something))
+    is_about_reply && is_settled && (approves || (is_finished && !states_something && !is_working))
 }
 
 /// Whether it has a number, a formula, or a letter that stands for an option or a variable.
