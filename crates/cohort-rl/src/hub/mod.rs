@@ -1,21 +1,27 @@
 //! Models and data sets from the Hugging Face hub, in the cache that Python's libraries use.
 
+mod cache;
+mod environment;
+mod fault;
+mod http;
 mod layout;
-mod progress;
 mod repo;
 #[cfg(test)]
 mod tests;
+mod transfer;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 
 use cohort_engine::{ADAPTER_CONFIG, ADAPTER_WEIGHTS, BASE_CHECKSUM, ModelConfig};
-use cohort_tasks::TOKENIZER_FILES;
+use cohort_tasks::{ChatOptions, TOKENIZER_FILES, Tokenizer};
 use serde::Deserialize;
 
+use crate::console::tell;
 use crate::error::{Error, Result};
-use repo::{Hub, Kind, Repo};
+use environment::Hub;
+use repo::{DATASET, MODEL, Repo, Snapshot};
 
 const CONFIG: &str = "config.json";
 const TOKENIZER: &str = "tokenizer.json";
@@ -33,13 +39,13 @@ pub fn model_folder(id_or_folder: &str) -> Result<PathBuf> {
     } else if path.exists() {
         Err(Error::input(format!("the model {id_or_folder} is a file; give the folder that holds {CONFIG}")))
     } else {
-        download_model(&Hub::from_env()?, id_or_folder)
+        download_model(&Hub::from_env(), id_or_folder)
     }
 }
 
 /// Downloads the files of one split of `ID[:SUBSET[:SPLIT]]`. They come in the order of their rows.
 pub fn dataset_files(spec: &str, default_split: &str) -> Result<Vec<PathBuf>> {
-    download_dataset(&Hub::from_env()?, spec, default_split)
+    download_dataset(&Hub::from_env(), spec, default_split)
 }
 
 /// Whether `folder` has an adapter, and no weights for it to adapt.
@@ -49,28 +55,47 @@ pub fn is_adapter(folder: &Path) -> bool {
 }
 
 fn download_model(hub: &Hub, id: &str) -> Result<PathBuf> {
-    let repo = Repo::open(hub, Kind::Model, id)?;
-    if repo.has(ADAPTER_CONFIG) && !repo.has(WEIGHTS) && !repo.has(WEIGHTS_INDEX) {
-        repo.require(&[ADAPTER_WEIGHTS])?;
-        for name in [ADAPTER_CONFIG, ADAPTER_WEIGHTS, BASE_CHECKSUM].iter().filter(|name| repo.has(name)) {
-            repo.fetch(name)?;
+    Repo::new(hub, MODEL, id)?.take(|snapshot| {
+        if snapshot.has(ADAPTER_CONFIG) && !snapshot.has(WEIGHTS) && !snapshot.has(WEIGHTS_INDEX) {
+            fetch_adapter(snapshot, hub.offline)?;
+        } else {
+            fetch_model(snapshot)?;
         }
-        return Ok(repo.finish());
+        Ok(snapshot.folder())
+    })
+}
+
+fn fetch_adapter(snapshot: &Snapshot, is_offline: bool) -> Result<()> {
+    snapshot.require(&[ADAPTER_WEIGHTS])?;
+    fetch_present(snapshot, &[ADAPTER_CONFIG, ADAPTER_WEIGHTS, BASE_CHECKSUM])?;
+    match fetch_present(snapshot, TOKENIZER_FILES) {
+        // Earlier versions left an adapter's tokenizer on the hub, and their caches must still serve.
+        Err(error) if is_offline => {
+            tell(format!("warning: the adapter's own tokenizer and template may be missing: {error}"));
+            Ok(())
+        }
+        outcome => outcome,
     }
-    let weights = if repo.has(WEIGHTS_INDEX) && !repo.has(WEIGHTS) { WEIGHTS_INDEX } else { WEIGHTS };
-    repo.require(&[CONFIG, TOKENIZER, weights])?;
-    // A model that cannot be run is refused before its weights are downloaded.
-    ModelConfig::read(&repo.fetch(CONFIG)?.with_file_name(""))?;
-    for name in TOKENIZER_FILES.iter().filter(|name| repo.has(name)) {
-        repo.fetch(name)?;
+}
+
+/// A model that cannot be run is refused before its weights are downloaded.
+fn fetch_model(snapshot: &Snapshot) -> Result<()> {
+    let is_sharded = snapshot.has(WEIGHTS_INDEX) && !snapshot.has(WEIGHTS);
+    snapshot.require(&[CONFIG, TOKENIZER, if is_sharded { WEIGHTS_INDEX } else { WEIGHTS }])?;
+    snapshot.fetch(CONFIG)?;
+    ModelConfig::read(&snapshot.folder())?;
+    fetch_present(snapshot, TOKENIZER_FILES)?;
+    let weights = if is_sharded { shards(&snapshot.fetch(WEIGHTS_INDEX)?)? } else { [WEIGHTS.into()].into() };
+    let weights: Vec<&str> = weights.iter().map(String::as_str).collect();
+    snapshot.require(&weights)?;
+    if !weights.iter().all(|name| snapshot.is_cached(name)) {
+        Tokenizer::load(&snapshot.folder(), ChatOptions::default())?;
     }
-    let path = repo.fetch(weights)?;
-    if weights == WEIGHTS_INDEX {
-        let shards = shards(&path)?;
-        repo.require(&shards.iter().map(String::as_str).collect::<Vec<_>>())?;
-        shards.iter().try_for_each(|shard| repo.fetch(shard).map(drop))?;
-    }
-    Ok(repo.finish())
+    fetch_present(snapshot, &weights)
+}
+
+fn fetch_present(snapshot: &Snapshot, names: &[&str]) -> Result<()> {
+    names.iter().filter(|name| snapshot.has(name)).try_for_each(|name| snapshot.fetch(name).map(drop))
 }
 
 fn shards(index: &Path) -> Result<BTreeSet<String>> {
@@ -91,12 +116,11 @@ fn download_dataset(hub: &Hub, spec: &str, default_split: &str) -> Result<Vec<Pa
     if layout::is_data(id) {
         return Err(Error::input(format!("there is no file {id}; check the path")));
     }
-    let repo = Repo::open(hub, Kind::Dataset, id)?;
-    let card = if repo.has(CARD) { read(&repo.fetch(CARD)?)? } else { String::new() };
-    let names = layout::select(id, &card, &repo.names(), subset, split)?;
-    let files = names.iter().map(|name| repo.fetch(name)).collect::<Result<_>>()?;
-    repo.finish();
-    Ok(files)
+    Repo::new(hub, DATASET, id)?.take(|snapshot| {
+        let card = if snapshot.has(CARD) { read(&snapshot.fetch(CARD)?)? } else { String::new() };
+        let names = layout::select(id, &card, &snapshot.names(), subset, split)?;
+        names.iter().map(|name| snapshot.fetch(name)).collect()
+    })
 }
 
 fn read(path: &Path) -> Result<String> {

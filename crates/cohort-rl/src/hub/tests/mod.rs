@@ -1,6 +1,7 @@
 mod datasets;
 mod mock;
 mod models;
+mod transfers;
 
 use std::fmt::Debug;
 

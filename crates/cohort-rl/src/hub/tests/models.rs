@@ -3,19 +3,19 @@ use std::path::Path;
 use std::time::Duration;
 
 use super::fails;
-use super::mock::{ID, Mock, Mode, TOKEN};
-use crate::hub::{download_model, model_folder};
+use super::mock::{ID, Mock, Mode};
+use crate::hub::{Hub, download_model, model_folder};
 
-const MODEL: &[(&str, &str)] = &[
+pub const MODEL: &[(&str, &str)] = &[
     ("config.json", include_str!("../../../../../fixtures/models/qwen2/config.json")),
-    ("tokenizer.json", "tokenizer"),
-    ("tokenizer_config.json", "template"),
+    ("tokenizer.json", include_str!("../../../../../fixtures/models/qwen2/tokenizer.json")),
+    ("tokenizer_config.json", "{}"),
     ("model.safetensors", "weights"),
     ("pytorch_model.bin", "pickled"),
     ("onnx/model.onnx", "exported"),
 ];
 
-fn weights(folder: &Path) -> String {
+pub fn weights(folder: &Path) -> String {
     fs::read_to_string(folder.join("model.safetensors")).unwrap()
 }
 
@@ -40,12 +40,23 @@ fn a_model_of_another_family_is_refused_before_its_weights_are_downloaded() {
 }
 
 #[test]
-fn an_adapter_comes_with_its_bases_checksum_if_it_has_one() {
-    let names = ["adapter_config.json", "adapter_model.safetensors", "base_checksum.json"];
+fn a_tokenizer_that_cannot_be_read_is_refused_before_the_weights_are_downloaded() {
+    let mock = Mock::new(MODEL);
+    mock.state().files.insert("tokenizer.json".into(), r#"{"model": {"type": "Unheard"}}"#.into());
+    fails(download_model(&mock.online(), ID), 2, &["tokenizer.json"]);
+    assert_eq!(mock.state().downloads, ["config.json", "tokenizer.json", "tokenizer_config.json"]);
+}
+
+#[test]
+fn an_adapter_comes_with_its_bases_checksum_and_its_template_if_it_has_them() {
+    let names =
+        ["adapter_config.json", "adapter_model.safetensors", "base_checksum.json", "chat_template.jinja"];
     for names in [&names[..2], &names[..]] {
         let mock = Mock::new(&Vec::from_iter(names.iter().map(|&name| (name, name))));
-        download_model(&mock.online(), ID).unwrap();
+        let folder = download_model(&mock.online(), ID).unwrap();
         assert_eq!(mock.state().downloads, names);
+        fs::remove_file(folder.join("chat_template.jinja")).ok();
+        assert_eq!(download_model(&mock.offline(), ID).unwrap(), folder);
     }
 }
 
@@ -102,7 +113,8 @@ fn no_network_is_named_and_is_not_waited_for_without_end() {
     mock.state().mode = Mode::Down;
     fails(download_model(&mock.online(), ID), 1, &[ID, "check the network", "local folder"]);
     mock.state().mode = Mode::Silent;
-    fails(download_model(&mock.hub(TOKEN, false, Duration::from_millis(20)), ID), 1, &["timed out"]);
+    let hasty = Hub { timeout: Duration::from_millis(20), ..mock.online() };
+    fails(download_model(&hasty, ID), 1, &["timed out"]);
 }
 
 #[test]
@@ -111,7 +123,7 @@ fn private_and_gated_models_need_the_token() {
         let mock = Mock::new(MODEL);
         mock.state().mode = mode;
         fails(download_model(&mock.online(), ID), 2, &[ID, cause, "HF_TOKEN"]);
-        let folder = download_model(&mock.hub(TOKEN, false, Duration::from_secs(60)), ID).unwrap();
+        let folder = download_model(&mock.trusted(), ID).unwrap();
         assert_eq!(weights(&folder), "weights");
     }
 }
@@ -128,6 +140,8 @@ fn a_model_without_safetensors_is_refused_before_any_download() {
 fn an_error_page_or_a_cut_file_does_not_stay_in_the_cache() {
     let mock = Mock::new(MODEL);
     mock.state().mode = Mode::Failing("model.safetensors");
+    fails(download_model(&mock.online(), ID), 1, &["503", "try again"]);
+    mock.state().mode = Mode::ErrorPage("model.safetensors");
     fails(download_model(&mock.online(), ID), 1, &["damaged model.safetensors", "try again"]);
     mock.state().mode = Mode::Public;
     let folder = download_model(&mock.online(), ID).unwrap();
@@ -144,6 +158,26 @@ fn a_mistyped_path_is_not_sent_to_the_hub() {
     }
     assert_eq!(mock.state().requests, 0);
     fails(download_model(&mock.online(), "runs/first"), 2, &["no folder runs/first", "no such model"]);
+}
+
+#[test]
+fn the_variables_are_those_of_huggingface_hub() {
+    let home = tempfile::tempdir().unwrap();
+    fs::write(home.path().join("token"), "saved\n").unwrap();
+    let with = |variables: &[(&str, &str)]| {
+        let variables = [variables, &[("HF_HOME", home.path().to_str().unwrap())]].concat();
+        Hub::from_variables(|name| variables.iter().find(|pair| pair.0 == name).map(|pair| pair.1.into()))
+    };
+    let plain = with(&[]);
+    assert_eq!(plain.cache, home.path().join("hub"));
+    assert_eq!(plain.token.unwrap(), "saved");
+    assert!(!plain.offline);
+    assert_eq!(with(&[("HF_TOKEN", "given")]).token.unwrap(), "given");
+    assert_eq!(with(&[("HF_HUB_DISABLE_IMPLICIT_TOKEN", "1")]).token, None);
+    assert_eq!(with(&[("HUGGINGFACE_HUB_CACHE", "/old")]).cache, Path::new("/old"));
+    assert_eq!(with(&[("HUGGINGFACE_HUB_CACHE", "/old"), ("HF_HUB_CACHE", "/new")]).cache, Path::new("/new"));
+    assert!(with(&[("TRANSFORMERS_OFFLINE", "true")]).offline);
+    fails(download_model(&with(&[("HF_ENDPOINT", "mirror:80")]), ID), 2, &["HF_ENDPOINT", "https://"]);
 }
 
 #[test]
