@@ -10,12 +10,13 @@ mod trl;
 mod trl_batches;
 mod trl_task;
 mod verl;
+mod verl_algorithm;
 
 use rule::{Rule, Table, matches};
 use translator::{Given, Translator};
 
 use crate::error::Result;
-use crate::settings::{Entry, Layer, Source, is_setting, unknown_setting};
+use crate::settings::{Entry, Layer, Source, is_setting, settle_corrections, unknown_setting};
 
 #[derive(Clone, Copy, PartialEq)]
 enum Dialect {
@@ -58,12 +59,10 @@ static TABLES: [(Option<Dialect>, Table); 6] = [
 pub fn translate(layers: Vec<Layer>, notes: &mut Vec<String>) -> Result<Vec<Layer>> {
     let entries = || layers.iter().flat_map(|layer| &layer.entries);
     if let Some(entry) = entries().find(|entry| !is_setting(&entry.key) && !is_option(&entry.key)) {
-        let names =
-            TABLES.iter().flat_map(|(_, table)| *table).flat_map(|(names, _)| names.split_whitespace());
-        return Err(unknown_setting(entry, names.filter(|name| !name.contains('*'))));
+        return Err(unknown_setting(entry, option_names()));
     }
     let choice = choose(&layers, notes)?;
-    let mut translator = Translator::new(layers, choice.dialect)?;
+    let mut translator = Translator::new(layers, choice.dialect, choice.takes_defaults)?;
     if choice.takes_defaults {
         match choice.dialect {
             Dialect::Trinity => trinity::defaults(&mut translator),
@@ -77,8 +76,11 @@ pub fn translate(layers: Vec<Layer>, notes: &mut Vec<String>) -> Result<Vec<Laye
         }
     }
     translator.refuse_what_is_lacking()?;
-    trl_batches::translate(&mut translator, choice.takes_defaults)?;
-    Ok(translator.finish(notes))
+    trl_batches::translate(&mut translator)?;
+    verl::minibatch(&mut translator)?;
+    let mut layers = translator.finish(notes)?;
+    settle_corrections(&mut layers, notes)?;
+    Ok(layers)
 }
 
 /// Whether `key` is another trainer's option.
@@ -92,6 +94,21 @@ pub fn takes_several_words(key: &str) -> bool {
         key,
         "reward_funcs" | "reward_weights" | "report_to" | "eval_dataset_names" | "lora_target_modules"
     )
+}
+
+fn option_names() -> impl Iterator<Item = &'static str> {
+    let names = TABLES.iter().flat_map(|(_, table)| *table).flat_map(|(names, _)| names.split_whitespace());
+    names.filter(|name| !name.contains('*'))
+}
+
+/// Options of one section begin alike, so only a slip of the finger counts as a misspelling.
+fn refuse_misspelling(entry: &Entry) -> Result<()> {
+    const MOST_EDITS: usize = 2;
+    let is_near = |name: &str| {
+        name.len().abs_diff(entry.key.len()) <= MOST_EDITS
+            && strsim::osa_distance(name, &entry.key) <= MOST_EDITS
+    };
+    if option_names().any(is_near) { Err(unknown_setting(entry, option_names())) } else { Ok(()) }
 }
 
 /// The first rule for `key`, and whose it is.
@@ -181,6 +198,16 @@ fn top_k(translator: &mut Translator, option: &Given) -> Result<()> {
     Ok(())
 }
 
+/// Steps between checkpoints. Where the trainer would write none, they are left to the clock.
+fn save_interval(translator: &mut Translator, option: &Given) -> Result<()> {
+    if option.number()? < 1.0 {
+        translator.ignore(option);
+    } else {
+        translator.correct(option, "save.every", option.count()?, serde_json::Value::Null);
+    }
+    Ok(())
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -200,7 +227,9 @@ mod tests {
                 assert!(std::ptr::eq(find(&key).unwrap().1, rule), "an earlier rule takes {name}");
             }
             let targets: Vec<_> = match rule {
-                Rule::Is(key) => vec![*key],
+                Rule::Is(key) | Rule::Optional(key) | Rule::Positive(key) | Rule::If(_, Rule::Is(key)) => {
+                    vec![*key]
+                }
                 Rule::OneOf(choices) => {
                     choices.iter().flat_map(|(_, text)| text.split_whitespace()).collect()
                 }
@@ -212,10 +241,21 @@ mod tests {
         }
     }
 
+    fn has_effect(rule: &Rule) -> bool {
+        match rule {
+            Rule::NoEffect | Rule::Only(_) | Rule::Lacking(_) | Rule::Unknown => false,
+            Rule::OneOf(choices) => choices.iter().any(|(_, settings)| !settings.is_empty()),
+            Rule::If(_, rule) => has_effect(rule),
+            _ => true,
+        }
+    }
+
     #[test]
     fn the_manual_names_every_option_that_has_an_effect() {
-        let effective = rules().filter(|(_, rule)| !matches!(rule, Rule::NoEffect | Rule::Only(_)));
-        let firsts = effective.filter_map(|(names, _)| names.split_whitespace().next()?.rsplit('.').next());
+        let effective = rules().filter(|(_, rule)| has_effect(rule));
+        let firsts = effective.filter_map(|(names, _)| {
+            names.split_whitespace().next()?.trim_end_matches(".*").rsplit('.').next()
+        });
         let missing: Vec<_> = firsts.filter(|name| !MANUAL.contains(name)).collect();
         assert!(missing.is_empty(), "{missing:?}");
     }

@@ -20,6 +20,8 @@ pub struct Given {
 
 pub struct Translator {
     pub dialect: Dialect,
+    /// Whether what is not given is as in that trainer, and not as in Cohort.
+    pub takes_defaults: bool,
     /// The entries in Cohort's own spelling, over a first layer for the dialect's defaults.
     native: Vec<Layer>,
     /// What they alone add up to.
@@ -27,16 +29,21 @@ pub struct Translator {
     options: Vec<Given>,
     stated: Vec<Given>,
     implied: Vec<Given>,
+    /// What earlier versions made of options that the trainer does not read.
+    disregarded: Vec<Given>,
     ignored: Vec<String>,
     lacking: Vec<String>,
     notes: Vec<String>,
 }
 
 impl Given {
-    /// Whether the value is `word`, in any letter case, or the same number.
+    /// Whether the value is `word` in any letter case, or the same switch, number or list.
     pub fn is(&self, word: &str) -> bool {
-        let text = self.entry.text();
-        text.eq_ignore_ascii_case(word) || word.parse::<f64>().is_ok_and(|number| text.parse() == Ok(number))
+        let Entry { value, .. } = &self.entry;
+        let text = self.entry.text().replace(", ", ",");
+        text.eq_ignore_ascii_case(word)
+            || word.parse::<bool>().is_ok_and(|switch| *value == switch)
+            || word.parse::<f64>().is_ok_and(|number| text.parse() == Ok(number))
     }
 
     pub fn switch(&self) -> Result<bool> {
@@ -60,11 +67,14 @@ impl Given {
         self.entry.value.as_array().cloned().unwrap_or_else(|| vec![self.entry.value.clone()])
     }
 
-    /// The text at `pointer` inside the one item of a list, read as an option of its own would be.
-    pub fn inner_text(&self, pointer: &str) -> Result<Option<String>> {
-        let value = self.items().first().and_then(|item| item.pointer(pointer)).cloned().unwrap_or_default();
-        let entry = as_python_reads(Entry::new(&self.entry.key, value, self.entry.origin.clone()))?;
-        Ok((!entry.value.is_null()).then(|| entry.text()))
+    /// The text at `pointer` inside each item of a list, read as an option of its own would be.
+    pub fn inner_texts(&self, pointer: &str) -> Result<Vec<Option<String>>> {
+        let text = |item: &Value| {
+            let value = item.pointer(pointer).cloned().unwrap_or_default();
+            let entry = as_python_reads(Entry::new(&self.entry.key, value, self.entry.origin.clone()))?;
+            Ok((!entry.value.is_null()).then(|| entry.text()))
+        };
+        self.items().iter().map(text).collect()
     }
 
     fn origin(&self) -> Origin {
@@ -77,7 +87,7 @@ impl Given {
 }
 
 impl Translator {
-    pub fn new(mut layers: Vec<Layer>, dialect: Dialect) -> Result<Self> {
+    pub fn new(mut layers: Vec<Layer>, dialect: Dialect, takes_defaults: bool) -> Result<Self> {
         layers.insert(0, Layer::new(Source::Rule(format!("{}'s default", dialect.names().1))));
         let mut options: Vec<Given> = Vec::new();
         for (index, layer) in layers.iter_mut().enumerate() {
@@ -87,15 +97,21 @@ impl Translator {
         }
         Ok(Self {
             dialect,
+            takes_defaults,
             own: Merged::new(&layers)?,
             native: layers,
             options,
             stated: Vec::new(),
             implied: Vec::new(),
+            disregarded: Vec::new(),
             ignored: Vec::new(),
             lacking: Vec::new(),
             notes: Vec::new(),
         })
+    }
+
+    pub fn takes_defaults_of(&self, dialect: Dialect) -> bool {
+        self.takes_defaults && self.dialect == dialect
     }
 
     /// The last value of each option, in the order given.
@@ -159,6 +175,29 @@ impl Translator {
         self.implied.push(option.becomes(key, value.into()));
     }
 
+    /// Like `imply`, where earlier versions of Cohort took another value.
+    pub fn correct(
+        &mut self,
+        option: &Given,
+        key: &str,
+        value: impl Into<Value>,
+        formerly: impl Into<Value>,
+    ) {
+        let mut given = option.becomes(key, value.into());
+        given.entry.formerly = Some(formerly.into());
+        self.implied.push(given);
+    }
+
+    /// The trainer reads `option` only on a `condition` that does not hold. Earlier versions of Cohort made it
+    /// `key=formerly` all the same.
+    pub fn disregard(&mut self, option: &Given, key: &str, formerly: impl Into<Value>, condition: &str) {
+        let trainer = self.dialect.names().1;
+        let reason = Source::Rule(format!("{trainer} reads {} only if {condition}", option.entry.key));
+        let entry = Entry { formerly: Some(formerly.into()), ..Entry::new(key, Value::Null, reason.into()) };
+        self.disregarded.push(Given { layer: option.layer, entry });
+        self.ignore(option);
+    }
+
     /// The dialect's default for `key`, which every layer overrides.
     pub fn default(&mut self, key: &str, value: Value) {
         let defaults = &mut self.native[0];
@@ -167,6 +206,14 @@ impl Translator {
 
     pub fn defaults(&mut self, settings: &str) {
         parse(settings, Source::Default.into()).for_each(|entry| self.default(&entry.key, entry.value));
+    }
+
+    /// Like `defaults`, where earlier versions of Cohort kept their own.
+    pub fn corrected_defaults(&mut self, settings: &str) {
+        let defaults = &mut self.native[0];
+        for entry in parse(settings, defaults.source.clone().into()) {
+            defaults.entries.push(Entry { formerly: Some(Merged::default().value(&entry.key)), ..entry });
+        }
     }
 
     pub fn ignore(&mut self, option: &Given) {
@@ -205,13 +252,22 @@ impl Translator {
         layers
     }
 
-    pub fn finish(mut self, notes: &mut Vec<String>) -> Vec<Layer> {
+    pub fn finish(mut self, notes: &mut Vec<String>) -> Result<Vec<Layer>> {
         notes.append(&mut self.notes);
         if !self.ignored.is_empty() {
             self.ignored.sort();
+            self.ignored.dedup();
             notes.push(format!("note: these options have no effect here: {}.", self.ignored.join(", ")));
         }
-        self.layers()
+        // Each restates the value that holds without it, which the former one then differs from.
+        let merged = Merged::new(&self.layers())?;
+        for mut given in std::mem::take(&mut self.disregarded) {
+            if merged.layer(&given.entry.key) < Some(given.layer) {
+                given.entry.value = merged.value(&given.entry.key);
+                self.implied.push(given);
+            }
+        }
+        Ok(self.layers())
     }
 }
 

@@ -3,7 +3,7 @@
 use super::rule::Rule::*;
 use super::rule::Table;
 use super::translator::{Given, PRESET, Translator};
-use super::{Dialect, trl_task, verl};
+use super::{Dialect, trl_task, verl_algorithm};
 use crate::error::Result;
 use crate::settings::Entry;
 
@@ -19,13 +19,12 @@ pub const RULES: Table = &[
     ("reward_funcs", With(trl_task::rewards)),
     ("reward_weights", Is("algorithm.reward_weights")),
     ("eval_strategy evaluation_strategy do_eval", With(trl_task::evaluation)),
-    ("num_generations_eval", Is("eval.samples")),
-    ("save_strategy", OneOf(&[("best", "save.best=true"), ("no", ""), ("steps", ""), ("epoch", "")])),
+    ("num_generations_eval", Optional("eval.samples")),
+    ("save_strategy", OneOf(&[("best", "save.best=true"), ("no", ""), ("false", ""), ("steps", ""), ("epoch", "")])),
     ("load_best_model_at_end", OneOf(&[("true", "save.best=true"), ("false", "")])),
     ("use_peft", With(use_peft)),
     ("lora_r lora_alpha lora_target_modules lora_dropout lora_modules_to_save", With(adapter_option)),
     ("save_total_limit", Is("save.keep")),
-    ("save_steps", With(save_steps)),
     ("num_generations", Is("rollout.group_size")),
     ("max_completion_length", Is("rollout.max_tokens")),
     ("max_prompt_length", Is("rollout.max_prompt_tokens")),
@@ -38,11 +37,11 @@ pub const RULES: Table = &[
     ("num_processes", Is("devices")),
     ("generation_batch_size steps_per_generation", Read),
     ("num_train_epochs", Epochs("max_steps")),
-    ("max_steps warmup_steps warmup_ratio eval_steps", Read),
+    ("max_steps warmup_steps warmup_ratio eval_steps save_steps", Read),
     ("loss_type", With(loss_type)),
     ("epsilon", With(epsilon)),
     ("epsilon_high", With(epsilon_high)),
-    ("delta", Is("algorithm.ratio_cap")),
+    ("delta", With(delta)),
     ("scale_rewards", With(scale_rewards)),
     ("importance_sampling_level", OneOf(RATIO_LEVELS)),
     ("beta", With(beta)),
@@ -52,8 +51,9 @@ pub const RULES: Table = &[
     ("sapo_temperature_neg", Is("algorithm.sapo_neg")),
     ("normalize_advantages", OneOf(RENORMS)),
     ("vllm_importance_sampling_mode vllm_importance_sampling_correction", With(correction)),
-    ("vllm_importance_sampling_cap vllm_importance_sampling_clip_max", Is("algorithm.correction_cap")),
-    ("model_revision", Only("main")),
+    ("vllm_importance_sampling_cap vllm_importance_sampling_clip_max", Optional("algorithm.correction_cap")),
+    ("model_revision model_init_kwargs.revision", Only("main")),
+    ("train_sampling_strategy", Only("random")),
     ("optim", OneOf(&[("adamw_torch", ""), ("adamw_torch_fused", "")])),
     ("adam_beta1", Only("0.9")),
     ("adam_beta2", Only("0.999")),
@@ -62,10 +62,11 @@ pub const RULES: Table = &[
     ("min_p label_smoothing_factor", Only("0")),
     ("multi_objective_aggregation", Only("sum_then_normalize")),
     ("fp16 use_dora use_rslora load_in_4bit load_in_8bit sync_ref_model use_adaptive_entropy push_to_hub", Only("false")),
+    ("auto_find_batch_size fp16_full_eval", Only("false")),
     (
-        "resume_from_checkpoint generation_kwargs.* lr_scheduler_kwargs.* optim_args off_policy_mask_threshold
+        "resume_from_checkpoint generation_kwargs* lr_scheduler_kwargs* optim_args off_policy_mask_threshold
          vllm_importance_sampling_clip_min *_regex neftune_noise_alpha reward_model_name_or_path chat_template
-         data_seed",
+         data_seed datasets test_split_size dataset_mixture* lora_target_parameters optim_target_modules",
         Only("null"),
     ),
     (
@@ -79,6 +80,17 @@ pub const RULES: Table = &[
          run_name wandb_* hub_* lora_task_type ref_model_* entropy_coef_* entropy_target vespo_*",
         NoEffect,
     ),
+    (
+        "dataset_streaming streaming ignore_bias_buffers router_aux_loss_coef max_tool_calling_iterations bnb_4bit_*
+         use_bnb_nested_quant transformers_continuous_batching_config* liger_kernel_config* parallelism_config*
+         average_tokens_across_devices include_* batch_eval_metrics eval_delay eval_do_concat_batches
+         eval_use_gather_object prediction_loss_only label_names do_predict debug skip_memory_metrics
+         save_on_each_node restore_callback_states_from_checkpoint ignore_data_skip enable_jit_checkpoint trackio_*
+         length_column_name overwrite_hub_revision push_to_hub_revision benchmarks callbacks cosine_* repetition_n_grams
+         repetition_max_penalty",
+        NoEffect,
+    ),
+    ("model_init_kwargs*", Unknown),
 ];
 
 pub const MC_GRPO_RULES: Table =
@@ -112,6 +124,11 @@ pub fn defaults(translator: &mut Translator) {
     // The forks are of older versions, in which these two were as they are in Cohort.
     if translator.dialect == Dialect::Trl {
         translator.defaults("rollout.max_tokens=512");
+        trl_task::leave_text_unwrapped(translator);
+        if translator.history("max_completion_length").next().is_some_and(|limit| limit.entry.value.is_null())
+        {
+            translator.note("a completion always has a limit here; give max_completion_length a number.");
+        }
         if translator.get("beta").is_some_and(|beta| !beta.is("0")) {
             translator.defaults("algorithm.kl_ratio=true");
         }
@@ -135,6 +152,12 @@ fn bf16(translator: &mut Translator, option: &Given) -> Result<()> {
 
 /// With `bf16`, the type of the weights does not decide that of the arithmetic.
 fn dtype(translator: &mut Translator, option: &Given) -> Result<()> {
+    // TRL's `bf16` is on by default.
+    if option.is("float32") && translator.takes_defaults_of(Dialect::Trl) && translator.get("bf16").is_none()
+    {
+        translator.disregard(option, "precision", "f32", "bf16=False");
+        return Ok(());
+    }
     let float32 = if translator.has("bf16", "true") { "" } else { "precision=f32" };
     translator.choose(option, &[("bfloat16", "precision=bf16"), ("float32", float32), ("auto", "")]);
     Ok(())
@@ -181,6 +204,15 @@ fn epsilon_high(translator: &mut Translator, option: &Given) -> Result<()> {
     Ok(())
 }
 
+fn delta(translator: &mut Translator, option: &Given) -> Result<()> {
+    if translator.pipeline_has("loss_type", "cispo") {
+        translator.disregard(option, "algorithm.ratio_cap", option.number()?, "the loss is PPO's");
+    } else {
+        translator.pass(option, "algorithm.ratio_cap");
+    }
+    Ok(())
+}
+
 fn scale_rewards(translator: &mut Translator, option: &Given) -> Result<()> {
     let has_own_scale = [("mc", "true"), ("policy_loss", "vanilla"), ("policy_loss", "plusplus")];
     if has_own_scale.iter().any(|(name, word)| translator.pipeline_has(name, word)) {
@@ -201,12 +233,18 @@ fn beta(translator: &mut Translator, option: &Given) -> Result<()> {
 }
 
 fn correction(translator: &mut Translator, option: &Given) -> Result<()> {
+    const SETTING: &str = "algorithm.correction";
+    let mode = translator.get("vllm_importance_sampling_mode");
+    let kind = mode.as_ref().map_or("seq_mask".into(), |mode| mode.entry.text().replace("sequence_", "seq_"));
+    let is_mode = option.entry.key.ends_with("_mode");
     if translator.has("vllm_importance_sampling_correction", "false") {
-        translator.set(option, "algorithm.correction", "none");
-    } else if option.entry.key.ends_with("_mode") {
-        translator.set(option, "algorithm.correction", option.entry.text().replace("sequence_", "seq_"));
-    } else if option.switch()? && translator.get("vllm_importance_sampling_mode").is_none() {
-        translator.imply(option, "algorithm.correction", "seq_mask");
+        translator.set(option, SETTING, "none");
+    } else if translator.takes_defaults && !translator.has("use_vllm", "true") {
+        translator.disregard(option, SETTING, kind, "use_vllm=True");
+    } else if is_mode {
+        translator.set(option, SETTING, kind);
+    } else if option.switch()? && mode.is_none() {
+        translator.imply(option, SETTING, kind);
     }
     Ok(())
 }
@@ -258,7 +296,7 @@ fn sample_num(translator: &mut Translator, option: &Given) -> Result<()> {
 
 /// Minimal-RL has an option of the same name, which its estimator's rule reads.
 fn policy_loss(translator: &mut Translator, option: &Given) -> Result<()> {
-    if translator.get(verl::ESTIMATOR).is_none() {
+    if translator.get(verl_algorithm::ESTIMATOR).is_none() {
         translator.choose(
             option,
             &[
@@ -287,8 +325,13 @@ fn clip_epsilon(translator: &mut Translator, option: &Given) -> Result<()> {
 fn use_peft(translator: &mut Translator, option: &Given) -> Result<()> {
     if !option.switch()? {
         translator.ignore(option);
-    } else if translator.own.layer("lora.rank").is_none() {
+        return Ok(());
+    }
+    if translator.own.layer("lora.rank").is_none() {
         translator.defaults("lora.rank=16 lora.alpha=32 lora.targets=[q_proj,v_proj]");
+    }
+    if translator.takes_defaults && translator.get("lora_dropout").is_none() {
+        translator.note("TRL's adapters have a dropout of 0.05 by default, which Cohort lacks.");
     }
     Ok(())
 }
@@ -306,11 +349,4 @@ fn adapter_option(translator: &mut Translator, option: &Given) -> Result<()> {
         _ => translator.lack(option, "leave it out"),
     }
     Ok(())
-}
-
-/// A fraction of the run, or a strategy other than steps, leaves checkpoints to the clock.
-fn save_steps(translator: &mut Translator, option: &Given) -> Result<()> {
-    let counts = option.number()? >= 1.0
-        && translator.get("save_strategy").is_none_or(|strategy| strategy.is("steps"));
-    if counts { Is("save.every") } else { NoEffect }.apply(translator, option)
 }

@@ -9,10 +9,12 @@ use crate::error::Result;
 use crate::settings::Merged;
 
 const DEFAULT_PER_DEVICE: u64 = 8;
+const DEFAULT_LOGGING_STEPS: f64 = 10.0;
+const STRATEGY: &str = "eval_strategy evaluation_strategy";
 const SIZES: &str =
     "per_device_train_batch_size gradient_accumulation_steps generation_batch_size steps_per_generation";
 
-pub fn translate(translator: &mut Translator, takes_defaults: bool) -> Result<()> {
+pub fn translate(translator: &mut Translator) -> Result<()> {
     let merged = Merged::new(&translator.layers())?;
     let count = |key| merged.value(key).as_u64().unwrap_or(1);
     let (batch, per_update) = completions(translator)?;
@@ -38,10 +40,19 @@ pub fn translate(translator: &mut Translator, takes_defaults: bool) -> Result<()
                  N devices, and their batch, add num_processes=N."
             ));
         }
-    } else if takes_defaults && !matches!(translator.dialect, Dialect::Trinity | Dialect::Verl) {
+    } else if translator.takes_defaults && !matches!(translator.dialect, Dialect::Trinity | Dialect::Verl) {
         translator.default("rollout.prompts", prompts.into());
     }
+    if translator.takes_defaults_of(Dialect::Trl) && evaluates(translator) {
+        // TRL evaluates as it samples.
+        let temperature = merged.value("rollout.temperature");
+        translator.corrected_defaults(&format!("eval.samples={group_size} eval.temperature={temperature}"));
+    }
     lengths(translator, count("optimizer.passes") * batch.div_ceil(per_update))
+}
+
+fn evaluates(translator: &Translator) -> bool {
+    translator.get(STRATEGY).is_some_and(|strategy| !strategy.is("no") && !strategy.is("false"))
 }
 
 /// The completions in a rollout batch, and in an update.
@@ -73,6 +84,23 @@ fn lengths(translator: &mut Translator, updates_per_step: u64) -> Result<()> {
     match given(translator, "eval_steps")? {
         Some((option, updates)) if updates >= 1.0 && !translator.has("eval_strategy", "epoch") => {
             translator.set(&option, "eval.every", in_steps(updates));
+        }
+        Some((option, _)) => translator.ignore(&option),
+        None if translator.takes_defaults && translator.has(STRATEGY, "steps") => {
+            let updates =
+                given(translator, "logging_steps")?.map_or(DEFAULT_LOGGING_STEPS, |(_, updates)| updates);
+            if updates >= 1.0 {
+                translator.corrected_defaults(&format!("eval.every={}", in_steps(updates)));
+            }
+        }
+        None => {}
+    }
+
+    // A fraction of the run, or a strategy other than steps, leaves checkpoints to the clock.
+    let saves_by_steps = translator.get("save_strategy").is_none_or(|strategy| strategy.is("steps"));
+    match given(translator, "save_steps")? {
+        Some((option, updates)) if updates >= 1.0 && saves_by_steps => {
+            translator.correct(&option, "save.every", in_steps(updates), updates as u64);
         }
         Some((option, _)) => translator.ignore(&option),
         None => {}

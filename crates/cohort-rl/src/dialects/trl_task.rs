@@ -8,7 +8,9 @@ use crate::error::Result;
 use crate::settings::{has_test_split, is_hub_data};
 
 /// Rewards of TRL and Open R1 that we lack. Our `length` is another function.
-const ABSENT_REWARDS: [&str; 8] = [
+const ABSENT_REWARDS: &[&str] = &[
+    "reasoning_accuracy_reward",
+    "soft_overlong_punishment",
     "think_format_reward",
     "get_soft_overlong_punishment",
     "tag_count",
@@ -17,6 +19,10 @@ const ABSENT_REWARDS: [&str; 8] = [
     "repetition_penalty",
     "length",
     "code",
+    "code_format",
+    "binary_code",
+    "ioi_code",
+    "cf_code",
 ];
 
 /// A hub data set as `ID:SUBSET:SPLIT`. Local data has neither.
@@ -36,6 +42,23 @@ fn split(translator: &Translator, name: &Given, split_option: &str) -> String {
 pub fn dataset(translator: &mut Translator, option: &Given) -> Result<()> {
     translator.set(option, "data.train", split(translator, option, "dataset_train_split"));
     Ok(())
+}
+
+/// TRL gives the model a text prompt as it is. The scripts of Open R1, which TRL's forks build on, make a
+/// conversation of it. They show by what TRL lacks: a prompt's column, a system prompt, and their rewards' names.
+pub fn leave_text_unwrapped(translator: &mut Translator) {
+    let rewards = translator.get("reward_funcs").map_or_else(Vec::new, |rewards| rewards.items());
+    let is_open_r1 = translator.get("dataset_prompt_column").is_some()
+        || !translator.own.value("system_prompt").is_null()
+        || rewards.iter().any(|name| name == "accuracy" || name == "format");
+    let has_workflow = translator.own.has_own_reward() || !translator.own.value("workflow.roles").is_null();
+    if !is_open_r1 && !has_workflow && translator.own.layer("data.chat").is_none() {
+        translator.corrected_defaults("data.chat=false");
+        translator.note(
+            "as in TRL, only prompts that are lists of messages go through the chat template. For text prompts \
+             too, add data.chat=true.",
+        );
+    }
 }
 
 /// Evaluation is on the test split of the same data set.

@@ -10,7 +10,8 @@ use serde_json::Value;
 
 use super::kind::Kind;
 use super::recipes::Recipe;
-use super::{schema, yaml};
+use super::{doubts, run_layout, schema, yaml};
+use crate::console::tell;
 use crate::error::{Error, Result};
 
 const FILE_LIMIT_MB: u64 = 1;
@@ -40,6 +41,8 @@ pub struct Entry {
     pub value: Value,
     /// The value as it stood on the command line, which text settings take instead.
     pub typed: Option<String>,
+    /// What earlier versions of Cohort made of the same words, if that was another value.
+    pub formerly: Option<Value>,
     pub origin: Origin,
 }
 
@@ -51,7 +54,7 @@ pub struct Layer {
 
 impl Entry {
     pub fn new(key: &str, value: Value, origin: Origin) -> Self {
-        Self { key: key.to_owned(), value, typed: None, origin }
+        Self { key: key.to_owned(), value, typed: None, formerly: None, origin }
     }
 
     /// The entry for `key=text`.
@@ -78,6 +81,37 @@ impl Entry {
     pub fn fault(&self, cause: impl fmt::Display) -> Error {
         Error::input(format!("{self}: {cause}"))
     }
+
+    /// The entry for `name` in this map. In `{name:value}`, YAML sees no colon, and one name without a value.
+    fn member(&self, name: &str, value: Value) -> Self {
+        let key = |name| format!("{}.{name}", self.key);
+        let Some((name, text)) = name.split_once([':', '=']).filter(|_| value.is_null()) else {
+            return Self::new(&key(name), value, self.origin.clone());
+        };
+        let member = Self::typed(&key(name), text, self.origin.clone());
+        let is_free = matches!(schema::kind(&member.key), Some(Kind::Any));
+        Self { formerly: is_free.then_some(Value::Null), ..member }
+    }
+
+    /// Makes `yes`, `no`, `on` or `off` the `switch` that it stands for, unless the setting takes text.
+    fn with_switch(self, switch: Option<bool>) -> Self {
+        // `y` and `n` are likelier to be names.
+        let word = self.value.as_str().filter(|word| word.len() > 1).map(str::to_owned);
+        let (Some(word), Some(switch)) = (word, switch) else { return self };
+        match schema::kind(&self.key) {
+            Some(Kind::Any) => {
+                Self { value: switch.into(), formerly: self.formerly.clone().or(Some(word.into())), ..self }
+            }
+            // Another trainer's option may yet turn out to be text.
+            None | Some(Kind::Switch | Kind::Stage) => {
+                Self { value: switch.into(), typed: Some(word), ..self }
+            }
+            Some(Kind::Choice(words)) if words.contains(&"true") => {
+                Self::new(&self.key, switch.into(), self.origin)
+            }
+            Some(_) => self,
+        }
+    }
 }
 
 impl Layer {
@@ -103,17 +137,42 @@ impl Layer {
             Some(text) => Entry::typed(&key, text, origin),
             None => Entry::new(&key, true.into(), origin),
         };
-        if schema::kind(&key).is_some_and(Kind::is_text) { self.entries.push(entry) } else { self.add(entry) }
+        let text = text.unwrap_or_default();
+        if schema::kind(&key).is_some_and(Kind::is_text) {
+            self.warn(doubts::in_text(&key, text));
+            self.entries.push(entry);
+            return;
+        }
+        if entry.value != text {
+            self.warn(doubts::in_document(text).into_iter().map(|(_, doubt)| doubt));
+        } else if text.starts_with(['[', '{']) && schema::is_setting(&key) {
+            self.warn(
+                yaml::parse(text)
+                    .err()
+                    .map(|cause| format!("{key} is taken as text, since as YAML: {cause}")),
+            );
+        }
+        let count = self.entries.len();
+        self.add(entry, &yaml::parse_with_switches(text));
+        self.warn(self.entries[count..].iter().filter_map(doubts::in_option));
     }
 
-    /// Adds an entry, or one for each leaf of a map.
-    fn add(&mut self, entry: Entry) {
+    fn warn(&self, doubts: impl IntoIterator<Item = String>) {
+        doubts.into_iter().for_each(|doubt| tell(format!("warning: {}: {doubt}", self.source)));
+    }
+
+    /// Adds an entry, or one for each leaf of a map. `switches` is its value as [`yaml::parse_with_switches`] has it.
+    fn add(&mut self, entry: Entry, switches: &Value) {
+        let entry = entry.with_switch(switches.as_bool());
         let kind = schema::kind(&entry.key);
         let is_whole = matches!(kind, Some(Kind::Reward | Kind::Rewards | Kind::Roles | Kind::Any));
-        match entry.value {
+        match &entry.value {
             Value::Object(map) if !is_whole => {
                 for (name, value) in map {
-                    self.add(Entry::new(&format!("{}.{name}", entry.key), value, entry.origin.clone()));
+                    let member = entry.member(name, value.clone());
+                    let switches =
+                        member.typed.as_deref().map_or(switches[name].clone(), yaml::parse_with_switches);
+                    self.add(member, &switches);
                 }
             }
             _ if entry.key == "workflow" && entry.text().eq_ignore_ascii_case("single") => {
@@ -143,22 +202,32 @@ impl Layer {
     /// One document, and its `extends`.
     fn read(source: Source) -> Result<(Self, Option<Entry>)> {
         let fault = |cause: String| Error::input(format!("cannot read {source}: {cause}"));
-        let document = match &source {
-            Source::File(path) => yaml::parse(&read_text(path).map_err(fault)?).map_err(|cause| {
-                cause + "\nOne common cause: text that has `: ` in it, or begins with `{`, needs quotes"
-            }),
-            Source::Recipe(name) => yaml::parse(Recipe::named(name)?.yaml),
-            _ => Ok(Value::Null),
+        let text = match &source {
+            Source::File(path) => read_text(path).map_err(fault)?,
+            Source::Recipe(name) => Recipe::named(name)?.yaml.to_owned(),
+            _ => String::new(),
         };
+        let document = yaml::parse(&text).map_err(|cause| {
+            cause + "\nOne common cause: text that has `: ` or a backslash in it, or begins with a sign such as \
+                     `{` or `!`, needs single quotes"
+        });
         let map = match document.map_err(fault)? {
             Value::Object(map) => map,
             Value::Null => Default::default(),
             _ => return Err(fault("a settings file has one `key: value` on each line".into())),
         };
-        let (mut layer, mut extends) = (Self::new(source.clone()), None);
+        let switches = yaml::parse_with_switches(&text);
+        let mut layer = Self::new(source.clone());
+        let mut extends = None;
         for (key, value) in map {
             let entry = Entry::new(&key, value, source.clone().into());
-            if key == "extends" { extends = Some(entry) } else { layer.add(entry) }
+            if key == "extends" { extends = Some(entry) } else { layer.add(entry, &switches[&key]) }
+        }
+        // Cohort writes what it means.
+        if !text.starts_with(run_layout::MARK) {
+            let doubts = doubts::in_document(text.trim_start_matches('\u{feff}'));
+            layer.warn(doubts.into_iter().map(|(line, doubt)| format!("line {line}: {doubt}")));
+            layer.warn(layer.entries.iter().filter_map(doubts::in_option));
         }
         let mut seen = HashMap::new();
         for entry in &layer.entries {

@@ -74,12 +74,13 @@ impl Merged {
         name.and_then(|name| Preset::named(name).ok()).unwrap_or(&cohort_algo::PRESETS[0])
     }
 
+    pub(super) fn entries(&self) -> impl Iterator<Item = &Entry> {
+        self.entries.values().map(|(_, entry)| entry)
+    }
+
     /// The entries that were given inside `section`.
     pub(super) fn given<'a>(&'a self, section: &'a str) -> impl Iterator<Item = &'a Entry> {
-        self.entries
-            .values()
-            .map(|(_, entry)| entry)
-            .filter(move |entry| schema::is_inside(&entry.key, section))
+        self.entries().filter(move |entry| schema::is_inside(&entry.key, section))
     }
 
     /// Sets a value that follows from other settings.
@@ -149,7 +150,7 @@ fn check(entry: &Entry) -> Result<Entry> {
     if entry.key == PRESET {
         Preset::named(&entry.text()).map_err(|error| entry.fault(error))?;
     }
-    Ok(Entry::new(&entry.key, value, entry.origin.clone()))
+    Ok(Entry { value, typed: None, ..entry.clone() })
 }
 
 /// Within a layer a key may be repeated, but not contradicted under another name.

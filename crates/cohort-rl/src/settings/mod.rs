@@ -6,6 +6,8 @@
 
 mod arguments;
 mod complete;
+mod corrections;
+mod doubts;
 mod kind;
 mod layer;
 mod merge;
@@ -13,10 +15,12 @@ mod paths;
 mod recipes;
 mod record;
 mod resolved;
+pub mod run_layout;
 mod schema;
 mod yaml;
 
 pub use arguments::{Arguments, Purpose, as_written, flags_to_assignments, of_run};
+pub use corrections::settle_corrections;
 pub use layer::{Entry, Layer, Origin, Source};
 pub use merge::Merged;
 pub use paths::{has_test_split, is_hub_data};

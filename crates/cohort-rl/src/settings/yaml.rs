@@ -3,7 +3,21 @@
 use serde_json::Value;
 
 pub fn parse(text: &str) -> Result<Value, String> {
-    let options = serde_saphyr::options! { strict_booleans: true, leading_zero_numbers_as_strings: true };
+    read(text, true)
+}
+
+/// As YAML 1.1 and Python read it, where a bare `yes`, `no`, `on` or `off` is a switch. Null if it is no YAML.
+pub fn parse_with_switches(text: &str) -> Value {
+    read(text, false).unwrap_or_default()
+}
+
+fn read(text: &str, strict_booleans: bool) -> Result<Value, String> {
+    let options = serde_saphyr::options! {
+        strict_booleans: strict_booleans,
+        leading_zero_numbers_as_strings: true,
+        // Otherwise text that begins with `!` loses its first word.
+        reject_unsupported_tags: true,
+    };
     serde_saphyr::from_str_with_options(text, options)
         .map_err(|error| error.to_string().trim_start_matches("error: ").to_owned())
 }

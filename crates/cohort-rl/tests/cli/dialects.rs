@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use serde_json::json;
 
 use crate::dry_run::{DryRun, dry_run, refused};
-use crate::support::Scratch;
+use crate::support::{Scratch, model};
 
 const TRL_FILE: &str = "
 model_name_or_path: some/model
@@ -178,9 +178,14 @@ fn a_trinity_file_is_read_whole() {
             "model=some/model data.train=some/sums:easy:train data.test=some/sums::dev steps=7 sync.interval=6
              sync.offset=2 rollout.prompts=5 rollout.group_size=4 rollout.max_prompt_tokens=40
              algorithm.gate=ring algorithm.kl=k2 algorithm.kl_coef=0.001 optimizer.weight_decay=0.01
-             reward=[trinity_accuracy,trinity_format]",
+             reward=[trinity_accuracy,trinity_format] algorithm.ring_low=0.4 algorithm.ring_high=0.4
+             data.shuffle=false eval.temperature=1 eval.every=100",
         )
         .says(&["dialect trinity", "KL term of 0.001"]);
+    scratch
+        .dry_run("rec.yaml model.max_response_tokens=null")
+        .has("rollout.max_tokens=50 rollout.max_prompt_tokens=50");
+    scratch.try_dry_run("rec.yaml explorer.over_rollout.ratio=0.1").refused(&["Cohort lacks"]);
 }
 
 #[test]
@@ -189,7 +194,7 @@ fn verls_switches_and_batches_are_read_as_verl_does() {
     let line = format!(
         "actor_rollout_ref.model.path=m data.train_files=[t.parquet] data.train_batch_size=32
          actor_rollout_ref.rollout.n=5 {actor}.ppo_mini_batch_size=8 {actor}.kl_loss_coef=0.01
-         {actor}.fsdp_config.param_offload=False trainer.logger=[console,wandb] trainer.test_freq=-1"
+         {actor}.use_kl_loss=True         {actor}.fsdp_config.param_offload=False trainer.logger=[console,wandb] trainer.test_freq=-1"
     );
     dry_run(&line)
         .has("data.train=t.parquet rollout.prompts=32 rollout.group_size=5 optimizer.minibatch_rows=40")
@@ -199,6 +204,178 @@ fn verls_switches_and_batches_are_read_as_verl_does() {
     dry_run("quickstart env.rollout.n=6 algorithm.adv_estimator=naive_grpo algorithm.gamma=0.9")
         .has("rollout.group_size=6")
         .says(&["gamma=0.9 has no effect"]);
+}
+
+const VERL: &str = "actor_rollout_ref.model.path=m data.train_files=t.parquet algorithm.adv_estimator=grpo";
+
+/// In `options`, `actor`, `rollout` and `model` stand for those sections of `actor_rollout_ref`.
+fn verl_line(options: &str) -> String {
+    let in_full = |option: &str| match option.split('.').next() {
+        Some("actor" | "rollout" | "model") => format!("actor_rollout_ref.{option}"),
+        _ => option.to_owned(),
+    };
+    format!("{VERL} {}", options.split_whitespace().map(in_full).collect::<Vec<_>>().join(" "))
+}
+
+#[track_caller]
+fn verl(options: &str) -> DryRun {
+    dry_run(&verl_line(options))
+}
+
+/// The values are those of verl's `ppo_trainer.yaml`.
+const VERLS_DEFAULTS: &str =
+    "rollout.prompts=1024 rollout.group_size=1 rollout.max_tokens=512 rollout.max_prompt_tokens=512 epochs=30
+     optimizer.minibatch_rows=256 optimizer.lr=1e-6 optimizer.weight_decay=0.01 optimizer.max_grad_norm=1
+     optimizer.passes=1 optimizer.warmup=0 optimizer.schedule=constant rollout.temperature=1 rollout.top_p=1
+     rollout.top_k=0 algorithm.clip_low=0.2 algorithm.clip_high=0.2 algorithm.ratio_cap=3 algorithm.kl_coef=0
+     algorithm.kl_reward_coef=0 algorithm.entropy_coef=0 algorithm.aggregate=token_mean data.shuffle=true";
+
+#[test]
+fn what_a_verl_script_leaves_out_is_as_in_verl() {
+    verl("").has(VERLS_DEFAULTS).says(&["rollout.prompts=1024 (verl's default), formerly 8"]);
+    verl("algorithm.adv_estimator=null").has(VERLS_DEFAULTS).says(&["PPO with a critic"]);
+    verl("rollout.n=5").has("optimizer.minibatch_rows=1280");
+    dry_run(&format!("{VERL} rollout.group_size=4 actor_rollout_ref.actor.ppo_mini_batch_size=8"))
+        .has("optimizer.minibatch_rows=32");
+    verl("rollout.val_kwargs.n=4").has("eval.samples=4 eval.temperature=0");
+    verl("algorithm.adv_estimator=raft").has("algorithm.preset=raft_pp algorithm.entropy_coef=0.001");
+    verl("actor.policy_loss=vanilla").has("algorithm.objective=reinforce");
+    verl("env.env_name=alfworld/AlfredTWEnv env.rollout.n=8 algorithm.adv_estimator=gigpo")
+        .has("algorithm.invalid_penalty=0.1 algorithm.gamma=1 optimizer.minibatch_rows=256 steps=30");
+}
+
+#[test]
+fn a_value_counts_only_where_verl_would_read_it() {
+    for (value, switch, without, with) in [
+        ("actor.kl_loss_coef=0.1", "actor.use_kl_loss=True", "algorithm.kl_coef=0", "algorithm.kl_coef=0.1"),
+        (
+            "algorithm.kl_ctrl.kl_coef=0.1",
+            "algorithm.use_kl_in_reward=True",
+            "algorithm.kl_reward_coef=0",
+            "algorithm.kl_reward_coef=0.1",
+        ),
+        (
+            "actor.clip_ratio=0.3",
+            "actor.clip_ratio_low=null",
+            "algorithm.clip_low=0.2",
+            "algorithm.clip_low=0.3",
+        ),
+        (
+            "rollout.val_kwargs.temperature=0.6",
+            "rollout.val_kwargs.do_sample=True",
+            "eval.temperature=null",
+            "eval.temperature=0.6",
+        ),
+        (
+            "algorithm.gigpo.step_advantage_w=2 algorithm.gigpo.mode=mean_norm",
+            "algorithm.adv_estimator=gigpo",
+            "algorithm.step_weight=0 algorithm.scale=group_std",
+            "algorithm.step_weight=2 algorithm.scale=none",
+        ),
+        (
+            "actor.optim.lr_warmup_steps_ratio=0.1 actor.optim.lr_warmup_steps=0",
+            "actor.optim.lr_warmup_steps=-1",
+            "optimizer.warmup=0",
+            "optimizer.warmup=0.1",
+        ),
+    ] {
+        verl(value).has(without).says(&["note: earlier versions", "only if"]);
+        verl(&format!("{value} {switch}")).has(with);
+    }
+    verl("actor.optim.lr_warmup_steps_ratio=0.1 actor.optim.lr_warmup_steps=7").has("optimizer.warmup=7");
+    dry_run("raft-math actor_rollout_ref.actor.kl_loss_coef=0.1").has("algorithm.kl_coef=0.1");
+}
+
+#[test]
+fn verls_other_options_are_translated_accepted_or_said_to_be_lacking() {
+    verl(
+        "data.val_files=[a/test.parquet,b/test.parquet] model.lora_adapter_path=some/adapter model.lora_rank=8
+         +data.apply_chat_template_kwargs.enable_thinking=False trainer.save_freq=20 data.seed=3 data.val_max_samples=9",
+    )
+    .has(
+        "data.test=[a/test.parquet,b/test.parquet] lora.adapter=some/adapter lora.rank=null save.every=20 seed=3
+         chat_template_kwargs.enable_thinking=false eval.limit=9",
+    );
+    verl(
+        "rollout.mode=async rollout.max_model_len=2048 reward_model.reward_manager=naive critic.optim.lr=2e-5
+         data.truncation=left data.filter_overlong_prompts=True actor.optim.betas=[0.9,0.999]",
+    )
+    .says(&["no effect here", "critic.optim.lr"]);
+    for option in [
+        "reward_model.reward_manager=batch",
+        "+custom_reward_function.reward_kwargs.strict=true",
+        "actor.policy_loss.loss_mode=clip_cov",
+        "actor.something_of_a_fork=1",
+        "actor_rollout_ref.ref.model.path=other",
+        "rollout.multi_turn.enable=True",
+        "rollout.val_kwargs.top_p=0.7 rollout.val_kwargs.do_sample=True",
+        "algorithm.adv_estimator=null critic.optim.lr=2e-5",
+    ] {
+        refused(&verl_line(option), &["Cohort lacks"]);
+    }
+    refused(&verl_line("actor.kl_los_coef=1"), &["did you mean actor_rollout_ref.actor.kl_loss_coef?"]);
+}
+
+#[test]
+fn a_run_resumes_with_the_reading_that_it_began_with() {
+    let scratch = Scratch::new();
+    scratch.write(
+        "rows.jsonl",
+        "{\"prompt\": \"1 + 1\", \"answer\": 2}\n{\"prompt\": \"2 + 3\", \"answer\": 5}\n",
+    );
+    let common = format!(
+        "train actor_rollout_ref.model.path={} data.train_files=rows.jsonl algorithm.adv_estimator=grpo
+         data.train_batch_size=2 trainer.save_freq=1 actor_rollout_ref.rollout.n=2 reward=math",
+        model("qwen2")
+    );
+    let train = |more: &str| scratch.run(&format!("{common} {more}").split_whitespace().collect::<Vec<_>>());
+    // What earlier versions made of the words that it is resumed with.
+    train(
+        r#"steps=1 output=run algorithm.kl_reward_coef=0.1 algorithm.clip_low=0.3 algorithm.clip_high=0.3
+           rollout.max_tokens=4 rollout.max_prompt_tokens=null chat_template_kwargs.x="no""#,
+    )
+    .ok();
+    let words =
+        "algorithm.kl_ctrl.kl_coef=0.1 actor_rollout_ref.actor.clip_ratio=0.3 chat_template_kwargs={x:false}";
+    train(&format!("{words} steps=2 --resume run")).refused(&["chat_template_kwargs"]);
+    let words = words.replace("={x:false}", ".x=no chat_template_kwargs={y:false}");
+    let resumed = train(&format!("{words} steps=2 --resume run")).ok();
+    assert!(!resumed.stderr.contains("misread"), "{}", resumed.stderr);
+    scratch.dry_run("run/config.yaml").has("steps=2 algorithm.clip_low=0.3 algorithm.kl_reward_coef=0.1");
+}
+
+const PLAIN_TRL: &str = "--model_name_or_path m --dataset_name some/data --reward_funcs accuracy_reward";
+
+#[test]
+fn text_goes_through_the_chat_template_only_where_the_trainer_would_send_it() {
+    dry_run(PLAIN_TRL).has("data.chat=false").says(&["data.chat=true"]);
+    dry_run(&format!("{PLAIN_TRL} data.chat=true")).has("data.chat=true");
+    for more in [
+        "--dataset_prompt_column problem",
+        "--system_prompt Go.",
+        "--reward_funcs accuracy",
+        "--mc",
+        "--pruning 0.5",
+    ] {
+        dry_run(&format!("{PLAIN_TRL} {more}")).has("data.chat=auto");
+    }
+    dry_run("gsm8k --num_generations 4").has("data.chat=auto");
+}
+
+/// The values are those of TRL's `GRPOConfig`, and of transformers' `TrainingArguments`.
+#[test]
+fn trls_defaults_and_units_hold_for_evaluating_saving_and_correcting() {
+    let trl = |more: &str| dry_run(&format!("{PLAIN_TRL} {more}"));
+    trl("--eval_strategy steps --num_generations 4 --temperature 0.9 --num_iterations 2 --save_steps 100")
+        .has("eval.samples=4 eval.temperature=0.9 eval.every=5 save.every=50");
+    trl("--vllm_importance_sampling_mode token_mask")
+        .has("algorithm.correction=none")
+        .says(&["use_vllm=True"]);
+    trl("--vllm_importance_sampling_mode token_mask --use_vllm").has("algorithm.correction=token_mask");
+    trl("--loss_type cispo --delta 2").has("algorithm.ratio_cap=5");
+    trl("--dtype float32").has("precision=bf16");
+    trl("--dtype float32 --bf16 False").has("precision=f32");
+    trl("--use_peft").says(&["dropout of 0.05"]);
 }
 
 #[test]
@@ -229,16 +406,16 @@ fn what_would_change_the_result_and_is_lacking_is_refused_all_at_once() {
         .has("lora.rank=4 lora.alpha=32 lora.targets=[v_proj,o_proj] save.every=7");
 }
 
-fn shared_configs() -> PathBuf {
+fn shared(folder: &str) -> PathBuf {
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("../..");
-    root.join(std::env::var_os("COHORT_SHARED").unwrap_or("../shared".into())).join("data/configs")
+    root.join(std::env::var_os("COHORT_SHARED").unwrap_or("../shared".into())).join("data").join(folder)
 }
 
 #[test]
 #[ignore = "needs other trainers' files in COHORT_SHARED"]
 fn other_trainers_own_files_work_as_typed() {
     let scratch = Scratch::new();
-    for file in fs::read_dir(shared_configs()).unwrap().map(Result::unwrap) {
+    for file in fs::read_dir(shared("configs")).unwrap().map(Result::unwrap) {
         fs::copy(file.path(), scratch.path(file.file_name())).unwrap();
     }
     let common =
@@ -268,4 +445,82 @@ fn other_trainers_own_files_work_as_typed() {
         "algorithm.preset=naive_grpo algorithm.kl_coef=0.01 algorithm.invalid_penalty=0.1 rollout.prompts=16
          algorithm.entropy_coef=0.001 rollout.group_size=8 optimizer.minibatch_rows=256 eval.temperature=0.4",
     );
+}
+
+/// What verl makes of a script: `ppo_trainer.yaml` under the script's overrides, in Cohort's words.
+fn as_verl_reads(script: &str) -> String {
+    let given = |end: &str| {
+        let mut overrides = script.lines().filter_map(|line| line.split_once('='));
+        overrides.find(|(key, _)| key.ends_with(end)).map(|(_, value)| value)
+    };
+    let number = |end, default: f64| given(end).map_or(default, |text| text.parse().unwrap());
+    let term =
+        |switch, coefficient| if given(switch) == Some("True") { number(coefficient, 0.001) } else { 0.0 };
+    let files = |end| {
+        let files: Vec<_> =
+            given(end).unwrap().split([',', '[', ']', '\'', ' ']).filter(|file| !file.is_empty()).collect();
+        if files.len() == 1 { files[0].to_owned() } else { format!("[{}]", files.join(",")) }
+    };
+    let pipeline = match (given("adv_estimator").unwrap(), given("policy_loss")) {
+        ("grpo", _) => "baseline=mean scale=group_std eps=1e-6 renorm=none objective=ppo ratio_cap=3",
+        ("rloo", _) => "baseline=leave_one_out scale=none renorm=none objective=ppo ratio_cap=3",
+        ("reinforce_plus_plus", _) => "baseline=none scale=none renorm=tokens objective=ppo ratio_cap=3",
+        ("reinforce_plus_plus_baseline", _) => {
+            "baseline=mean scale=none renorm=tokens objective=ppo ratio_cap=3"
+        }
+        ("raft", Some("vanilla")) => "baseline=none scale=none adv_min=0 objective=reinforce",
+        ("raft", _) => "baseline=none scale=none adv_min=0 objective=ppo ratio_cap=3",
+        _ => "baseline=none scale=none select=mixed_groups objective=ppo ratio_cap=3",
+    };
+    let group_size = number("rollout.n", 1.0);
+    let numbers = [
+        ("rollout.group_size", group_size),
+        ("rollout.prompts", number("train_batch_size", 1024.0)),
+        ("rollout.max_tokens", number("max_response_length", 512.0)),
+        ("rollout.max_prompt_tokens", number("max_prompt_length", 512.0)),
+        ("optimizer.minibatch_rows", number("ppo_mini_batch_size", 256.0) * group_size),
+        ("optimizer.lr", number("optim.lr", 1e-6)),
+        ("epochs", number("total_epochs", 30.0)),
+        ("eval.every", number("test_freq", -1.0)),
+        ("algorithm.kl_coef", term("use_kl_loss", "kl_loss_coef")),
+        ("algorithm.kl_reward_coef", term("use_kl_in_reward", "kl_ctrl.kl_coef")),
+        // Minimal-RL's default, where its option shows that the script is its.
+        (
+            "algorithm.entropy_coef",
+            number("entropy_coeff", if given("policy_loss").is_some() { 0.001 } else { 0.0 }),
+        ),
+    ];
+    let texts = [
+        ("model", given("model.path").unwrap().to_owned()),
+        ("data.train", files("train_files")),
+        ("data.test", files("val_files")),
+        ("data.shuffle", given("data.shuffle").unwrap_or("true").into()),
+        ("lora.rank", given("lora_rank").unwrap_or("null").into()),
+        ("lora.alpha", given("lora_alpha").unwrap_or("null").into()),
+        ("lora.adapter", given("lora_adapter_path").unwrap_or("null").into()),
+    ];
+    let stages = pipeline.split(' ').chain([
+        "aggregate=token_mean",
+        "ratio_level=token",
+        "clip_low=0.2",
+        "clip_high=0.2",
+    ]);
+    let numbers = numbers.map(|(key, value)| format!("{key}={value} ")).concat();
+    let texts = texts.map(|(key, value)| format!("{key}={value} ")).concat();
+    let stages: String = stages.map(|stage| format!("algorithm.{stage} ")).collect();
+    format!("{numbers}{texts}{stages}optimizer.weight_decay=0.01 optimizer.schedule=constant")
+}
+
+#[test]
+#[ignore = "needs other trainers' files in COHORT_SHARED"]
+fn verls_example_scripts_load_with_the_values_that_verl_would_use() {
+    let files: Vec<_> =
+        fs::read_dir(shared("scripts/verl")).unwrap().map(|file| file.unwrap().path()).collect();
+    assert!(!files.is_empty());
+    for file in files {
+        println!("{}", file.display());
+        let script = fs::read_to_string(file).unwrap();
+        let words: Vec<_> = ["train", "--dry-run"].into_iter().chain(script.lines()).collect();
+        DryRun::of(Scratch::new().run(&words)).has(&as_verl_reads(&script));
+    }
 }

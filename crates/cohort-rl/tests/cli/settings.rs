@@ -248,6 +248,10 @@ fn a_broken_file_is_named_with_the_cause() {
         (&b"seed: 1\nseed: 2\n"[..], "line 2"),
         (b"seed: 1\nrollout: [\n", "line"),
         (b"rollout.prompts: 1\nrollout: {prompts: 2}", "also says rollout.prompts=1"),
+        (b"chat_template_kwargs: {a: 1, a: 2}", "duplicate"),
+        (b"system_prompt: !important Be brief", "single quotes"),
+        (b"system_prompt: \"Use \\sqrt\"", "single quotes"),
+        (b"seed: 1\n---\nseed: 2\n", "document"),
         (b"seed=1\n", "key: value"),
         (b"system_prompt: caf\xe9", "UTF-8"),
         (b"system_prompt: 1.10", "quotes"),
@@ -259,4 +263,89 @@ fn a_broken_file_is_named_with_the_cause() {
         scratch.try_dry_run("quickstart --config bad.yaml").refused(&["bad.yaml", cause]);
     }
     scratch.try_dry_run("gone.yaml").refused(&["cannot read gone.yaml"]);
+}
+
+fn with_line(line: &str) -> DryRun {
+    let scratch = Scratch::new();
+    scratch.write("a.yaml", format!("extends: quickstart\n{line}\n"));
+    scratch.dry_run("a.yaml")
+}
+
+#[test]
+fn text_that_yaml_garbles_is_warned_of() {
+    for (line, warning) in [
+        (r#"system_prompt: "Put it in \boxed{}""#, r"line 2: between double quotes, the \b of \boxed"),
+        (r#"system_prompt: "Say\n\frac{1}{2}""#, r"\frac"),
+        (r#"system_prompt: "2 \times 3""#, r"\times"),
+        (r#"reward: {use: regex, pattern: "\bdone"}"#, r"\bdone"),
+        ("system_prompt: Put the answer after #### please", "system_prompt ends before `#### please`"),
+        ("system_prompt: Use # for headings", "`# for headings`"),
+        ("system_prompt: ### Task", "`### Task`"),
+        ("system_prompt: Put the answer after\n  #### please", "`#### please`"),
+        ("workflow:\n  roles:\n  - name: a\n    prompt: Solve problem #1", "prompt ends before `#1`"),
+        ("output: my run #2", "`#2`"),
+        (r"system_prompt: 'Think.\n<answer>'", "a backslash and an n"),
+        ("system_prompt: None", "write null"),
+        ("chat_template_kwargs: {enable_thinking: 'false'}", "takes for true"),
+        ("chat_template_kwargs: {style: {terse: no}}", "takes for true"),
+        ("chat_template_kwargs: {persona: Be brief, be kind}", "`be kind` is an option without a value"),
+    ] {
+        with_line(line).says(&["warning: a.yaml", warning]);
+    }
+    DryRun::of(cohort(&["train", "quickstart", r#"reward={use: regex, pattern: "\bdone"}"#, "--dry-run"]))
+        .says(&["warning: command line", r"\bdone"]);
+    DryRun::of(cohort(&["train", "quickstart", r#"reward={use: regex, pattern: "\d+"}"#, "--dry-run"]))
+        .says(&["reward is taken as text"]);
+    dry_run(r"quickstart system_prompt=Think.\nAnswer.").says(&["a backslash and an n"]);
+}
+
+#[test]
+fn text_that_is_written_rightly_draws_no_warning() {
+    for (line, text) in [
+        (r"system_prompt: 'In \boxed{} # now'", r"In \boxed{} # now"),
+        (r"system_prompt: Is a \neq b?", r"Is a \neq b?"),
+        (r#"system_prompt: "\\boxed{}\nnext\tthen" #1"#, "\\boxed{}\nnext\tthen"),
+        ("system_prompt: |-\n  After #### it\n  # goes", "After #### it\n# goes"),
+        ("system_prompt: Be brief.  # from the paper\n# the end\nseed: 1 #2", "Be brief."),
+        ("system_prompt: no", "no"),
+    ] {
+        let run = with_line(line);
+        assert_eq!(run.get("system_prompt"), text);
+        assert_eq!(run.stderr, "");
+    }
+}
+
+#[test]
+fn words_for_a_switch_and_a_colon_without_a_space_are_read_as_meant() {
+    for map in ["{x: no}", "{x: Off}", "{x:false}", "{x:no}", "{x=False}"] {
+        let typed =
+            DryRun::of(cohort(&["train", "quickstart", &format!("chat_template_kwargs={map}"), "--dry-run"]));
+        for run in [typed, with_line(&format!("chat_template_kwargs: {map}"))] {
+            assert_eq!(
+                run.says(&["note: earlier versions"]).get("chat_template_kwargs"),
+                &json!({"x": false})
+            );
+        }
+    }
+    let run = with_line("data: {shuffle: no, chat: off, answer: no}\nrollout: {prompts:3}\nbf16: no")
+        .has("data.shuffle=false data.chat=false rollout.prompts=3 precision=f32");
+    assert_eq!(run.get("data.answer"), "no");
+    dry_run("quickstart data.shuffle=no algorithm.kl_ratio=yes")
+        .has("data.shuffle=false algorithm.kl_ratio=true");
+    let names = with_line("chat_template_kwargs: {axis: y, mode: 'on'}");
+    assert_eq!(names.get("chat_template_kwargs"), &json!({"axis": "y", "mode": "on"}));
+}
+
+#[test]
+fn a_runs_config_reads_back_exactly_and_without_a_warning() {
+    let scratch = Scratch::new();
+    let config = r#"# The settings of the Cohort run in this folder.
+extends: quickstart
+system_prompt: "In \boxed{} #1\nneq"
+chat_template_kwargs: {enable_thinking: "no"}"#;
+    scratch.write("run/config.yaml", config);
+    let run = scratch.dry_run("run/config.yaml");
+    assert_eq!(run.get("system_prompt"), "In \u{8}oxed{} #1\nneq");
+    assert_eq!(run.get("chat_template_kwargs"), &json!({"enable_thinking": "no"}));
+    assert_eq!(run.stderr, "");
 }
