@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use cohort_engine::{Engine, MemoryPlan, Request, Sampling};
-use cohort_tasks::{Call, Group, Job, Limits, Part, Policy, Stage, Task, Tokenizer, Workflow, WorkflowSpec};
+use cohort_tasks::{Call, Group, Job, Limits, Part, Policy, Task, Tokenizer, Workflow, WorkflowSpec};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -12,7 +12,7 @@ use crate::data::Problems;
 use crate::error::Result;
 use crate::interrupt;
 use crate::judge::Judge;
-use crate::mishaps::Mishaps;
+use crate::mishaps::{Mishaps, Occasion};
 use crate::model::Model;
 use crate::progress::Progress;
 use crate::random::Stream;
@@ -42,28 +42,37 @@ pub struct Play {
     stream: Stream,
     seed: u64,
     step: usize,
+    occasion: Occasion,
 }
 
 impl Play {
     pub fn training(settings: &Settings, problems: &Problems, step: usize) -> Self {
         let samples = settings.algorithm.rollouts_per_prompt(settings.rollout.group_size);
-        let (sampling, seed) = (sampling(settings), settings.seed);
-        let activity = format!("sampling for step {step}");
-        Self { activity, samples, sampling, limits: problems.limits, stream: Stream::Rollout, seed, step }
+        let others_follow = problems.all.len() > 1 && settings.steps != Some(1);
+        Self {
+            activity: format!("sampling for step {step}"),
+            samples,
+            sampling: sampling(settings),
+            limits: problems.limits,
+            stream: Stream::Rollout,
+            seed: settings.seed,
+            step,
+            occasion: Occasion { data: "training", others_follow },
+        }
     }
 
     /// Every evaluation makes the same random draws, so two of them differ only by the model.
     pub fn evaluation(settings: &Settings, problems: &Problems) -> Self {
         let sampling = Sampling { temperature: settings.eval_temperature(), ..sampling(settings) };
-        let (samples, seed) = (settings.eval.samples, settings.seed);
         Self {
             activity: "evaluating".to_owned(),
-            samples,
+            samples: settings.eval.samples,
             sampling,
             limits: problems.limits,
             stream: Stream::Evaluation,
-            seed,
+            seed: settings.seed,
             step: 0,
+            occasion: Occasion { data: "test", others_follow: false },
         }
     }
 
@@ -90,8 +99,12 @@ impl Play {
 
 pub fn sampling(settings: &Settings) -> Sampling {
     let rollout = &settings.rollout;
-    let (temperature, top_p, top_k) = (rollout.temperature, rollout.top_p, rollout.top_k);
-    Sampling { temperature, top_p, top_k, max_tokens: rollout.max_tokens }
+    Sampling {
+        temperature: rollout.temperature,
+        top_p: rollout.top_p,
+        top_k: rollout.top_k,
+        max_tokens: rollout.max_tokens,
+    }
 }
 
 impl Session {
@@ -99,7 +112,7 @@ impl Session {
         settings: &Settings,
         model: Model,
         plan: MemoryPlan,
-        judge: Judge,
+        mut judge: Judge,
         example: &Task,
     ) -> Result<Self> {
         let spec = settings.workflow.spec()?;
@@ -111,8 +124,19 @@ impl Session {
         interrupt::defer();
         let team = model.device.team.clone();
         let (engine, tokenizer) = model.load(settings, plan)?;
-        let (tokenizer, progress, mishaps) = (Arc::new(tokenizer), Progress::new(), Mishaps::default());
-        Ok(Self { engine, tokenizer, judge, progress, team, workflow, mishaps })
+        for rewards in [&mut judge.rewards].into_iter().chain(&mut judge.metric) {
+            rewards.set_rank(team.ranks.own, team.local);
+        }
+        let tokenizer = Arc::new(tokenizer);
+        Ok(Self {
+            engine,
+            tokenizer,
+            judge,
+            progress: Progress::new(),
+            team,
+            workflow,
+            mishaps: Mishaps::default(),
+        })
     }
 
     /// One scored group for each task, in their order. Each rank plays some, and all get all.
@@ -131,7 +155,7 @@ impl Session {
             if matches!(self.workflow.spec, WorkflowSpec::Env(_)) {
                 self.mishaps.check_environment(&self.progress, &groups);
             }
-            self.mishaps.review(&self.progress, &groups)?;
+            self.mishaps.review(&self.progress, &groups, play.occasion)?;
             let episodes = groups.iter().flat_map(|group| &group.episodes);
             self.judge.rewards.review(&Vec::from_iter(episodes.map(|episode| &episode.score.parts[..])))?;
         }
@@ -165,37 +189,34 @@ impl Session {
     fn run_episodes(&mut self, tasks: &[&Task], play: &Play) -> Result<Vec<usize>> {
         let Self { engine, tokenizer, judge, progress, workflow, mishaps, .. } = self;
         let (policy, events) = Policy::new(Arc::clone(tokenizer), play.limits);
-        let (stage, service) = (Stage::new(play.jobs(tasks)), Service::new(engine, events));
+        let _round = workflow.play(&play.jobs(tasks), policy);
+        // However this ends, dropping the service tells every episode that waits for it.
+        let mut service = Service::new(engine, events);
         let mut groups: BTreeMap<usize, Group> = BTreeMap::new();
-        let (mut finished, mut ended) = (Vec::new(), 0);
-
-        let mut serve = |mut service: Service| {
-            while finished.len() < tasks.len() {
-                interrupt::check()?;
-                progress.activity(format!("{}: {ended}/{}", play.activity, tasks.len() * play.samples));
-                let request = |call: &Call| {
-                    if play.overrules(call) {
-                        mishaps.warn_once(progress, OVERRULED);
-                    }
-                    play.request(call)
-                };
-                for (job, outcome) in service.advance(request)? {
-                    let position = job / play.samples;
-                    let new_group = || Group::new(tasks[position].clone(), Vec::new());
-                    ended += 1;
-                    if groups.entry(position).or_insert_with(new_group).add(outcome) == play.samples {
-                        judge.rewards.submit(Vec::from_iter(groups.remove(&position)));
-                        finished.push(position);
-                    }
+        let mut finished = Vec::new();
+        let mut ended = 0;
+        while finished.len() < tasks.len() {
+            interrupt::check()?;
+            progress.activity(format!("{}: {ended}/{}", play.activity, tasks.len() * play.samples));
+            let request = |call: &Call| {
+                if play.overrules(call) {
+                    mishaps.warn_once(progress, OVERRULED);
+                }
+                play.request(call)
+            };
+            for (job, outcome) in service.advance(request)? {
+                let position = job / play.samples;
+                let new_group = || Group::new(tasks[position].clone(), Vec::new());
+                ended += 1;
+                if groups.entry(position).or_insert_with(new_group).add(outcome) == play.samples {
+                    judge.rewards.submit(Vec::from_iter(groups.remove(&position)));
+                    finished.push(position);
                 }
             }
-            Ok(())
-        };
-        // The service is gone before the threads are waited for, so none can be left waiting for it.
-        std::thread::scope(|scope| -> Result<()> {
-            workflow.play(scope, &stage, policy);
-            serve(service).inspect_err(|_| stage.close())
-        })?;
+        }
+        if let Some(warning) = workflow.take_warning() {
+            progress.warn(warning);
+        }
         Ok(finished)
     }
 }

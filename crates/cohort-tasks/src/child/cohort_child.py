@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import errno
 import importlib.util
 import inspect
 import json
@@ -12,10 +13,12 @@ import reprlib
 import sys
 import traceback
 from collections.abc import Callable, Iterator
+from types import ModuleType
 from typing import Any
 
 Row = dict[str, Any]
 Function = Callable[..., Any]
+LONGEST_ERROR = 8000
 # One loop for the whole run, because clients that are kept between calls are tied to theirs.
 LOOP = asyncio.new_event_loop()
 asyncio.set_event_loop(LOOP)
@@ -29,30 +32,49 @@ class Channel:
     """Moves the protocol to descriptors of its own, out of reach of print(), input() and C libraries."""
 
     def __init__(self) -> None:
-        self.requests, self.replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
-        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+        self.requests = os.fdopen(os.dup(0), "rb")
+        self.replies = os.fdopen(os.dup(1), "wb")
+        nothing = os.open(os.devnull, os.O_RDWR)
+        os.dup2(nothing, 0)
         os.dup2(2, 1)
+
+        def disconnect() -> None:
+            for pipe in self.requests, self.replies:
+                os.dup2(nothing, pipe.fileno(), inheritable=False)
+
+        # A fork that returns into the shim would otherwise take requests, and answer them.
+        os.register_at_fork(after_in_child=disconnect)
 
     def __iter__(self) -> Iterator[Any]:
         return map(json.loads, self.requests)
 
-    def send(self, *lines: Row) -> None:
-        self.replies.writelines(
-            json.dumps(line, ensure_ascii=False).encode(errors="replace") + b"\n" for line in lines
-        )
+    def send(self, line: Row) -> None:
+        self.replies.write(json.dumps(line, ensure_ascii=False).encode(errors="replace") + b"\n")
         self.replies.flush()
+
+
+def import_file(path: str) -> ModuleType:
+    """In such a way that the workers of a process pool find its functions, however they are started."""
+    sys.argv = [path]
+    sys.path.insert(0, os.path.dirname(path))
+    stem = os.path.splitext(os.path.basename(path))[0]
+    found = None if "." in stem or stem in sys.modules else importlib.util.find_spec(stem)
+    is_importable = found is not None and found.origin == path
+    spec = importlib.util.spec_from_file_location(stem if is_importable else "__mp_main__", path)
+    assert spec and spec.loader
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    if not is_importable:
+        # Its name is taken, as that of math.py is, or is none. A worker loads a main script by its path.
+        module.__spec__ = None
+        sys.modules["__main__"] = module
+    spec.loader.exec_module(module)
+    return module
 
 
 def load(path: str, name: str, kind: str = "function") -> Function:
     """`kind` is "function" or "class", and only words the error."""
     path = os.path.abspath(path)
-    sys.argv = [path]
-    sys.path.insert(0, os.path.dirname(path))
-    stem = os.path.splitext(os.path.basename(path))[0]
-    spec = importlib.util.spec_from_file_location(f"user_{stem}" if stem in sys.modules else stem, path)
-    assert spec and spec.loader
-    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
+    module = import_file(path)
     function: Function | None = getattr(module, name, None)
     if function is None or not callable(function):
         is_kind = inspect.isclass if kind == "class" else inspect.isfunction
@@ -79,18 +101,26 @@ async def settle(value: Any) -> Any:
     return await value if inspect.isawaitable(value) else value
 
 
-def failure(error: BaseException) -> Row:
-    if isinstance(error, MisuseError):
-        return {"error": str(error)}
+def failure(error: BaseException, longest: int = LONGEST_ERROR) -> Row:
+    text = str(error) if isinstance(error, MisuseError) else describe(error)
+    if len(text) > longest:
+        text = f"{text[: longest // 2]}\n...\n{text[-longest // 2 :]}"
+    return {"error": text}
+
+
+def describe(error: BaseException) -> str:
     # The traceback starts in the user's code.
     machinery = ("<", os.path.dirname(asyncio.__file__))
     frames = error.__traceback__
     while frames and frames.tb_frame.f_code.co_filename.startswith(machinery):
         frames = frames.tb_next
     text = "".join(traceback.format_exception(type(error), error, frames)).rstrip()
-    if len(text) > 8000:
-        text = f"{text[:4000]}\n...\n{text[-4000:]}"
-    return {"error": f"it raised an exception\n{text}"}
+    number = error.errno if isinstance(error, OSError) else None
+    if number == errno.EMFILE:
+        text += "\nIt has reached the limit on open files. Close them, or raise `ulimit -n`."
+    elif number == errno.EAGAIN or text.endswith("can't start new thread"):
+        text += "\nIf it was starting a process or a thread, raise `ulimit -u` or the container's pids limit."
+    return f"it raised an exception\n{text}"
 
 
 def finite(value: Any, what: str) -> float:
@@ -100,20 +130,20 @@ def finite(value: Any, what: str) -> float:
     return float(value)
 
 
-def serve(start: Callable[[], Callable[[Row], Row]]) -> None:
+def serve(start: Callable[[], Callable[[Row], Any]]) -> None:
     """Replies once when `start` has made the function that answers requests, and then once to each."""
     channel = Channel()
     try:
         answer = start()
     except BaseException as error:
-        channel.send(failure(error))
+        channel.send({"id": 0, **failure(error)})
         return
-    channel.send({})
-    for request in channel:
+    channel.send({"id": 0, "answer": None})
+    for message in channel:
         try:
-            channel.send(answer(request))
+            channel.send({"id": message["id"], "answer": answer(message["request"])})
         except BaseException as error:
-            channel.send(failure(error))
+            channel.send({"id": message["id"], **failure(error)})
 
 
 def run(value: Any) -> Any:

@@ -1,48 +1,61 @@
 //! A child process that exchanges lines with us, and cannot outlive us.
 
+mod limits;
 mod listener;
 mod program;
 mod python;
 mod resident;
+mod setback;
+mod timer;
 
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::os::unix::process::CommandExt;
-use std::process::{self, Command, Stdio};
+use std::process::{self, Command, ExitStatus, Stdio};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
+use std::sync::{Mutex, PoisonError};
 use std::thread::{self, JoinHandle};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use crate::error::printable;
+pub use limits::explain_spawn_failure;
+pub(crate) use limits::{make_room_for_children, spawn_thread};
 pub use listener::Listener;
 pub(crate) use program::{Program, command_words, spawn_command};
+pub(crate) use python::PythonName;
 use python::python;
-pub(crate) use python::{IMPORT_TIME, PythonName};
 pub(crate) use resident::Resident;
+pub(crate) use setback::{Attempt, Setback};
+pub(crate) use timer::{POLL, Timeout, Timer};
 
-/// The error is the cause, worded to follow "it failed: ".
-pub(crate) type Attempt<T> = Result<T, String>;
-
-/// How often a waiting thread looks whether it should stop.
-pub(crate) const POLL: Duration = Duration::from_millis(50);
 pub(crate) const ENDING: &str = "the run is ending";
 /// Leads the child's process group, and kills the whole group when its input closes. We hold the only
 /// writing end, so that also happens when we are killed outright.
 const KEEPER: &str = "trap '' HUP INT TERM; read -r line; kill -s KILL 0";
 /// How long a child that was told to finish may take to flush its files.
-const GRACE: Duration = Duration::from_millis(500);
-/// Longer lines are taken in pieces, so that endless output costs no memory.
-const LONGEST_LINE: u64 = 1 << 20;
+pub(crate) const GRACE: Duration = Duration::from_millis(500);
+/// The rest of a longer line is thrown away, so that endless output costs no memory.
+const LONGEST_LINE_MB: u64 = 1;
 
 pub(crate) struct Child {
     process: process::Child,
     keeper: process::Child,
     input: Option<Sender<String>>,
-    output: Receiver<String>,
-    log: JoinHandle<()>,
+    output: Receiver<Line>,
+    log: Option<JoinHandle<()>>,
+}
+
+/// One line of a child's output.
+pub(crate) struct Line {
+    pub text: String,
+    /// Whether `text` is only the start of a line that was too long.
+    pub is_cut: bool,
 }
 
 impl Child {
     pub fn spawn(mut command: Command) -> io::Result<Self> {
+        // One at a time, so that near a limit of the system some children start whole, and not all by half.
+        static STARTING: Mutex<()> = Mutex::new(());
+        let _alone = STARTING.lock().unwrap_or_else(PoisonError::into_inner);
         let mut keeper = Command::new("/bin/sh");
         keeper.args(["-c", KEEPER]).stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
         let mut keeper = keeper.process_group(0).spawn()?;
@@ -51,15 +64,18 @@ impl Child {
             keeper.wait().ok();
         })?;
 
-        // Each pipe has a thread, so that a child that neither reads nor writes never blocks us.
         let mut stdin = process.stdin.take().expect("piped");
-        let (stdout, stderr) = (process.stdout.take().expect("piped"), process.stderr.take().expect("piped"));
+        let stdout = process.stdout.take().expect("piped");
+        let stderr = process.stderr.take().expect("piped");
         let (input, requests) = mpsc::channel::<String>();
         let (replies, output) = mpsc::sync_channel(64);
-        thread::spawn(move || requests.iter().try_for_each(|text| stdin.write_all(text.as_bytes())));
-        thread::spawn(move || lines(stdout).try_for_each(|line| replies.send(line)));
-        let log = thread::spawn(move || lines(stderr).for_each(|line| show(&line)));
-        Ok(Self { process, keeper, input: Some(input), output, log })
+        let mut child = Self { process, keeper, input: Some(input), output, log: None };
+        // Each pipe has a thread, so that a child that neither reads nor writes never blocks us.
+        let thread = thread::Builder::new;
+        thread().spawn(move || requests.iter().try_for_each(|text| stdin.write_all(text.as_bytes())))?;
+        thread().spawn(move || lines(stdout).try_for_each(|line| replies.send(line)))?;
+        child.log = Some(thread().spawn(move || lines(stderr).for_each(|line| line.show()))?);
+        Ok(child)
     }
 
     /// Never blocks. A child that has gone shows in `next_line`.
@@ -73,52 +89,65 @@ impl Child {
         self.input = None;
     }
 
-    /// The next line that it prints, or `None` at the deadline.
-    pub fn next_line(&mut self, deadline: Instant, stop: impl Fn() -> bool) -> Attempt<Option<String>> {
+    /// The next line that it prints, or `None` when the timer has run out.
+    pub fn next_line(&mut self, timer: &mut Timer, stop: impl Fn() -> bool) -> Attempt<Option<Line>> {
         while !stop() {
-            match self.output.recv_timeout(deadline.saturating_duration_since(Instant::now()).min(POLL)) {
+            let left = timer.left();
+            match self.output.recv_timeout(left.min(POLL)) {
                 Ok(line) => return Ok(Some(line)),
-                Err(RecvTimeoutError::Timeout) if Instant::now() >= deadline => return Ok(None),
+                Err(RecvTimeoutError::Timeout) if left.is_zero() => return Ok(None),
                 Err(RecvTimeoutError::Timeout) => {}
                 Err(RecvTimeoutError::Disconnected) => {
                     return Err(match self.finish() {
                         Some(status) => exited_early(status),
-                        None => "it closed its output before it had answered".to_owned(),
+                        None => "it closed its output before it had answered".into(),
                     });
                 }
             }
         }
-        Err(ENDING.to_owned())
+        Err(ENDING.into())
     }
 
-    /// The first line that `read` accepts, from an environment or an agent. The `timeout` counts from now, or
-    /// from `idle_since` if that is later, and not at all while that is `None`: then the model is at work.
+    /// The first line that `read` accepts, or `None` after `limit`. The others are shown as logs. The time
+    /// starts over whenever `was_kept_waiting` says that the child has been waiting for us.
     pub fn await_line<T>(
         &mut self,
-        read: impl Fn(String) -> Option<T>,
-        timeout: Duration,
-        idle_since: impl Fn() -> Option<Instant>,
+        read: impl Fn(&Line) -> Option<T>,
+        limit: Duration,
+        mut was_kept_waiting: impl FnMut() -> bool,
         stop: impl Fn() -> bool,
-    ) -> Attempt<T> {
-        let (start, mut exited) = (Instant::now(), None);
-        while idle_since().is_none_or(|since| since.max(start).elapsed() < timeout) {
-            if let Some(found) = self.next_line(Instant::now() + POLL, &stop)?.and_then(&read) {
-                return Ok(found);
+    ) -> Attempt<Option<T>> {
+        let mut timer = Timer::new(limit);
+        let mut since_exit = None;
+        while !timer.left().is_zero() {
+            if let Some(line) = self.next_line(&mut Timer::new(POLL), &stop)? {
+                match read(&line) {
+                    Some(found) => return Ok(Some(found)),
+                    None => line.show(),
+                }
             }
             // Its own children may hold its output open.
-            if let Ok(Some(status)) = self.process.try_wait()
-                && exited.get_or_insert_with(Instant::now).elapsed() > GRACE
+            if let Some(status) = self.exit_status()
+                && since_exit.get_or_insert_with(|| Timer::new(GRACE)).left().is_zero()
             {
                 return Err(exited_early(status));
             }
+            if was_kept_waiting() {
+                timer = Timer::new(limit);
+            }
         }
-        Err(format!("it hung for workflow.timeout={} seconds, and was killed", timeout.as_secs_f64()))
+        Ok(None)
     }
 
     /// Closes the child's input, and gives it a moment to exit. `None` if it has not.
-    pub fn finish(&mut self) -> Option<process::ExitStatus> {
+    pub fn finish(&mut self) -> Option<ExitStatus> {
         self.close_input();
-        within_grace(|| self.process.try_wait().ok().flatten())
+        within_grace(|| self.exit_status())
+    }
+
+    /// `None` while it runs.
+    fn exit_status(&mut self) -> Option<ExitStatus> {
+        self.process.try_wait().ok().flatten()
     }
 }
 
@@ -130,12 +159,22 @@ impl Drop for Child {
         self.process.kill().ok();
         self.process.wait().ok();
         // Its last words often say why it failed.
-        within_grace(|| self.log.is_finished().then_some(()));
+        within_grace(|| self.log.as_ref().is_none_or(JoinHandle::is_finished).then_some(()));
     }
 }
 
-fn exited_early(status: process::ExitStatus) -> String {
-    format!("it exited before it had answered ({status})")
+impl Line {
+    pub fn show(&self) {
+        if self.is_cut { show(&format!("{} [cut short]", self.text)) } else { show(&self.text) }
+    }
+}
+
+fn exited_early(status: ExitStatus) -> Setback {
+    format!("it exited before it had answered ({status})").into()
+}
+
+pub(crate) fn oversized_reply() -> Setback {
+    format!("its reply is over the limit of {LONGEST_LINE_MB} MB").into()
 }
 
 /// Passes on what a child printed, as inert text.
@@ -143,20 +182,27 @@ pub(crate) fn show(line: &str) {
     writeln!(io::stderr(), "{}", printable(line)).ok();
 }
 
-fn lines(pipe: impl Read) -> impl Iterator<Item = String> {
+/// One item for each line, however long it is.
+fn lines(pipe: impl Read) -> impl Iterator<Item = Line> {
+    let longest = LONGEST_LINE_MB << 20;
     let mut pipe = BufReader::new(pipe);
+    let mut is_cut = false;
     std::iter::from_fn(move || {
-        let mut line = Vec::new();
-        let count = pipe.by_ref().take(LONGEST_LINE).read_until(b'\n', &mut line).ok()?;
-        (count > 0).then(|| String::from_utf8_lossy(&line).trim_end().to_owned())
+        if is_cut {
+            pipe.skip_until(b'\n').ok()?;
+        }
+        let mut bytes = Vec::new();
+        let count = pipe.by_ref().take(longest).read_until(b'\n', &mut bytes).ok()?;
+        is_cut = count as u64 == longest && !bytes.ends_with(b"\n");
+        (count > 0).then(|| Line { text: String::from_utf8_lossy(&bytes).trim_end().to_owned(), is_cut })
     })
 }
 
 fn within_grace<T>(mut poll: impl FnMut() -> Option<T>) -> Option<T> {
-    let deadline = Instant::now() + GRACE;
+    let mut timer = Timer::new(GRACE);
     loop {
         let outcome = poll();
-        if outcome.is_some() || Instant::now() >= deadline {
+        if outcome.is_some() || timer.left().is_zero() {
             return outcome;
         }
         thread::sleep(Duration::from_millis(2));

@@ -1,12 +1,13 @@
 //! The user's code as a setting names it: Python in a file, or a command.
 
-use std::io::ErrorKind;
+use std::io::{self, ErrorKind};
 use std::path::Path;
 use std::process::Command;
 
 use serde_json::Value;
 
-use super::{Attempt, Child, PythonName};
+use super::limits::shortage;
+use super::{Attempt, Child, PythonName, Setback};
 use crate::error::{Error, Result};
 
 #[derive(Clone, Debug)]
@@ -33,8 +34,16 @@ pub(crate) fn spawn_command(words: &[String], variables: &[(&str, &str)]) -> Att
     Child::spawn(command).map_err(|cause| {
         let is_denied = cause.kind() == ErrorKind::PermissionDenied;
         let hint = if is_denied { "; make it executable, or name its interpreter" } else { "" };
-        format!("cannot run `{}`: {cause}{hint}", words[0])
+        cannot_run(&words[0], &cause, hint)
     })
+}
+
+/// `hint` is for the case that the program is at fault, and not a limit of the system.
+pub(super) fn cannot_run(program: &str, cause: &io::Error, hint: &str) -> Setback {
+    match shortage(cause) {
+        Some(limit) => Setback::Shortage(limit),
+        None => format!("cannot run `{program}`: {cause}{hint}").into(),
+    }
 }
 
 impl Program {

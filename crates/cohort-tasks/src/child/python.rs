@@ -1,21 +1,20 @@
 //! Python code in a child process, behind a shim that is compiled into the binary.
 
 use std::ffi::OsStr;
-use std::fmt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::time::Duration;
 
-use super::{Attempt, Child};
+use super::program::cannot_run;
+use super::{Attempt, Child, Setback};
 
-/// Importing a large library may take longer than a call is allowed.
-pub(crate) const IMPORT_TIME: Duration = Duration::from_secs(60);
-
-/// Makes the first argument the module `cohort_child`, and runs the second.
+/// Makes modules of the first two arguments, and runs the third.
 const BOOTSTRAP: &str = "import sys
-sys.modules['cohort_child'] = type(sys)('cohort_child')
-exec(sys.argv.pop(1), vars(sys.modules['cohort_child']))
+for name in 'cohort_child', 'cohort_text':
+    module = sys.modules[name] = type(sys)(name)
+    module.SOURCE = sys.argv.pop(1)
+    exec(module.SOURCE, vars(module))
 exec(sys.argv.pop(1))";
+const MODULES: [&str; 2] = [include_str!("cohort_child.py"), include_str!("cohort_text.py")];
 
 /// `file.py:name`.
 #[derive(Clone, Debug, PartialEq)]
@@ -34,31 +33,28 @@ impl PythonName {
     /// Runs `shim` with the file and the name as its arguments.
     pub fn spawn(&self, interpreter: Option<&Path>, shim: &str) -> Attempt<Child> {
         if !self.file.is_file() {
-            return Err(format!("there is no file {}", self.file.display()));
+            return Err(format!("there is no file {}", self.file.display()).into());
         }
         python(interpreter, shim, &[self.file.as_ref(), self.name.as_ref()])
     }
 }
 
-impl fmt::Display for PythonName {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "{}:{}", self.file.display(), self.name)
-    }
-}
-
-/// Runs `shim`, which may import `cohort_child`. With no `interpreter`, the one on PATH does.
+/// Runs `shim`, which may import `cohort_child` and `cohort_text`. With no `interpreter`, the one on PATH does.
 pub(crate) fn python(interpreter: Option<&Path>, shim: &str, arguments: &[&OsStr]) -> Attempt<Child> {
     let spawn = |python: &Path| {
         let mut command = Command::new(python);
-        command.args(["-u", "-B", "-c", BOOTSTRAP, include_str!("cohort_child.py"), shim]).args(arguments);
+        command.args(["-u", "-B", "-c", BOOTSTRAP]).args(MODULES).arg(shim).args(arguments);
         // Otherwise each process would walk a set of strings in an order of its own.
         command.env("PYTHONHASHSEED", "0");
         Child::spawn(command).map_err(|cause| {
-            format!("cannot run `{}`: {cause}; name an interpreter with python=PATH", python.display())
+            cannot_run(&python.to_string_lossy(), &cause, "; name an interpreter with python=PATH")
         })
     };
     match interpreter {
         Some(python) => spawn(python),
-        None => spawn(Path::new("python3")).or_else(|_| spawn(Path::new("python"))),
+        None => match spawn(Path::new("python3")) {
+            Err(Setback::Other(_)) => spawn(Path::new("python")),
+            outcome => outcome,
+        },
     }
 }

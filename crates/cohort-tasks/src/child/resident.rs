@@ -1,22 +1,43 @@
-//! Python code that stays loaded between requests, and is started afresh after it has crashed or hung.
+//! Python code that stays loaded between requests. It is started afresh after it has crashed or hung, and
+//! after any reply that is not plainly the answer to the latest request.
 
 use std::path::PathBuf;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use serde::Deserialize;
 use serde::de::DeserializeOwned;
-use serde_json::Value;
+use serde_json::{Value, json};
 
-use super::{Attempt, Child, IMPORT_TIME, PythonName, python};
+use super::{Attempt, Child, Line, PythonName, Setback, Timeout, Timer, oversized_reply, python};
 use crate::error::excerpt;
 
-/// A shim replies once when it has loaded, and then once to each request. A reply may be `{"error": ...}`.
+/// Importing a large library may take longer than a call is allowed.
+const IMPORT_TIME: Duration = Duration::from_secs(60);
+
+/// Its shim calls `cohort_child.serve`, which replies once when the code has loaded, and then once to each request.
 pub(crate) struct Resident {
     shim: &'static str,
     /// The user's code, for the shim to load.
     code: Option<PythonName>,
     interpreter: Option<PathBuf>,
-    timeout: Duration,
+    timeout: Timeout,
     child: Option<Child>,
+    /// The id of the latest request, which its reply must repeat.
+    latest_id: u64,
+}
+
+#[derive(Deserialize)]
+struct Reply<T> {
+    id: u64,
+    #[serde(flatten)]
+    body: Body<T>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum Body<T> {
+    Answer(T),
+    Error(String),
 }
 
 impl Resident {
@@ -24,38 +45,54 @@ impl Resident {
         shim: &'static str,
         code: Option<PythonName>,
         interpreter: Option<PathBuf>,
-        timeout: Duration,
+        timeout: Timeout,
     ) -> Self {
-        Self { shim, code, interpreter, timeout, child: None }
+        Self { shim, code, interpreter, timeout, child: None, latest_id: 0 }
     }
 
+    /// Makes sure of a child that is ready for a request. One that has ended or spoken since its last reply
+    /// is replaced, so call this only where no earlier request matters.
     pub fn start(&mut self, stop: &dyn Fn() -> bool) -> Attempt<()> {
-        if self.child.is_none() {
-            let mut child = match &self.code {
-                Some(code) => code.spawn(self.interpreter.as_deref(), self.shim)?,
-                None => python(self.interpreter.as_deref(), self.shim, &[])?,
-            };
-            let limit = self.timeout.max(IMPORT_TIME);
-            let loaded = child.next_line(Instant::now() + limit, stop)?;
-            read::<Value>(&loaded.ok_or_else(|| format!("importing it took more than {limit:?}"))?)?;
-            self.child = Some(child);
+        self.child.take_if(|child| {
+            let is_silent = matches!(child.next_line(&mut Timer::new(Duration::ZERO), || false), Ok(None));
+            !is_silent || child.exit_status().is_some()
+        });
+        if self.child.is_some() {
+            return Ok(());
+        }
+        let mut child = match &self.code {
+            Some(code) => code.spawn(self.interpreter.as_deref(), self.shim)?,
+            None => python(self.interpreter.as_deref(), self.shim, &[])?,
+        };
+        let limit = self.timeout.limit().max(IMPORT_TIME);
+        // The interpreter, or a script around it, may print before the shim takes over.
+        let loaded = child.await_line(|line| read::<Value>(line, 0).ok(), limit, || false, stop)?;
+        match loaded.ok_or_else(|| Setback::Late(format!("importing it took more than {limit:?}")))? {
+            Body::Answer(_) => self.child = Some(child),
+            Body::Error(cause) => return Err(cause.into()),
         }
         Ok(())
     }
 
-    /// `idle_since` is as for [`Child::await_line`].
+    /// `was_kept_waiting` is as for [`Child::await_line`].
     pub fn request<T: DeserializeOwned>(
         &mut self,
-        request: &Value,
-        idle_since: impl Fn() -> Option<Instant>,
+        request: Value,
+        was_kept_waiting: impl FnMut() -> bool,
         stop: &dyn Fn() -> bool,
     ) -> Attempt<T> {
-        self.start(stop)?;
-        let mut child = self.child.take().expect("it has just been started");
-        child.send(format!("{request}\n"));
-        let line = child.await_line(Some, self.timeout, idle_since, stop)?;
+        let mut child = self.child.take().ok_or("its process has ended")?;
+        self.latest_id += 1;
+        let id = self.latest_id;
+        child.send(format!("{}\n", json!({"id": id, "request": request})));
+        let body =
+            child.await_line(|line| Some(read(line, id)), self.timeout.limit(), was_kept_waiting, stop)?;
+        let body = body.ok_or_else(|| self.timeout.missed())??;
         self.child = Some(child);
-        read(&line)
+        match body {
+            Body::Answer(answer) => Ok(answer),
+            Body::Error(cause) => Err(cause.into()),
+        }
     }
 
     pub fn is_running(&self) -> bool {
@@ -73,12 +110,14 @@ impl Drop for Resident {
     }
 }
 
-pub(super) fn read<T: DeserializeOwned>(line: &str) -> Attempt<T> {
-    let unreadable =
-        |cause| format!("its reply cannot be read, or is over 1 MB ({cause}): {}", excerpt(line));
-    let reply: Value = serde_json::from_str(line).map_err(unreadable)?;
-    match reply["error"].as_str() {
-        Some(error) => Err(error.to_owned()),
-        None => serde_json::from_value(reply).map_err(unreadable),
+fn read<T: DeserializeOwned>(line: &Line, id: u64) -> Attempt<Body<T>> {
+    if line.is_cut {
+        return Err(oversized_reply());
     }
+    let reply: Reply<T> = serde_json::from_str(&line.text)
+        .map_err(|cause| format!("its reply cannot be read ({cause}): {}", excerpt(&line.text)))?;
+    if reply.id != id {
+        return Err("it sent a reply to another request".into());
+    }
+    Ok(reply.body)
 }

@@ -7,7 +7,7 @@ mod request;
 
 use std::net::{Ipv4Addr, SocketAddr, TcpListener};
 use std::sync::Arc;
-use std::thread::{self, JoinHandle};
+use std::thread::JoinHandle;
 
 use axum::extract::{Request, State};
 use axum::http::{HeaderMap, Method, StatusCode, Uri};
@@ -18,7 +18,7 @@ use futures_util::future::select;
 use serde_json::{Value, json};
 use tokio::sync::oneshot;
 
-use crate::child::Attempt;
+use crate::child::{Attempt, spawn_thread};
 use crate::error::{Error, Result, excerpt};
 use crate::policy::{Policy, Seat};
 use access::{Access, Pass};
@@ -92,10 +92,11 @@ impl Endpoint {
             .method_not_allowed_fallback(no_route)
             .with_state(Arc::clone(&host));
         let (close, closed) = oneshot::channel();
-        let thread = thread::spawn(move || {
+        let thread = spawn_thread("endpoint", move || {
             runtime
                 .block_on(async { drop(select(axum::serve(listener, routes).into_future(), closed).await) })
         });
+        let thread = thread.map_err(|cause| Error::failure(format!("cannot start the endpoint: {cause}")))?;
         Ok(Self { address, host, running: Some((close, thread)) })
     }
 }

@@ -36,6 +36,10 @@ pub struct Rewards {
 struct Progress {
     steps_done: usize,
     steps: usize,
+    /// 0 where there is no training data.
+    steps_per_epoch: usize,
+    rank: usize,
+    local_rank: usize,
 }
 
 #[derive(Clone)]
@@ -74,7 +78,16 @@ impl Rewards {
 
     /// Tells the user's rewards how far the run is, from the next batch on.
     pub fn set_progress(&mut self, steps_done: usize, steps: usize) {
-        self.progress = Progress { steps_done, steps };
+        self.progress = Progress { steps_done, steps, ..self.progress };
+    }
+
+    pub fn set_steps_per_epoch(&mut self, steps: usize) {
+        self.progress.steps_per_epoch = steps;
+    }
+
+    /// This process's number among all that train, and among those on its machine.
+    pub fn set_rank(&mut self, rank: usize, local_rank: usize) {
+        self.progress = Progress { rank, local_rank, ..self.progress };
     }
 
     /// Starts scoring one batch, and returns at once.

@@ -6,13 +6,13 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
-use std::thread::{self, JoinHandle};
+use std::thread::JoinHandle;
 
 use super::external::External;
 use super::spec::{RewardSpec, Scorer};
 use super::{Batch, RewardOptions};
-use crate::child::POLL;
-use crate::episode::{Episode, Outcome, Part};
+use crate::child::{POLL, spawn_thread};
+use crate::episode::{Episode, Outcome, Part, Task};
 use crate::error::{Error, Result, printable};
 
 /// A reward keeps failing when it scores nothing in this many collections in a row.
@@ -22,14 +22,41 @@ const MOST_WARNINGS: usize = 10;
 
 /// A reward's view of one row, or why it has none.
 pub(super) type Judgement = std::result::Result<Part, String>;
-type Judge = Box<dyn FnMut(&Batch) -> Vec<Judgement> + Send>;
+
+/// A reward at work, on its own thread. A collection is the batches between two calls of `Rewards::collect`.
+pub(super) trait Judge: Send {
+    /// Adds a judgement of each row of `batch`.
+    fn judge(&mut self, batch: &Batch, collection: &mut Vec<Judgement>);
+
+    /// The last chance to take judgements back.
+    fn conclude(&mut self, _collection: &mut [Judgement]) {}
+}
+
+/// A reward in this process, which looks at one row at a time.
+struct RowByRow<F>(F);
+
+impl<F: Fn(&Task, &Episode) -> Judgement + Send> Judge for RowByRow<F> {
+    fn judge(&mut self, batch: &Batch, collection: &mut Vec<Judgement>) {
+        collection.extend(batch.rows().map(|(task, episode)| {
+            let judgement = catch_unwind(AssertUnwindSafe(|| self.0(task, episode)));
+            judgement.unwrap_or_else(|_| Err("it panicked".to_owned()))
+        }));
+    }
+}
+
+enum Order {
+    Judge(Arc<Batch>),
+    /// Send back the judgements so far.
+    Conclude,
+}
 
 pub(super) struct Worker {
     pub name: String,
     pub spec: RewardSpec,
-    running: Option<(Sender<Arc<Batch>>, JoinHandle<()>)>,
+    running: Option<(Sender<Order>, JoinHandle<()>)>,
     closing: Arc<AtomicBool>,
     results: Receiver<Vec<Judgement>>,
+    /// The orders to conclude that have had no answer yet.
     outstanding: usize,
     parts: Vec<Part>,
     failures: Failures,
@@ -38,7 +65,6 @@ pub(super) struct Worker {
 #[derive(Default)]
 struct Failures {
     collections_in_a_row: usize,
-
     last: String,
     told: HashSet<String>,
     untold: Vec<String>,
@@ -47,51 +73,50 @@ struct Failures {
 impl Worker {
     pub fn start(name: String, spec: RewardSpec, options: &RewardOptions) -> Result<Self> {
         let closing = Arc::new(AtomicBool::new(false));
-        let mut judge: Judge = match spec.scorer.clone() {
-            Scorer::Builtin(builtin) => Box::new(move |batch| {
-                batch.rows().map(|(task, episode)| Ok(builtin.judge(task, episode))).collect()
-            }),
-            Scorer::Native(function) => Box::new(move |batch| {
-                let judge = |(task, episode): (_, &Episode)| match catch_unwind(AssertUnwindSafe(|| {
-                    function.0(task, episode.completion().0)
-                })) {
-                    Ok(Some(value)) if !value.is_finite() => Err(format!("it returned {value}")),
-                    Ok(value) => Ok(value.map_or(Outcome::NoOpinion, Outcome::Value).into()),
-                    Err(_) => Err("it panicked".to_owned()),
-                };
-                batch.rows().map(judge).collect()
-            }),
-            Scorer::External(program) => {
-                let mut external = External::start(program, options.clone(), Arc::clone(&closing))
-                    .map_err(|cause| Error::input(format!("cannot start the reward `{name}`: {cause}")))?;
-                Box::new(move |batch| external.judge(batch))
-            }
-        };
-        let (batches, inbox) = mpsc::channel::<Arc<Batch>>();
+        let cannot_start = |cause| Error::input(format!("cannot start the reward `{name}`: {cause}"));
+        let mut judge: Box<dyn Judge> =
+            match spec.scorer.clone() {
+                Scorer::Builtin(builtin) => {
+                    Box::new(RowByRow(move |task: &Task, episode: &Episode| Ok(builtin.judge(task, episode))))
+                }
+                Scorer::Native(function) => Box::new(RowByRow(move |task: &Task, episode: &Episode| {
+                    match function.0(task, episode.completion().0) {
+                        Some(value) if !value.is_finite() => Err(format!("it returned {value}")),
+                        value => Ok(value.map_or(Outcome::NoOpinion, Outcome::Value).into()),
+                    }
+                })),
+                Scorer::External(program) => {
+                    Box::new(External::start(program, options, Arc::clone(&closing)).map_err(cannot_start)?)
+                }
+            };
+        let (orders, inbox) = mpsc::channel();
         let (outbox, results) = mpsc::channel();
         let is_closing = Arc::clone(&closing);
-        let thread = thread::spawn(move || {
-            for batch in inbox.iter().take_while(|_| !is_closing.load(Ordering::Relaxed)) {
-                let judgements = judge(&batch);
-                // Let go first, so that the collector gets the groups back without a copy.
-                drop(batch);
-                outbox.send(judgements).ok();
+        let work = move || {
+            let mut collection = Vec::new();
+            for order in inbox.iter().take_while(|_| !is_closing.load(Ordering::Relaxed)) {
+                match order {
+                    Order::Judge(batch) => judge.judge(&batch, &mut collection),
+                    Order::Conclude => {
+                        judge.conclude(&mut collection);
+                        outbox.send(mem::take(&mut collection)).ok();
+                    }
+                }
             }
-        });
-        let (running, failures) = (Some((batches, thread)), Failures::default());
+        };
+        let running = Some((orders, spawn_thread("reward", work).map_err(cannot_start)?));
+        let failures = Failures::default();
         Ok(Self { name, spec, running, closing, results, outstanding: 0, parts: Vec::new(), failures })
     }
 
     pub fn submit(&mut self, batch: Arc<Batch>) {
-        self.outstanding += 1;
-        if let Some((batches, _)) = &self.running {
-            // If the thread is gone, `wait` says so.
-            batches.send(batch).ok();
-        }
+        self.order(Order::Judge(batch));
     }
 
     /// Receives every batch submitted; false if `stop` came first.
     pub fn wait(&mut self, stop: impl Fn() -> bool) -> Result<bool> {
+        self.order(Order::Conclude);
+        self.outstanding += 1;
         while self.outstanding > 0 {
             match self.results.recv_timeout(POLL) {
                 Ok(judgements) => {
@@ -133,6 +158,13 @@ impl Worker {
         Ok(())
     }
 
+    fn order(&self, order: Order) {
+        if let Some((orders, _)) = &self.running {
+            // If the thread is gone, `wait` says so.
+            orders.send(order).ok();
+        }
+    }
+
     fn record(&mut self, judgements: Vec<Judgement>) {
         let failures = &mut self.failures;
         for judgement in judgements {
@@ -152,8 +184,8 @@ impl Worker {
 impl Drop for Worker {
     fn drop(&mut self) {
         self.closing.store(true, Ordering::Relaxed);
-        if let Some((batches, thread)) = self.running.take() {
-            drop(batches);
+        if let Some((orders, thread)) = self.running.take() {
+            drop(orders);
             thread.join().ok();
         }
     }

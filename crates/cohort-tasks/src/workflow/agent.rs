@@ -3,13 +3,14 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
-use std::time::Duration;
 
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use super::{Job, Player, WorkflowOptions};
-use crate::child::{Attempt, Program, PythonName, Resident, command_words, show, spawn_command};
+use crate::child::{
+    Attempt, GRACE, Line, Program, PythonName, Resident, Setback, Timeout, command_words, spawn_command,
+};
 use crate::endpoint::Endpoint;
 use crate::episode::{Ending, Role, Task, Turn};
 use crate::error::{Error, Result, listing};
@@ -19,13 +20,13 @@ use crate::policy::Seat;
 pub struct AgentSpec(Program);
 
 /// What an agent gives back. With no reward, the run's `reward` setting judges its last turn.
-#[derive(Deserialize)]
+#[derive(Deserialize, PartialEq)]
 struct Report {
     #[serde(deserialize_with = "Option::deserialize")]
     reward: Option<Reward>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, PartialEq)]
 #[serde(untagged)]
 enum Reward {
     Shared(f64),
@@ -36,7 +37,7 @@ enum Reward {
 enum Runner {
     Function(Resident),
     /// Started for each episode.
-    Command(Vec<String>, Duration),
+    Command(Vec<String>, Timeout),
 }
 
 struct AgentPlayer {
@@ -66,12 +67,13 @@ impl AgentSpec {
     }
 
     pub(super) fn player(&self, options: &WorkflowOptions, endpoint: &Arc<Endpoint>) -> impl Player + use<> {
+        let timeout = Timeout::Workflow(options.timeout);
         let runner = match self.0.clone() {
             Program::Python(function) => {
                 let shim = include_str!("agent_shim.py");
-                Runner::Function(Resident::new(shim, Some(function), options.python.clone(), options.timeout))
+                Runner::Function(Resident::new(shim, Some(function), options.python.clone(), timeout))
             }
-            Program::Command(words) => Runner::Command(words, options.timeout),
+            Program::Command(words) => Runner::Command(words, timeout),
         };
         AgentPlayer { runner, endpoint: Arc::clone(endpoint) }
     }
@@ -80,7 +82,8 @@ impl AgentSpec {
 impl Player for AgentPlayer {
     fn play(&mut self, job: &Job, seat: &Arc<Seat>, stop: &dyn Fn() -> bool) -> Attempt<(Vec<Turn>, Ending)> {
         let pass = self.endpoint.admit(Arc::clone(seat))?;
-        let (base_url, no_proxy) = (self.endpoint.base_url(), no_proxy());
+        let base_url = self.endpoint.base_url();
+        let no_proxy = no_proxy();
         let variables = [
             ("OPENAI_BASE_URL", base_url.as_str()),
             ("OPENAI_API_KEY", &pass.key),
@@ -91,7 +94,8 @@ impl Player for AgentPlayer {
         ];
         let report = self.runner.run(job, &variables, seat, stop);
         drop(pass);
-        let reward = report.map_err(|cause| format!("the agent failed: {cause}"))?.reward;
+        let reward =
+            report.map_err(|setback| setback.reworded(|cause| format!("the agent failed: {cause}")))?.reward;
         let turns = seat.take_turns();
         ending(reward, &turns).map(|ending| (turns, ending))
     }
@@ -99,10 +103,13 @@ impl Player for AgentPlayer {
     fn check(&mut self, _: &Task) -> Attempt<()> {
         match &mut self.runner {
             Runner::Function(worker) => {
-                worker.start(&|| false).map_err(|cause| match cause.contains("OPENAI_API_KEY") {
-                    true => cause + "\nEach episode has its own key, so make the client inside the function.",
-                    false => cause,
-                })
+                let explain = |cause: &str| match cause.contains("OPENAI_API_KEY") {
+                    true => format!(
+                        "{cause}\nEach episode has its own key, so make the client inside the function."
+                    ),
+                    false => cause.to_owned(),
+                };
+                worker.start(&|| false).map_err(|setback| setback.reworded(explain))
             }
             Runner::Command(..) => Ok(()),
         }
@@ -122,31 +129,46 @@ impl Runner {
             Self::Function(worker) => {
                 let variables = BTreeMap::from_iter(variables.iter().copied());
                 let request = json!({"task": task, "seed": job.seed, "variables": variables});
-                worker.request(&request, || seat.idle_since(), stop)
+                worker.start(stop)?;
+                worker.request(request, model_was_at_work(seat), stop)
             }
             Self::Command(words, timeout) => {
                 let mut child = spawn_command(words, variables)?;
                 child.send(format!("{task}\n"));
                 child.close_input();
-                let read = |line: String| {
-                    read_report(&line).or_else(|| {
-                        show(&line);
-                        None
+                let report = child.await_line(read_report, timeout.limit(), model_was_at_work(seat), stop);
+                let hint = |setback: Setback| {
+                    setback.reworded(|cause| {
+                        format!(r#"{cause}. A command answers with the line {{"reward": NUMBER}}"#)
                     })
                 };
-                let hint =
-                    |cause| format!(r#"{cause}. A command answers with the line {{"reward": NUMBER}}"#);
-                let report = child.await_line(read, *timeout, || seat.idle_since(), stop).map_err(hint)?;
-                child.finish();
-                Ok(report)
+                let report =
+                    report.and_then(|report| report.ok_or_else(|| timeout.missed())).map_err(hint)?;
+                // It should end now. If it goes on to another report, the first was only a log.
+                let differing = |line: &Line| read_report(line).filter(|other| *other != report);
+                match child.await_line(differing, GRACE, model_was_at_work(seat), stop) {
+                    Ok(Some(_)) => {
+                        Err("it printed two different rewards; print logs to standard error".into())
+                    }
+                    _ => Ok(report),
+                }
             }
         }
     }
 }
 
+/// Makes a test of whether the model has worked for this episode since the test was last made.
+fn model_was_at_work(seat: &Seat) -> impl FnMut() -> bool {
+    let mut last_seen = seat.idle_since();
+    move || {
+        let idle_since = seat.idle_since();
+        std::mem::replace(&mut last_seen, idle_since) != idle_since || idle_since.is_none()
+    }
+}
+
 /// A log line may be JSON too, so a report is an object with no other key.
-fn read_report(line: &str) -> Option<Report> {
-    let object: Map<String, Value> = serde_json::from_str(line).ok()?;
+fn read_report(line: &Line) -> Option<Report> {
+    let object: Map<String, Value> = serde_json::from_str(&line.text).ok()?;
     (object.len() == 1).then(|| Report::deserialize(Value::Object(object)).ok())?
 }
 
@@ -175,7 +197,8 @@ fn ending(reward: Option<Reward>, turns: &[Turn]) -> Attempt<Ending> {
                  metadata={{\"role\": NAME}}",
                     listing(role_rewards.keys().map(|role| &role.0)),
                     turn.role.0
-                )),
+                )
+                .into()),
             }
         }
     }

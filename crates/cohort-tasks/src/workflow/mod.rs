@@ -1,27 +1,28 @@
-//! How episodes are played. Each runs as plain sequential code on a thread of its own, and so waits for its
+//! How episodes are played. Each runs as plain sequential code on a thread from a pool, and so waits for its
 //! environment or agent without holding up any other.
 
 mod agent;
 mod chain;
 mod env;
+mod pool;
 
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
-use std::thread::Scope;
 use std::time::Duration;
 
 pub use agent::AgentSpec;
 pub use chain::Chain;
 pub use env::EnvSpec;
+pub use pool::Round;
 
-use crate::child::Attempt;
-use crate::episode::{Ending, Episode, Failure, Role, Task, Turn};
-use crate::error::{Error, Result, printable};
-use crate::policy::{Event, Policy, Seat};
+use crate::child::{Attempt, make_room_for_children};
+use crate::episode::{Ending, Role, Task, Turn};
+use crate::error::{Error, Result};
+use crate::policy::{Policy, Seat};
+use pool::{MakePlayer, Pool};
 
 /// Episodes in flight when they need no process of their own: more than any sampler runs at once.
-const THREADS: usize = 1024;
+pub const EPISODES_IN_FLIGHT: usize = 1024;
 
 #[derive(Clone, Debug)]
 pub enum WorkflowSpec {
@@ -52,13 +53,6 @@ pub struct Job<'a> {
     pub seed: u32,
 }
 
-/// The jobs of one round, shared by the threads that play them.
-pub struct Stage<'a> {
-    jobs: Vec<Job<'a>>,
-    taken: AtomicUsize,
-    is_closed: AtomicBool,
-}
-
 /// Plays episodes one after another, and keeps between them whatever is slow to start.
 trait Player: Send {
     /// `stop` turns true when the episode is no longer wanted.
@@ -73,8 +67,7 @@ trait Player: Send {
 /// Dropping it ends its child processes.
 pub struct Workflow {
     pub spec: WorkflowSpec,
-    players: Vec<Box<dyn Player>>,
-    most_turns: usize,
+    pool: Pool,
 }
 
 impl WorkflowSpec {
@@ -82,69 +75,63 @@ impl WorkflowSpec {
     pub fn is_interactive(&self) -> bool {
         matches!(self, Self::Env(_) | Self::Agent(_))
     }
+
+    /// Whether each episode in flight has a child process.
+    fn has_children(&self) -> bool {
+        match self {
+            Self::Single | Self::Chain(_) => false,
+            Self::Env(env) => !env.is_in_process(),
+            Self::Agent(_) => true,
+        }
+    }
+
+    fn most_turns(&self, options: &WorkflowOptions) -> usize {
+        match self {
+            Self::Single => 1,
+            Self::Chain(chain) => chain.roles(),
+            Self::Env(_) | Self::Agent(_) => options.max_turns,
+        }
+    }
+
+    fn player_maker(&self, options: &WorkflowOptions) -> Result<MakePlayer> {
+        let options = options.clone();
+        Ok(match self.clone() {
+            Self::Single => Box::new(|| Box::new(Single)),
+            Self::Chain(chain) => Box::new(move || Box::new(chain.clone())),
+            Self::Env(env) => Box::new(move || Box::new(env.player(&options))),
+            Self::Agent(agent) => {
+                let endpoint = Arc::new(crate::Endpoint::for_episodes()?);
+                Box::new(move || Box::new(agent.player(&options, &endpoint)))
+            }
+        })
+    }
 }
 
 impl Workflow {
     /// Starts one of its processes, if it has any, so that broken code is found before a model loads.
     pub fn start(spec: WorkflowSpec, options: &WorkflowOptions, example: &Task) -> Result<Self> {
-        fn several<P: Player + 'static>(count: usize, player: impl Fn() -> P) -> Vec<Box<dyn Player>> {
-            (0..count).map(|_| Box::new(player()) as Box<dyn Player>).collect()
+        let cannot_start = |cause| Error::input(format!("cannot start the workflow: {cause}"));
+        let workers = if spec.has_children() { options.workers } else { EPISODES_IN_FLIGHT };
+        let room = if spec.has_children() { make_room_for_children(workers) } else { Ok(()) };
+        let make_player = spec.player_maker(options)?;
+        let mut first = make_player();
+        first.check(example).map_err(cannot_start)?;
+        let pool =
+            Pool::start(first, make_player, workers, spec.most_turns(options)).map_err(cannot_start)?;
+        if let Err(cramped) = room {
+            pool.limit_to(cramped.children, cramped.cause);
         }
-        let (mut players, most_turns) = match &spec {
-            WorkflowSpec::Single => (several(THREADS, || Single), 1),
-            WorkflowSpec::Chain(chain) => (several(THREADS, || chain.clone()), chain.roles()),
-            WorkflowSpec::Env(env) => {
-                let count = if env.is_in_process() { THREADS } else { options.workers };
-                (several(count, || env.player(options)), options.max_turns)
-            }
-            WorkflowSpec::Agent(agent) => {
-                let endpoint = Arc::new(crate::Endpoint::for_episodes()?);
-                (several(options.workers, || agent.player(options, &endpoint)), options.max_turns)
-            }
-        };
-        players[0]
-            .check(example)
-            .map_err(|cause| Error::input(format!("cannot start the workflow: {cause}")))?;
-        Ok(Self { spec, players, most_turns })
+        Ok(Self { spec, pool })
     }
 
     /// Starts playing, and returns at once. Each job ends with an event to the `policy`'s sampler.
-    pub fn play<'scope>(
-        &'scope mut self,
-        scope: &'scope Scope<'scope, '_>,
-        stage: &'scope Stage,
-        policy: Policy,
-    ) {
-        let most_turns = self.most_turns;
-        for player in self.players.iter_mut().take(stage.jobs.len()) {
-            let policy = policy.clone();
-            scope.spawn(move || {
-                while let Some((position, job)) = stage.next_job() {
-                    let seat = Seat::new(policy.clone(), job.task.index, job.sample, most_turns);
-                    let outcome = match player.play(job, &seat, &|| stage.is_closed.load(Relaxed)) {
-                        Ok((turns, ending)) => Ok(Episode { ending, ..Episode::new(job.sample, turns) }),
-                        Err(cause) => Err(Failure { sample: job.sample, cause: printable(&cause) }),
-                    };
-                    policy.events.send(Event::Ended(position, outcome)).ok();
-                }
-            });
-        }
-    }
-}
-
-impl<'a> Stage<'a> {
-    pub fn new(jobs: Vec<Job<'a>>) -> Self {
-        Self { jobs, taken: AtomicUsize::new(0), is_closed: AtomicBool::new(false) }
+    pub fn play(&mut self, jobs: &[Job], policy: Policy) -> Round {
+        self.pool.play(jobs, &policy)
     }
 
-    /// Gives up the jobs that are not over.
-    pub fn close(&self) {
-        self.is_closed.store(true, Relaxed);
-    }
-
-    fn next_job(&self) -> Option<(usize, &Job<'a>)> {
-        let position = self.taken.fetch_add(1, Relaxed);
-        self.jobs.get(position).filter(|_| !self.is_closed.load(Relaxed)).map(|job| (position, job))
+    /// Says so if a limit of the system has lowered the number of episodes in flight since the last call.
+    pub fn take_warning(&self) -> Option<String> {
+        self.pool.take_warning()
     }
 }
 

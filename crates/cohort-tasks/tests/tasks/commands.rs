@@ -15,6 +15,9 @@ const OBLIGING: &str = r#"while read -r line; do case "$line" in
     *'"completion":"crash"'*) exit 3 ;;
     *'"completion":"twice"'*) printf '1\n1\n' ;;
     *'"completion":"chatty"'*) echo 'thinking it over'; echo '{"reward": 0.5}' ;;
+    *'"completion":"huge"'*) printf '{"reward": 1, "why": "%3000000s"}\n' 7 ;;
+    *'"completion":"verbose"'*) printf 'log%3000000s\n3\n' 7 ;;
+    *'"completion":"last"'*) echo 4; exit ;;
     *'"completion":"null"'*) echo null ;;
     *'"completion":"nan"'*) echo '{"reward": NaN}' ;;
     *'"completion":"text"'*) echo '"good"' ;;
@@ -67,9 +70,12 @@ fn a_bad_value_leaves_its_row_unscored_even_when_others_answered() {
 
 #[test]
 fn a_child_that_fails_a_batch_is_restarted_for_the_next() {
-    for (fault, cause) in
-        [("hang", "reward_timeout=2"), ("crash", "exit status: 3"), ("twice", "more replies")]
-    {
+    for (fault, cause) in [
+        ("hang", "reward_timeout=2"),
+        ("crash", "exit status: 3"),
+        ("twice", "more replies"),
+        ("huge", "1 MB"),
+    ] {
         let mut rewards = start_with_timeout(&[shell(OBLIGING)], 2.0).unwrap();
         rewards.submit(vec![replies(&[fault, "fine"])]);
         rewards.submit(vec![replies(&["fine"])]);
@@ -77,6 +83,34 @@ fn a_child_that_fails_a_batch_is_restarted_for_the_next() {
         assert_eq!(totals, [None, None, Some(2.0)], "{fault}");
         assert_mentions(&rewards.take_warnings().concat(), &[cause]);
     }
+}
+
+#[test]
+fn the_end_of_a_very_long_log_line_is_no_reply() {
+    let mut rewards = start(&[shell(OBLIGING)]).unwrap();
+    assert_eq!(totals(&mut rewards, replies(&["verbose", "fine"])), [Some(3.0), Some(2.0)]);
+}
+
+#[test]
+fn a_command_that_exits_between_batches_loses_none() {
+    let mut rewards = start(&[shell(OBLIGING)]).unwrap();
+    for _ in 0..2 {
+        assert_eq!(totals(&mut rewards, replies(&["fine", "last"])), [Some(2.0), Some(4.0)]);
+        // Until it has surely gone.
+        std::thread::sleep(std::time::Duration::from_millis(300));
+    }
+}
+
+#[test]
+fn a_stray_number_from_a_slow_command_shifts_no_reward() {
+    let script =
+        r#"while read -r line; do case "$line" in *stray*) echo 99 ;; esac; sleep 0.3; echo 1; done"#;
+    let mut rewards = start(&[shell(script)]).unwrap();
+    rewards.submit(vec![replies(&["stray", "a", "b", "c"])]);
+    rewards.submit(vec![replies(&["d", "e"])]);
+    assert_eq!(collect(&mut rewards).iter().map(|score| score.total).collect::<Vec<_>>(), [None; 6]);
+    assert_mentions(&rewards.take_warnings().concat(), &["more replies"]);
+    assert_eq!(totals(&mut rewards, replies(&["a"])), [Some(1.0)]);
 }
 
 #[test]

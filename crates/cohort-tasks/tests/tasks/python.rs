@@ -122,3 +122,80 @@ fn a_function_that_cannot_be_loaded_is_refused_at_the_start() {
     assert_refused(python(&Folder::new(), "def f(completion): return 1", "f"), &["call that `completions`"]);
     assert_refused(start(&[json!("missing.py:f")]), &["no file missing.py"]);
 }
+
+#[test]
+#[ignore = "needs Python"]
+fn trainer_state_has_the_fields_that_trl_scripts_read() {
+    let source = "
+def f(trainer_state):
+    assert trainer_state.is_local_process_zero and not trainer_state.is_world_process_zero
+    return [trainer_state.epoch, trainer_state.num_train_epochs, trainer_state.logging_steps]";
+    let folder = Folder::new();
+    let mut rewards = python(&folder, source, "f").unwrap();
+    rewards.set_steps_per_epoch(4);
+    rewards.set_rank(8, 0);
+    rewards.set_progress(6, 10);
+    assert_eq!(totals(&mut rewards, replies(&["a", "b", "c"])), [Some(1.5), Some(3.0), Some(1.0)]);
+}
+
+#[test]
+#[ignore = "needs Python"]
+fn a_process_pool_takes_the_functions_of_any_file_and_all_that_a_reward_is_given() {
+    let source = "
+import multiprocessing
+from concurrent.futures import ProcessPoolExecutor
+def work(given):
+    given['log_metric']('seen', value=1)
+    return given['completions'][0], given['trainer_state'].global_step + len(given['prompts'][0][-1]['content'])
+def f(**given):
+    for method in 'fork', 'spawn', 'forkserver':
+        with ProcessPoolExecutor(1, multiprocessing.get_context(method)) as pool:
+            completion, number = pool.submit(work, given).result()
+        assert completion == completion[0]['content'] == 'abc' and number == 16
+    return [1]
+if __name__ == '__main__':
+    raise SystemExit('the file was run as a script')";
+    for name in ["judge.py", "time.py", "judge.v2.py"] {
+        let folder = Folder::new();
+        let mut rewards = start(&[json!(format!("{}:f", folder.write(name, source).display()))]).unwrap();
+        let totals = totals(&mut rewards, replies(&["abc"]));
+        assert_eq!((totals, rewards.take_warnings()), (vec![Some(1.0)], vec![]), "{name}");
+    }
+}
+
+#[test]
+#[ignore = "needs Python"]
+fn no_fork_or_stray_line_shifts_a_reward() {
+    let source = r#"
+import gc, os, sys
+def f(completions):
+    if completions == ['fork']:
+        os.waitpid(os.fork() or sys.exit(), 0)
+    if completions[0][0] == '{':
+        channel = next(thing for thing in gc.get_objects() if type(thing).__name__ == 'Channel')
+        os.write(channel.replies.fileno(), completions[0].encode() + b'\n')
+    return [len(completions[0])]"#;
+    let folder = Folder::new();
+    let mut rewards = python(&folder, source, "f").unwrap();
+    for (completion, expected) in [
+        ("fork", Some(4.0)),
+        ("a", Some(1.0)),
+        (r#"{"id": 1, "answer": [{"reward": 99}]}"#, None),
+        ("ab", Some(2.0)),
+        ("{", None),
+        ("abc", Some(3.0)),
+    ] {
+        assert_eq!(totals(&mut rewards, replies(&[completion])), [expected], "{completion}");
+    }
+    assert_mentions(&rewards.take_warnings().concat(), &["another request", "cannot be read"]);
+}
+
+#[test]
+#[ignore = "needs Python"]
+fn the_tracebacks_of_a_large_batch_cost_no_other_row() {
+    let source = "def f(solution_str): return 1 if solution_str == 'a' else {}['\u{e9}' * 9000]";
+    let completions = [["b"; 300].as_slice(), &["a"]].concat();
+    let (totals, warnings) = run(source, "f", replies(&completions));
+    assert_eq!(totals, [vec![None; 300], vec![Some(1.0)]].concat());
+    assert_mentions(&warnings, &["Traceback"]);
+}

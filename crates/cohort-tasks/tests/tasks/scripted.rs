@@ -5,8 +5,8 @@ use std::sync::mpsc::Receiver;
 use std::time::Duration;
 
 use cohort_tasks::{
-    Call, ChatOptions, Drawn, Event, Finish, Group, Job, Limits, Policy, Prompt, Stage, Task, Tokenizer,
-    Workflow, WorkflowOptions, WorkflowSpec,
+    Call, ChatOptions, Drawn, Event, Finish, Group, Job, Limits, Policy, Prompt, Task, Tokenizer, Workflow,
+    WorkflowOptions, WorkflowSpec,
 };
 use serde_json::Value;
 
@@ -63,24 +63,20 @@ impl Script {
         let jobs = tasks
             .iter()
             .flat_map(|task| (0..samples).map(move |sample| Job { task, sample, seed: task.index as u32 }));
-        let stage = Stage::new(jobs.collect());
+        let _round = workflow.play(&Vec::from_iter(jobs), self.policy.clone());
         let mut groups: Vec<_> = tasks.iter().map(|task| Group::new(task.clone(), Vec::new())).collect();
-        std::thread::scope(|scope| {
-            workflow.play(scope, &stage, self.policy.clone());
-            let mut open = tasks.len() * samples;
-            while open > 0 {
+        for _ in 0..tasks.len() * samples {
+            let (job, outcome) = loop {
                 match self.events.recv().unwrap() {
                     Event::Call(call) => {
                         let prompt = self.tokenizer.spell(&call.prompt_ids).unwrap();
                         self.answer(&call, &reply(&prompt, call.coordinates));
                     }
-                    Event::Ended(job, outcome) => {
-                        groups[job / samples].add(outcome);
-                        open -= 1;
-                    }
+                    Event::Ended(job, outcome) => break (job, outcome),
                 }
-            }
-        });
+            };
+            groups[job / samples].add(outcome);
+        }
         groups
     }
 }

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::time::Duration;
 
 use cohort_tasks::{
-    Chain, DataOptions, Dataset, EnvSpec, Source, Split, Workflow, WorkflowOptions, WorkflowSpec,
+    AgentSpec, Chain, DataOptions, Dataset, EnvSpec, Source, Split, Workflow, WorkflowOptions, WorkflowSpec,
 };
 use serde_json::{Value, json};
 
@@ -134,6 +134,8 @@ class Moody:
         if reply == "nan": return "x", float("nan"), False, {}
         if reply == "short": return "x", 1
         if reply == "long": return "x" * 100_000, 0, False, {}
+        if reply == "huge": return "x" * 3_500_000, 0, False, {}
+        if reply == "rich": return "x", 1e308, self.steps == 2, {}
         return "on", 0.25, self.steps == 2, {"invalid": self.steps == 1, "success": self.steps == 2}
 "#;
 
@@ -142,14 +144,15 @@ class Moody:
 fn a_python_environment_that_fails_costs_only_its_own_episode() {
     let folder = Folder::new();
     let class = format!("{}:Moody", folder.write("moody.py", MOODY).display());
-    let replies = ["fine", "raise", "fine", "exit", "hang", "nan", "short", "long", "fine"];
+    let replies =
+        ["fine", "raise", "fine", "exit", "hang", "nan", "short", "long", "huge", "huge", "rich", "fine"];
     let options = WorkflowOptions { timeout: Duration::from_secs(3), ..options(9, None) };
     let rows = tasks([json!({"name": "a"})]);
     let group = Script::new()
-        .play((env(&class), options), &rows, 9, |_, [_, sample, _]| replies[sample].into())
+        .play((env(&class), options), &rows, replies.len(), |_, [_, sample, _]| replies[sample].into())
         .remove(0);
 
-    assert_eq!(group.episodes.iter().map(|episode| episode.sample).collect::<Vec<_>>(), [0, 2, 8]);
+    assert_eq!(group.episodes.iter().map(|episode| episode.sample).collect::<Vec<_>>(), [0, 2, 11]);
     for episode in &group.episodes {
         assert_eq!((episode.ending.reward, episode.ending.success), (Some(0.5), Some(true)));
         assert_eq!(episode.turns.iter().map(|turn| turn.feedback.invalid).collect::<Vec<_>>(), [true, false]);
@@ -166,11 +169,22 @@ fn a_python_environment_that_fails_costs_only_its_own_episode() {
         "finite",
         "(observation, reward",
         &limit,
+        "limit of 1 MB",
+        "limit of 1 MB",
+        "add up to inf",
     ];
     assert_eq!(group.failures.len(), causes.len());
     for (failure, cause) in group.failures.iter().zip(causes) {
         assert!(failure.cause.contains(cause), "{}", failure.cause);
     }
+}
+
+#[test]
+fn a_command_agent_that_prints_two_rewards_gets_neither() {
+    let script = r#"echo '{"reward": 0}'; echo '{"reward": 1}'"#;
+    let agent = WorkflowSpec::Agent(AgentSpec::parse(&json!(["sh", "-c", script])).unwrap());
+    let groups = Script::new().play((agent, options(1, None)), &tasks([json!({})]), 1, |_, _| String::new());
+    assert!(groups[0].failures[0].cause.contains("two different rewards"), "{groups:?}");
 }
 
 /// `COHORT_ALFWORLD_GAMES=60` plays them all.

@@ -3,9 +3,8 @@
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::python::request;
 use super::{Environment, Exchange, Step, conversation};
-use crate::child::{Attempt, Resident};
+use crate::child::{Attempt, Resident, Timeout};
 use crate::episode::{Prompt, Task};
 use crate::workflow::WorkflowOptions;
 
@@ -38,8 +37,12 @@ struct Scene {
 
 impl AlfWorld {
     pub fn new(options: &WorkflowOptions) -> Self {
-        let worker =
-            Resident::new(include_str!("alfworld_shim.py"), None, options.python.clone(), options.timeout);
+        let worker = Resident::new(
+            include_str!("alfworld_shim.py"),
+            None,
+            options.python.clone(),
+            Timeout::Workflow(options.timeout),
+        );
         let is_one_conversation = options.history.is_none();
         Self { worker, games_played: 0, is_one_conversation, goal: String::new(), scenes: Vec::new() }
     }
@@ -71,8 +74,10 @@ impl Environment for AlfWorld {
             self.worker.retire();
             self.games_played = 0;
         }
+        let game = game_of(task)?;
+        self.worker.start(stop)?;
         self.games_played += 1;
-        let scene: Scene = request(&mut self.worker, json!({ "game": game_of(task)? }), stop)?;
+        let scene: Scene = self.worker.request(json!({ "game": game }), || false, stop)?;
         let text = scene.text.clone();
         self.goal = text.split_once(GOAL_MARKER).map_or("", |(_, goal)| goal.trim()).to_owned();
         self.scenes = vec![scene];
@@ -81,7 +86,7 @@ impl Environment for AlfWorld {
 
     fn step(&mut self, reply: &str, stop: &dyn Fn() -> bool) -> Attempt<Step> {
         let (action, is_valid) = read_action(reply);
-        let scene: Scene = request(&mut self.worker, json!({ "action": action }), stop)?;
+        let scene: Scene = self.worker.request(json!({ "action": action }), || false, stop)?;
         let step = Step {
             observation: scene.text.clone(),
             reward: if scene.won { WIN_REWARD } else { 0.0 },
@@ -116,7 +121,7 @@ impl Environment for AlfWorld {
 fn game_of(task: &Task) -> Attempt<&str> {
     let fix =
         "ALFWorld's tasks need a `game` column; set data.train to a folder of games, or to builtin:alfworld";
-    task.column("game").and_then(Value::as_str).ok_or_else(|| fix.to_owned())
+    task.column("game").and_then(Value::as_str).ok_or_else(|| fix.into())
 }
 
 /// The command for the game, and whether the reply had the form that was asked for.

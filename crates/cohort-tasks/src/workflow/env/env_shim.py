@@ -19,19 +19,19 @@ class Host:
             if inspect.isclass(self.make) and not hasattr(self.make, method):
                 raise MisuseError(f"the class `{name}` has no method `{method}`")
 
-    def __call__(self, request: Row) -> Row:
+    def __call__(self, request: Row) -> Any:
         if "task" in request:
             return self.reset(request["task"], request["seed"])
         return self.step(request["reply"]) if "reply" in request else self.close()
 
-    def reset(self, task: Row, seed: int) -> Row:
+    def reset(self, task: Row, seed: int) -> str:
         # The episodes of a group get one seed, so that they start from the same state.
         random.seed(seed)
         if "numpy" in sys.modules:
             sys.modules["numpy"].random.seed(seed)
         self.environment = self.make()
         options = {"seed": seed} if "seed" in inspect.signature(self.environment.reset).parameters else {}
-        return {"observation": text(run(self.environment.reset(task, **options)))}
+        return text(run(self.environment.reset(task, **options)))
 
     def step(self, reply: str) -> Row:
         result = run(self.environment.step(reply))

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use serde::Deserialize;
 
 use super::{Job, Player, WorkflowOptions};
-use crate::child::{Attempt, Program, PythonName};
+use crate::child::{Attempt, Program, PythonName, Setback};
 use crate::episode::{Ending, Feedback, Message, Prompt, Role, Task, Turn};
 use crate::error::{Error, Result, excerpt, listing, suggestion};
 use crate::hash::stable_hash;
@@ -133,9 +133,15 @@ impl EnvPlayer {
         seat: &Arc<Seat>,
         stop: &dyn Fn() -> bool,
     ) -> Attempt<(Vec<Turn>, Ending)> {
-        let blame = |call| move |cause| format!("the environment failed in `{call}`: {cause}");
+        let blame = |call| {
+            move |setback: Setback| {
+                setback.reworded(|cause| format!("the environment failed in `{call}`: {cause}"))
+            }
+        };
         let mut observation = self.environment.reset(job.task, job.seed, stop).map_err(blame("reset"))?;
-        let (mut past, mut feedback, mut success) = (Vec::<Exchange>::new(), Vec::new(), None);
+        let mut past = Vec::<Exchange>::new();
+        let mut feedback = Vec::new();
+        let mut success = None;
         while past.len() < self.max_turns {
             let recent = &past[self.history.map_or(0, |window| past.len().saturating_sub(window))..];
             let prompt = match self.environment.prompt(recent, &observation) {
@@ -154,10 +160,13 @@ impl EnvPlayer {
                 break;
             }
         }
-        let reward = Some(feedback.iter().map(|feedback| feedback.reward).sum());
+        let reward: f64 = feedback.iter().map(|feedback| feedback.reward).sum();
+        if !reward.is_finite() {
+            return Err(format!("the environment's rewards add up to {reward}").into());
+        }
         let turns =
             seat.take_turns().into_iter().zip(feedback).map(|(turn, feedback)| Turn { feedback, ..turn });
-        Ok((turns.collect(), Ending { reward, success, ..Ending::default() }))
+        Ok((turns.collect(), Ending { reward: Some(reward), success, ..Ending::default() }))
     }
 }
 

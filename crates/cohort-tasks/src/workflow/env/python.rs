@@ -1,11 +1,9 @@
 //! The user's own environment: a Python class behind `env_shim.py`.
 
-use std::time::Instant;
-
 use serde_json::{Value, json};
 
 use super::{Environment, Step};
-use crate::child::{Attempt, PythonName, Resident, show};
+use crate::child::{Attempt, PythonName, Resident, Timeout, show};
 use crate::episode::Task;
 use crate::workflow::WorkflowOptions;
 
@@ -14,23 +12,28 @@ pub(super) struct PythonEnv(Resident);
 impl PythonEnv {
     pub fn new(class: &PythonName, options: &WorkflowOptions) -> Self {
         let shim = include_str!("env_shim.py");
-        Self(Resident::new(shim, Some(class.clone()), options.python.clone(), options.timeout))
+        Self(Resident::new(
+            shim,
+            Some(class.clone()),
+            options.python.clone(),
+            Timeout::Workflow(options.timeout),
+        ))
     }
 }
 
 impl Environment for PythonEnv {
     fn reset(&mut self, task: &Task, seed: u32, stop: &dyn Fn() -> bool) -> Attempt<String> {
-        let reply: Value = request(&mut self.0, json!({"task": task.briefing(), "seed": seed}), stop)?;
-        Ok(reply["observation"].as_str().unwrap_or_default().to_owned())
+        self.0.start(stop)?;
+        self.0.request(json!({"task": task.briefing(), "seed": seed}), || false, stop)
     }
 
     fn step(&mut self, reply: &str, stop: &dyn Fn() -> bool) -> Attempt<Step> {
-        request(&mut self.0, json!({ "reply": reply }), stop)
+        self.0.request(json!({ "reply": reply }), || false, stop)
     }
 
     fn close(&mut self, stop: &dyn Fn() -> bool) {
         if self.0.is_running()
-            && let Err(cause) = request::<Value>(&mut self.0, json!({}), stop)
+            && let Err(cause) = self.0.request::<Value>(json!({}), || false, stop)
             && !stop()
         {
             show(&format!("warning: the environment failed in `close`: {cause}"));
@@ -40,14 +43,4 @@ impl Environment for PythonEnv {
     fn check(&mut self, _: &Task) -> Attempt<()> {
         self.0.start(&|| false)
     }
-}
-
-/// An environment never waits for the model, so its time counts from the request.
-pub(super) fn request<T: serde::de::DeserializeOwned>(
-    worker: &mut Resident,
-    request: Value,
-    stop: &dyn Fn() -> bool,
-) -> Attempt<T> {
-    let asked = Instant::now();
-    worker.request(&request, || Some(asked), stop)
 }
