@@ -24,6 +24,13 @@ class Portable(str):
         return eval, (REBUILD, names), vars(self)
 
 
+class Reply(Portable):
+    """A model's whole reply, with the parts that Cohort read in it."""
+
+    thinking: str | None
+    answer: str
+
+
 class Text(Portable):
     """Reads as a conversation of one message too, as `completion[0]["content"]` expects."""
 

@@ -41,6 +41,42 @@ fn doors_is_won_by_reading_and_not_by_guessing() {
 }
 
 #[test]
+fn a_door_that_is_only_thought_of_is_not_opened() {
+    let success = |reply: &dyn Fn(&str) -> String| {
+        let game = seeds(Split::Test, 1);
+        let groups =
+            Script::new().play((env("doors"), options(3, Some(0))), &game, 1, |prompt, _| reply(prompt));
+        groups[0].episodes[0].ending.success
+    };
+    let doors = |prompt: &str| prompt.rsplit_once("The doors are").unwrap().1[..30].to_owned();
+    assert_eq!(
+        success(&|prompt| format!("<think>{}</think>{}", doors(prompt), safe_door(prompt))),
+        Some(true)
+    );
+    assert_eq!(success(&|prompt| format!("<think>{}", safe_door(prompt))), None);
+}
+
+#[test]
+#[ignore = "needs Python"]
+fn a_python_environment_gets_a_reply_with_its_parts_and_can_send_it_to_a_pool() {
+    let source = "
+import multiprocessing
+def parts(reply): return [reply, reply.thinking, reply.answer]
+class Game:
+    def reset(self, task): return 'go'
+    def step(self, reply):
+        with multiprocessing.get_context('spawn').Pool(1) as pool:
+            assert pool.apply(parts, [reply]) == ['<think>1</think>2', '1', '2']
+        return '', 1, True, {}";
+    let folder = Folder::new();
+    let class = format!("{}:Game", folder.write("game.py", source).display());
+    let reply = |_: &str, _| "<think>1</think>2".to_owned();
+    let groups = Script::new().play((env(&class), options(1, None)), &tasks([json!({})]), 1, reply);
+    assert_eq!(groups[0].failures, []);
+    assert_eq!(groups[0].episodes[0].ending.reward, Some(1.0));
+}
+
+#[test]
 fn sparse_doors_pays_for_a_win_alone() {
     let reward = |name, turns| {
         let (game, reply) = (seeds(Split::Train, 1), |prompt: &str, _| safe_door(prompt));

@@ -1,5 +1,7 @@
-//! ALFWorld, prompted, parsed and rewarded as in verl-agent. The games run behind `alfworld_shim.py`.
+//! ALFWorld, prompted, parsed and rewarded as in verl-agent, except that no thought is taken for an action.
+//! The games run behind `alfworld_shim.py`.
 
+use cohort_verify::{Reply, THINK};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -125,16 +127,23 @@ fn game_of(task: &Task) -> Attempt<&str> {
 }
 
 /// The command for the game, and whether the reply had the form that was asked for.
-fn read_action(reply: &str) -> (String, bool) {
-    let lower = reply.to_lowercase();
-    let Some((start, end)) = lower.find("<action>").zip(lower.find("</action>")) else {
-        let skipped = lower.chars().count().saturating_sub(FALLBACK_CHARACTERS);
-        return (lower.chars().skip(skipped).collect(), false);
+fn read_action(text: &str) -> (String, bool) {
+    let reply = Reply::read(text);
+    let answer = reply.answer.to_lowercase();
+    let Some(action) = tagged_action(&answer).or_else(|| tagged_action(&reply.preamble.to_lowercase()))
+    else {
+        let skipped = answer.chars().count().saturating_sub(FALLBACK_CHARACTERS);
+        return (answer.chars().skip(skipped).collect(), false);
     };
-    let action = lower.get(start + "<action>".len()..end).unwrap_or_default().trim();
-    let has_reasoned = reply.contains("<think>") && reply.contains("</think>");
-    let has_chinese = reply.contains(|c| ('\u{4e00}'..='\u{9fff}').contains(&c));
-    (action.to_owned(), has_reasoned && !has_chinese)
+    let has_reasoned = text.contains(THINK.open) && !reply.is_thinking;
+    let has_chinese = text.contains(|c| ('\u{4e00}'..='\u{9fff}').contains(&c));
+    (action, has_reasoned && !has_chinese)
+}
+
+fn tagged_action(text: &str) -> Option<String> {
+    let start = text.find("<action>")? + "<action>".len();
+    let end = text.find("</action>")?;
+    Some(text.get(start..end).unwrap_or_default().trim().to_owned())
 }
 
 #[cfg(test)]
@@ -142,13 +151,16 @@ mod tests {
     use super::read_action;
 
     #[test]
-    fn a_reply_is_read_as_verl_agent_reads_it() {
+    fn a_reply_is_read_as_verl_agent_reads_it_but_for_its_thinking() {
         for (reply, action, is_valid) in [
             ("<think>a</think><action> Go To Desk 1 </action><action>look</action>", "go to desk 1", true),
             ("<action>look</action>", "look", false),
             ("<think>\u{597d}</think><action>look</action>", "look", false),
             ("<think>a</think></action>look<action>", "", true),
-            ("<think>there is no tag</think> I will Go to the desk", "</think> i will go to the desk", false),
+            ("<think>there is no tag</think> I will Go to the desk", " i will go to the desk", false),
+            ("<think>or <action>open safe 1</action>?</think><action>look</action>", "look", true),
+            ("<think>or <action>open safe 1</action>", "", false),
+            ("<action>look</action><think>a</think>", "look", true),
         ] {
             let (found, was_valid) = read_action(reply);
             assert_eq!((found.as_str(), was_valid), (action, is_valid), "{reply}");

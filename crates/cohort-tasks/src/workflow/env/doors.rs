@@ -1,6 +1,7 @@
 //! Doors: a walk through three rooms. Each has three doors, and a key that fits one of them.
 //! Trying a wrong door ends the game, so a player who ignores the keys wins one game in 27.
 
+use cohort_verify::Reply;
 use serde_json::Value;
 
 use super::{Environment, Step};
@@ -63,7 +64,7 @@ impl Environment for Doors {
 
     fn step(&mut self, reply: &str, _: &dyn Fn() -> bool) -> Attempt<Step> {
         let room = self.rooms.last().expect("a game that is won is over");
-        match room.choice(reply) {
+        match room.choice(&Reply::read(reply).answer) {
             None => Ok(Step { observation: room.describe(), invalid: true, ..Step::default() }),
             Some(colour) if colour != room.key => Ok(Step { done: true, ..Step::default() }),
             Some(_) => {

@@ -9,6 +9,7 @@ import sys
 from typing import Any
 
 from cohort_child import MisuseError, Row, finite, load, run, serve
+from cohort_text import Reply
 
 
 class Host:
@@ -22,7 +23,7 @@ class Host:
     def __call__(self, request: Row) -> Any:
         if "task" in request:
             return self.reset(request["task"], request["seed"])
-        return self.step(request["reply"]) if "reply" in request else self.close()
+        return self.step(request) if "reply" in request else self.close()
 
     def reset(self, task: Row, seed: int) -> str:
         # The episodes of a group get one seed, so that they start from the same state.
@@ -33,7 +34,10 @@ class Host:
         options = {"seed": seed} if "seed" in inspect.signature(self.environment.reset).parameters else {}
         return text(run(self.environment.reset(task, **options)))
 
-    def step(self, reply: str) -> Row:
+    def step(self, request: Row) -> Row:
+        reply = Reply(request["reply"])
+        reply.thinking = request["thinking"]
+        reply.answer = request["answer"]
         result = run(self.environment.step(reply))
         if not isinstance(result, (tuple, list)) or len(result) != 4 or not isinstance(result[3] or {}, dict):
             raise MisuseError(f"it must return (observation, reward, done, info), not {reprlib.repr(result)}")

@@ -7,6 +7,7 @@ mod python;
 use std::path::Path;
 use std::sync::Arc;
 
+use cohort_verify::Reply;
 use serde::Deserialize;
 
 use super::{Job, Player, WorkflowOptions};
@@ -104,12 +105,20 @@ impl EnvSpec {
             Kind::BuiltIn(built_in) => (built_in.make)(options),
             Kind::Python(class) => Box::new(python::PythonEnv::new(class, options)),
         };
-        EnvPlayer { environment, max_turns: options.max_turns, history: options.history }
+        let thinking_note = match self.0 {
+            Kind::BuiltIn(_) => {
+                "the environment reads its action from what a reply says outside its thinking"
+            }
+            Kind::Python(_) => "`step` gets a reply with its thinking; `reply.answer` is the part after that",
+        };
+        EnvPlayer { environment, thinking_note, max_turns: options.max_turns, history: options.history }
     }
 }
 
 struct EnvPlayer {
     environment: Box<dyn Environment>,
+    /// What the user is told when the model first thinks.
+    thinking_note: &'static str,
     max_turns: usize,
     history: Option<usize>,
 }
@@ -151,6 +160,9 @@ impl EnvPlayer {
                 prompt => prompt,
             };
             let reply = seat.ask(Role::default(), &prompt)?;
+            if Reply::read(&reply).thinking.is_some() {
+                seat.note(self.thinking_note);
+            }
             let step = self.environment.step(&reply, stop).map_err(blame("step"))?;
             let state = stable_hash(observation.as_bytes());
             feedback.push(Feedback { state, reward: step.reward, invalid: step.invalid });

@@ -1,5 +1,6 @@
 //! The user's own environment: a Python class behind `env_shim.py`.
 
+use cohort_verify::Reply;
 use serde_json::{Value, json};
 
 use super::{Environment, Step};
@@ -28,7 +29,8 @@ impl Environment for PythonEnv {
     }
 
     fn step(&mut self, reply: &str, stop: &dyn Fn() -> bool) -> Attempt<Step> {
-        self.0.request(json!({ "reply": reply }), || false, stop)
+        let Reply { thinking, answer, .. } = Reply::read(reply);
+        self.0.request(json!({"reply": reply, "thinking": thinking, "answer": answer}), || false, stop)
     }
 
     fn close(&mut self, stop: &dyn Fn() -> bool) {
