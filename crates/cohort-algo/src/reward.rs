@@ -5,11 +5,16 @@ use std::collections::HashMap;
 use crate::{Row, Settings};
 
 impl Settings {
+    /// The weight of the reward function at `position`.
+    pub fn reward_weight(&self, position: usize) -> f64 {
+        self.reward_weights.as_ref().map_or(1.0, |weights| weights[position])
+    }
+
     /// The weighted sum of a row's rewards, before shaping. `None` if the row is unscored: no function had an
     /// opinion, or one gave NaN or an infinity.
     pub fn total_reward(&self, rewards: &[Option<f64>]) -> Option<f64> {
-        let weight = |k: usize| self.reward_weights.as_ref().map_or(1.0, |weights| weights[k]);
-        let terms = rewards.iter().enumerate().filter_map(|(k, reward)| Some(weight(k) * (*reward)?));
+        let terms =
+            rewards.iter().enumerate().filter_map(|(k, reward)| Some(self.reward_weight(k) * (*reward)?));
         terms.reduce(|sum, term| sum + term).filter(|sum| sum.is_finite())
     }
 }

@@ -21,6 +21,9 @@ pub struct Row {
     pub state: u64,
     /// One per reward function. `None` is no opinion; NaN or an infinity leaves the whole row unscored.
     pub rewards: Vec<Option<f64>>,
+    /// How many of the answer checks among those functions found the row right. `None` if none judged it.
+    #[serde(skip)]
+    pub passed_checks: Option<usize>,
     #[serde(default)]
     pub step_reward: f64,
     /// The environment refused this step's action.

@@ -24,9 +24,19 @@ pub fn pruned(settings: &Settings, rows: &[Row], scope: Vec<usize>, advantages: 
     order
 }
 
-/// Whether a group has two distinct rewards before shaping, so that a length penalty cannot rescue it.
+/// Whether a group has two distinct rewards before shaping, and two distinct verdicts where answer checks judged it.
+/// So neither a length penalty nor a format reward can rescue a group that is all right or all wrong.
 pub fn is_mixed<'a>(settings: &Settings, group: impl IntoIterator<Item = &'a Row>) -> bool {
-    !all_equal(&group.into_iter().filter_map(|row| settings.total_reward(&row.rewards)).collect::<Vec<_>>())
+    let mut rewards = Vec::new();
+    let mut verdicts = Vec::new();
+    for row in group {
+        if let Some(reward) = settings.total_reward(&row.rewards) {
+            rewards.push(reward);
+            verdicts.push(row.passed_checks);
+        }
+    }
+    let is_unanimous = verdicts.iter().all(|verdict| verdict.is_some() && *verdict == verdicts[0]);
+    !all_equal(&rewards) && !is_unanimous
 }
 
 /// The below-average rows by which they outnumber the others, among a group's scored ones.

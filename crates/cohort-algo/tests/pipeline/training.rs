@@ -35,6 +35,30 @@ fn dynamic_sampling_looks_at_rewards_before_shaping() {
 }
 
 #[test]
+fn mixed_groups_go_by_the_answer_check_where_there_is_one() {
+    let judged = |rewards: [f64; 3], verdicts: [Option<usize>; 3]| -> Vec<Row> {
+        let rows = group(0, &rewards).into_iter().zip(verdicts);
+        rows.map(|(row, passed_checks)| Row { passed_checks, ..row }).collect()
+    };
+    for (rows, is_mixed) in [
+        (judged([0.001, 0.002, 0.003], [Some(0); 3]), false),
+        (judged([1.001, 1.002, 1.003], [Some(1); 3]), false),
+        (judged([0.001, 0.002, 1.003], [Some(0), Some(0), Some(1)]), true),
+        (judged([0.001, 0.002, f64::NAN], [Some(0), Some(0), Some(1)]), false),
+        (judged([0.001, 0.002, 0.003], [None; 3]), true),
+    ] {
+        assert_eq!(algorithm("dapo", json!({})).group_survives(&rows), is_mixed, "{rows:?}");
+        for preset in ["dapo", "reinforce_rej"] {
+            assert_eq!(
+                algorithm(preset, json!({})).assess(&rows).stats.signal_rows > 0,
+                is_mixed,
+                "{rows:?}"
+            );
+        }
+    }
+}
+
+#[test]
 fn only_the_passes_that_some_term_reads_are_asked_for() {
     let cases = [
         (json!({}), [false, false, false]),
