@@ -10,10 +10,12 @@ use serde::{Deserialize, Serialize};
 
 use crate::console::tell;
 use crate::error::{Error, Result};
-use crate::run_folder::{CHECKPOINTS, replace_folder, unwritable};
+use crate::run_folder::{CHECKPOINTS, RunFolder, Sink, unwritable};
+use crate::settings::run_layout::MANIFEST;
+pub use crate::settings::run_layout::is_checkpoint;
 
 const FORMAT: u32 = 1;
-const MANIFEST: &str = "manifest.json";
+const SETTINGS: &str = "settings.yaml";
 const PREFIX: &str = "step-";
 
 #[derive(Serialize, Deserialize)]
@@ -25,16 +27,38 @@ struct Manifest {
 }
 
 /// Has `fill` write the files of a checkpoint, and then removes all but the latest `keep`.
-pub fn write(run: &Path, step: usize, keep: usize, fill: impl FnOnce(&Path) -> Result<()>) -> Result<()> {
-    let folder = run.join(CHECKPOINTS);
-    let path = folder.join(format!("{PREFIX}{step}"));
-    fs::create_dir_all(&folder).map_err(|error| unwritable(&folder, error))?;
-    replace_folder(run, &path, |new| {
-        fill(new).and_then(|()| seal(new).map_err(|error| unwritable(&path, error)))
+pub fn write(
+    run: &RunFolder,
+    step: usize,
+    keep: usize,
+    fill: impl FnOnce(&Sink) -> Result<()>,
+) -> Result<()> {
+    let name = Path::new(CHECKPOINTS).join(format!("{PREFIX}{step}"));
+    run.replace(&name, |sink| {
+        fill(sink)?;
+        sink.write(|new| {
+            run.flush_logs()?;
+            let sealed = fs::write(new.join(SETTINGS), run.config()).and_then(|()| seal(new));
+            sealed.map_err(|error| unwritable(&run.path().join(&name), error))
+        })
     })?;
     // The new one must be on the disk before an old one leaves it. Not every file system can promise that.
-    File::open(&folder).and_then(|folder| folder.sync_all()).ok();
-    latest_first(run).into_iter().skip(keep).try_for_each(|old| remove(&old))
+    File::open(run.path().join(CHECKPOINTS)).and_then(|folder| folder.sync_all()).ok();
+    run.tidy(|run| latest_first(run).skip(keep).try_for_each(|old| remove(&old)))
+}
+
+/// The step of the latest checkpoint, whose files are not read.
+pub fn latest_step(run: &Path) -> Option<usize> {
+    by_step(run).into_keys().next_back()
+}
+
+/// The run's `config.yaml` as Cohort last wrote it, if a checkpoint has a whole copy. The first release made none.
+pub fn recorded_settings(run: &Path) -> Option<PathBuf> {
+    latest_first(run).find_map(|checkpoint| {
+        let manifest = read_manifest(&checkpoint).ok().filter(|manifest| manifest.format <= FORMAT)?;
+        let copy = checkpoint.join(SETTINGS);
+        (*manifest.files.get(SETTINGS)? == checksum(&copy).ok()?).then_some(copy)
+    })
 }
 
 /// The latest checkpoint that is whole, and the damaged ones after it.
@@ -56,22 +80,9 @@ pub fn latest(run: &Path) -> Result<(Option<PathBuf>, Vec<PathBuf>)> {
     )))
 }
 
-pub fn is_checkpoint(path: &Path) -> bool {
-    path.join(MANIFEST).exists()
-}
-
-pub fn refuse_as_model(path: &Path) -> Result<()> {
-    if is_checkpoint(path) && !path.join("config.json").exists() {
-        let fix = format!("`cohort export {} FOLDER` makes a model of it", path.display());
-        return Err(Error::input(format!("{} is a checkpoint; {fix}", path.display())));
-    }
-    Ok(())
-}
-
 /// What is wrong with a checkpoint. One in a later format is not damaged, but an error.
 pub fn damage(path: &Path) -> Result<Option<String>> {
-    let manifest = fs::read(path.join(MANIFEST)).and_then(|bytes| Ok(serde_json::from_slice(&bytes)?));
-    let Manifest { format, files } = match manifest {
+    let Manifest { format, files } = match read_manifest(path) {
         Ok(manifest) => manifest,
         Err(cause) => return lost(&path.join(MANIFEST), cause),
     };
@@ -89,6 +100,10 @@ pub fn damage(path: &Path) -> Result<Option<String>> {
         }
     }
     Ok(files.is_empty().then(|| format!("{MANIFEST} lists no file")))
+}
+
+fn read_manifest(checkpoint: &Path) -> io::Result<Manifest> {
+    Ok(serde_json::from_slice(&fs::read(checkpoint.join(MANIFEST))?)?)
 }
 
 /// A file that is gone or garbled is damage. One that cannot be read just now may be whole.
@@ -119,8 +134,8 @@ fn seal(folder: &Path) -> io::Result<()> {
 }
 
 pub fn checksum(path: &Path) -> io::Result<u32> {
-    let (mut file, mut hasher) =
-        (BufReader::with_capacity(1 << 20, File::open(path)?), crc32fast::Hasher::new());
+    let mut file = BufReader::with_capacity(1 << 20, File::open(path)?);
+    let mut hasher = crc32fast::Hasher::new();
     while let bytes @ [_, ..] = file.fill_buf()? {
         hasher.update(bytes);
         let count = bytes.len();
@@ -129,10 +144,14 @@ pub fn checksum(path: &Path) -> io::Result<u32> {
     Ok(hasher.finalize())
 }
 
-fn latest_first(run: &Path) -> Vec<PathBuf> {
+fn latest_first(run: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    by_step(run).into_values().rev()
+}
+
+fn by_step(run: &Path) -> BTreeMap<usize, PathBuf> {
     let entries = run.join(CHECKPOINTS).read_dir().into_iter().flatten().flatten();
     let step = |entry: fs::DirEntry| {
         Some((entry.file_name().to_str()?.strip_prefix(PREFIX)?.parse().ok()?, entry.path()))
     };
-    entries.filter_map(step).collect::<BTreeMap<usize, _>>().into_values().rev().collect()
+    entries.filter_map(step).collect()
 }

@@ -31,3 +31,21 @@ pub fn print(text: &str) -> Result<()> {
     }
     std::io::stdout().write_all(text.as_bytes()).map_err(Error::stdout)
 }
+
+/// `text` as one word of a command that the user can paste into a POSIX shell.
+pub fn shell_word(text: &str) -> String {
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_./".contains(c);
+    if !text.is_empty() && text.chars().all(is_plain) {
+        return text.to_owned();
+    }
+    let spell = |c: char| match c {
+        '\'' => r"'\''".to_owned(),
+        // These do not survive being shown, like the carriage return that a script saved on Windows leaves in a name.
+        c if c.is_control() && c != '\n' => {
+            let octal: String = c.to_string().bytes().map(|byte| format!("\\{byte:03o}")).collect();
+            format!("'\"$(printf '{octal}')\"'")
+        }
+        c => c.to_string(),
+    };
+    format!("'{}'", text.chars().map(spell).collect::<String>())
+}

@@ -74,7 +74,8 @@ impl Training {
 
     /// Goes on with the run in `folder`, as `--resume` does. Give it the rewards that it had.
     pub fn resume(&self, folder: impl Into<PathBuf>) -> Result<Outcome, Error> {
-        let resolved = self.arguments.resolve_resuming(&folder.into(), self.purpose()).map_err(Error)?;
+        let resolved =
+            train::resolve_resuming(&self.arguments, &folder.into(), self.purpose()).map_err(Error)?;
         self.train(&resolved, true)
     }
 

@@ -3,39 +3,46 @@
 use std::cell::RefCell;
 use std::collections::HashSet;
 use std::fmt::Display;
+use std::rc::Rc;
 use std::time::Duration;
 
 use indicatif::{FormattedDuration, ProgressBar, ProgressFinish, ProgressStyle};
 
 use crate::console::{is_silent, tell};
 
+/// A handle: its clones show the same bar, and collect the same warnings.
+#[derive(Clone)]
 pub struct Progress {
     bar: ProgressBar,
+    pace: Rc<RefCell<Pace>>,
+    warnings: Rc<RefCell<Warnings>>,
+}
+
+#[derive(Default)]
+struct Pace {
     /// Spent since the bar was at `start`.
     seconds: f64,
     start: usize,
-    warnings: RefCell<Vec<String>>,
+}
+
+#[derive(Default)]
+struct Warnings {
+    untaken: Vec<String>,
     /// Ranks that meet the same trouble give one warning.
-    given: RefCell<HashSet<String>>,
+    given: HashSet<String>,
 }
 
 impl Progress {
     /// Shows only the current activity.
     pub fn new() -> Self {
         let bar = if is_silent() { ProgressBar::hidden() } else { ProgressBar::no_length() };
-        let bar = bar.with_style(style("{wide_msg}"));
-        Self {
-            bar: bar.with_finish(ProgressFinish::AndClear),
-            seconds: 0.0,
-            start: 0,
-            warnings: RefCell::default(),
-            given: RefCell::default(),
-        }
+        let bar = bar.with_style(style("{wide_msg}")).with_finish(ProgressFinish::AndClear);
+        Self { bar, pace: Rc::default(), warnings: Rc::default() }
     }
 
     /// Adds a bar of `length` above the activity.
-    pub fn begin(&mut self, length: usize, done: usize) {
-        self.start = done;
+    pub fn begin(&self, length: usize, done: usize) {
+        self.pace.borrow_mut().start = done;
         self.bar.set_position(done as u64);
         self.bar.set_style(style("[{bar:16}] {prefix}\n{wide_msg}").progress_chars("=> "));
         self.bar.set_length(length as u64);
@@ -46,11 +53,12 @@ impl Progress {
     }
 
     /// Moves the bar on to `done`, which took `seconds` more.
-    pub fn advance(&mut self, done: usize, seconds: f64, status: &str) {
-        self.seconds += seconds;
+    pub fn advance(&self, done: usize, seconds: f64, status: &str) {
+        let mut pace = self.pace.borrow_mut();
+        pace.seconds += seconds;
         let to_do = self.bar.length().unwrap_or(0).saturating_sub(done as u64);
         let left =
-            Duration::try_from_secs_f64(self.seconds * to_do as f64 / done.saturating_sub(self.start) as f64);
+            Duration::try_from_secs_f64(pace.seconds * to_do as f64 / done.saturating_sub(pace.start) as f64);
         let line = format!("{status}, {} left", FormattedDuration(left.unwrap_or_default()));
         self.log(&line);
         self.bar.set_prefix(line);
@@ -70,15 +78,16 @@ impl Progress {
     }
 
     pub fn warn(&self, warning: impl Display) {
-        if self.given.borrow_mut().insert(warning.to_string()) {
+        let mut warnings = self.warnings.borrow_mut();
+        if warnings.given.insert(warning.to_string()) {
             self.say(format!("warning: {warning}"));
-            self.warnings.borrow_mut().push(warning.to_string());
+            warnings.untaken.push(warning.to_string());
         }
     }
 
     /// Those since the last call.
     pub fn take_warnings(&self) -> Vec<String> {
-        self.warnings.take()
+        std::mem::take(&mut self.warnings.borrow_mut().untaken)
     }
 
     pub fn clear(&self) {

@@ -75,7 +75,8 @@ impl Team {
 
     /// The rank of each piece of work, given its cost. The dearest goes first, to the rank that has least so far.
     pub fn balance(&self, costs: &[usize]) -> Vec<usize> {
-        let (mut loads, mut owners) = (vec![0; self.count()], vec![0; costs.len()]);
+        let mut loads = vec![0; self.count()];
+        let mut owners = vec![0; costs.len()];
         let mut pieces = Vec::from_iter(0..costs.len());
         pieces.sort_by_key(|&piece| std::cmp::Reverse(costs[piece]));
         for piece in pieces {
@@ -88,8 +89,8 @@ impl Team {
     /// The same, for pieces that were dealt from these `positions`. They stay where they are, at the cost of a tenth
     /// more waiting, because a rank has the activations of what it sampled.
     pub fn balance_from(&self, costs: &[usize], positions: &[usize]) -> Vec<usize> {
-        let (dealt, balanced) =
-            (Vec::from_iter(positions.iter().map(|i| i % self.count())), self.balance(costs));
+        let dealt = Vec::from_iter(positions.iter().map(|i| i % self.count()));
+        let balanced = self.balance(costs);
         let longest = |owners: &[usize]| {
             let mut loads = vec![0; self.count()];
             owners.iter().zip(costs).for_each(|(&rank, cost)| loads[rank] += cost);

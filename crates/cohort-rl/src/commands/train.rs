@@ -25,7 +25,7 @@ pub struct Args {
 
 pub fn run(args: Args, team: &Team) -> Result<()> {
     let resolved = match &args.resume {
-        Some(run) => args.settings.resolve_resuming(run, Purpose::Train)?,
+        Some(run) => train::resolve_resuming(&args.settings, run, Purpose::Train)?,
         None => args.settings.resolve(Purpose::Train)?,
     };
     if args.dry_run {

@@ -33,7 +33,7 @@ const CARD: &str = "README.md";
 /// It may hold only an adapter.
 pub fn model_folder(id_or_folder: &str) -> Result<PathBuf> {
     let path = Path::new(id_or_folder);
-    crate::checkpoint::refuse_as_model(path)?;
+    crate::settings::run_layout::refuse_checkpoint(path)?;
     if path.is_dir() {
         Ok(path.into())
     } else if path.exists() {

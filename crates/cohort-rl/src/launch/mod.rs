@@ -71,7 +71,13 @@ pub fn spread<T: Send>(
     let mut others = Ranks::of_threads(devices);
     let leader = others.remove(0);
     std::thread::scope(|scope| {
-        others.into_iter().for_each(|ranks| drop(scope.spawn(|| drop(member(ranks)))));
+        for ranks in others {
+            if let Err(error) = std::thread::Builder::new().spawn_scoped(scope, || drop(member(ranks))) {
+                // The ranks that have started wait for one that never will.
+                tell(format!("error: cannot start a rank: {}", error.to_string()));
+                leader.link.abort();
+            }
+        }
         member(leader)
     })
 }

@@ -4,11 +4,11 @@ use std::path::{Path, PathBuf, absolute};
 
 use super::layer::{Entry, Layer, Origin, Source};
 use super::resolved::Resolved;
+use super::run_layout::{ADAPTER, CONFIG as RUN_CONFIG, MODEL};
 use super::schema::is_setting;
 use crate::console::tell;
+use crate::dialects;
 use crate::error::{Error, Result};
-use crate::run_folder::{self, ADAPTER, CONFIG as RUN_CONFIG, MODEL};
-use crate::{checkpoint, dialects};
 
 /// Stands for the value of a bare `--key`, which is true but is no text. No argument can hold this character.
 const BARE: &str = "\0";
@@ -50,9 +50,15 @@ impl Arguments {
         resolve(self.layers(purpose)?, purpose, tell)
     }
 
-    /// The settings of `run`, under these. They alone start a run that ended before it wrote anything.
-    pub fn resolve_resuming(&self, run: &Path, purpose: Purpose) -> Result<Resolved> {
-        let (config, own) = (run.join(RUN_CONFIG), self.layers(purpose)?);
+    /// The settings of `run`, under these. They must go on as those in the file `began_with` did. Without one, the
+    /// run ended before it wrote anything, and these alone start it.
+    pub fn resolve_resuming(
+        &self,
+        run: &Path,
+        began_with: Option<&Path>,
+        purpose: Purpose,
+    ) -> Result<Resolved> {
+        let own = self.layers(purpose)?;
         let source = Source::Rule("--resume".to_owned());
         let output = Entry::new("output", run.display().to_string().into(), source.clone().into());
         let last = vec![Layer { source, entries: vec![output] }];
@@ -64,25 +70,27 @@ impl Arguments {
                 output.fault("a resumed run stays in its folder; copy that first, and resume the copy")
             );
         }
-        if checkpoint::is_checkpoint(run) {
-            return Err(Error::input(
-                "--resume takes the run's folder, and goes on from its latest checkpoint",
-            ));
-        }
-        if !run_folder::is_cohorts(run) {
+        let Some(began_with) = began_with else {
             if own.iter().all(|layer| layer.source == Source::CommandLine)
                 && !own[0].entries.iter().any(|entry| entry.key == "model")
             {
                 return Err(Error::input(format!("there is no run to resume in {}", run.display())));
             }
             return resolve([own, last].concat(), purpose, tell);
-        }
+        };
+        let config = run.join(RUN_CONFIG);
         let resolved = resolve([Layer::file(&config)?, own, last].concat(), purpose, tell)?;
-        resolved.check_continues(&of_run(run)?).map(|()| resolved)
+        let earlier = of_file(began_with)?;
+        resolved.check_continues(&earlier)?;
+        for change in resolved.changes_from(&earlier, &Source::File(config)) {
+            tell(format!("note: {change}. That may change on resuming."));
+        }
+        Ok(resolved)
     }
 
     fn layers(&self, purpose: Purpose) -> Result<Vec<Layer>> {
-        let (mut recipes, mut typed) = (Vec::new(), Layer::new(Source::CommandLine));
+        let mut recipes = Vec::new();
+        let mut typed = Layer::new(Source::CommandLine);
         for word in &self.words {
             match word.split_once('=') {
                 Some((key, text)) if !Path::new(word).exists() => {
@@ -113,7 +121,11 @@ impl Arguments {
 
 /// The settings that a run was trained with.
 pub fn of_run(run: &Path) -> Result<Resolved> {
-    resolve(Layer::file(&run.join(RUN_CONFIG))?, Purpose::TrainWithOwnReward, drop)
+    of_file(&run.join(RUN_CONFIG))
+}
+
+fn of_file(config: &Path) -> Result<Resolved> {
+    resolve(Layer::file(config)?, Purpose::TrainWithOwnReward, drop)
 }
 
 /// A file's settings by their dotted keys, unchecked.

@@ -248,7 +248,7 @@ fn locate(name: &str, folder: &Path) -> Result<Source> {
         Err(error) => error,
     };
     let path = Some(folder.join(name)).filter(|path| path.exists()).unwrap_or_else(|| name.into());
-    crate::checkpoint::refuse_as_model(&path)?;
+    super::run_layout::refuse_checkpoint(&path)?;
     if path.is_dir() {
         return Err(Error::input(format!(
             "{name} is a folder. Name a YAML file, such as a run's config.yaml, or a model with model={name}"

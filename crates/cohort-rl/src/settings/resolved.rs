@@ -11,6 +11,7 @@ use super::kind::{Kind, size_text};
 use super::layer::{Entry, Layer, Source};
 use super::merge::{Merged, TASK_STAGES};
 use super::record::{Lora, Settings};
+use super::run_layout::{MARK, MODEL};
 use super::schema::{PRESET, SETTINGS, Setting};
 use super::{paths, yaml};
 use crate::error::{Error, Result};
@@ -70,7 +71,7 @@ impl Resolved {
         let here = std::env::current_dir().unwrap_or_default();
         let yaml =
             self.yaml(|setting, entry| line(setting, &paths::anchor(setting.kind, &entry.value, &here)));
-        format!("{}\n{yaml}", crate::run_folder::MARK)
+        format!("{MARK}\n{yaml}")
     }
 
     /// What every rank must agree on.
@@ -91,23 +92,28 @@ impl Resolved {
 
     /// Refuses settings under which `run` would not go on as it began.
     pub(super) fn check_continues(&self, run: &Self) -> Result<()> {
-        let changes: String = other_than(&[LOCAL, FREE_ON_RESUME])
-            .filter(|setting| self.comparable(setting) != run.comparable(setting))
-            .map(|setting| {
-                format!(
-                    "\n  {}, but the run has {}",
-                    entry(&self.merged, setting),
-                    entry(&run.merged, setting).text()
-                )
-            })
-            .collect();
+        let changes: Vec<String> =
+            other_than(&[LOCAL, FREE_ON_RESUME]).filter_map(|setting| self.change(setting, run)).collect();
         if changes.is_empty() {
             return Ok(());
         }
         Err(Error::input(format!(
-            "these would alter the run. Leave them out, or start a new run with model={}:{changes}",
-            self.settings.output.join(crate::run_folder::MODEL).display()
+            "these would alter the run. Take them back, or start a new run with model={}:\n  {}",
+            self.settings.output.join(MODEL).display(),
+            changes.join("\n  ")
         )))
+    }
+
+    /// What `source` says that `run` did not have.
+    pub(super) fn changes_from(&self, run: &Self, source: &Source) -> Vec<String> {
+        let given = SETTINGS.iter().filter(|setting| entry(&self.merged, setting).origin.source == *source);
+        given.filter_map(|setting| self.change(setting, run)).collect()
+    }
+
+    fn change(&self, setting: &Setting, run: &Self) -> Option<String> {
+        let earlier = entry(&run.merged, setting).text();
+        (self.comparable(setting) != run.comparable(setting))
+            .then(|| format!("{}, but the run has {earlier}", entry(&self.merged, setting)))
     }
 
     fn yaml(&self, line: impl Fn(&Setting, &Entry) -> String) -> String {
@@ -158,7 +164,8 @@ impl Resolved {
 
     fn warnings(&self) -> Vec<String> {
         let Settings { algorithm, rollout, .. } = &self.settings;
-        let (of_preset, in_force) = (self.merged.preset().settings().to_map(), algorithm.to_map());
+        let of_preset = self.merged.preset().settings().to_map();
+        let in_force = algorithm.to_map();
         let mut unused = algorithm.unused();
         unused.retain(|warning| {
             let entry = self.merged.entry(&format!("algorithm.{}", warning.setting));

@@ -2,9 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::batch::Batch;
-use super::learn::Lesson;
-use super::metrics::Metrics;
+use super::learner::StepResult;
+use super::metrics::Step;
+use super::reward_health::{RewardHealth, is_dropped_by_verdict};
 use crate::error::{Error, Result};
 use crate::figures::counted;
 use crate::progress::Progress;
@@ -30,30 +30,27 @@ pub struct Health {
     /// The lowest and the highest reward since there was last a signal.
     flat_rewards: Option<(f64, f64)>,
     skipped_updates: usize,
-    has_scored: bool,
+    /// `None` until a step has been examined.
+    has_scored: Option<bool>,
+    rewards: RewardHealth,
 }
 
 impl Health {
     /// Warns of each symptom once. Fails when gradients keep being non-finite.
-    pub fn examine(
-        &mut self,
-        settings: &Settings,
-        progress: &Progress,
-        (batch, lesson, metrics): (&Batch, &Lesson, &Metrics),
-        is_last: bool,
-    ) -> Result<()> {
-        let patience = if is_last { PATIENCE.min(batch.step) } else { PATIENCE };
+    pub fn examine(&mut self, step: &Step, settings: &Settings, progress: &Progress) -> Result<()> {
+        let Step { batch, result, metrics, .. } = step;
+        let patience = if step.is_last() { PATIENCE.min(batch.step) } else { PATIENCE };
         let steps = counted(patience, "step");
 
-        let stats = lesson.assessment.stats;
-        let compares_rows = lesson.assessment.rows.len() > stats.groups;
+        let stats = result.assessment.stats;
+        let compares_rows = result.assessment.rows.len() > stats.groups;
         let has_signal = stats.signal_rows > 0 && !(compares_rows && stats.flat_groups == stats.groups);
         let rewards = batch.sampled().flat_map(|group| &group.episodes).filter_map(|e| e.score.total);
         let range =
             rewards.map(|r| (r, r)).chain(self.flat_rewards).reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)));
         self.flat_rewards = range.filter(|_| !has_signal);
         if self.no_signal.is_due(!has_signal, patience) {
-            let cause = self.cause_of_no_signal(settings, stats.flat_groups < stats.groups);
+            let cause = self.cause_of_no_signal(settings, step);
             progress.warn(format!("no learning signal for {steps}, so the rewards teach nothing. {cause}"));
         }
         let episodes = || batch.sampled().flat_map(|group| &group.episodes);
@@ -82,20 +79,32 @@ impl Health {
                 metrics.logprob_gap_mean
             ));
         }
-        self.has_scored |= episodes().any(|episode| !episode.score.failed());
-        if is_last && !self.has_scored {
-            return Err(Error::failure(
-                "a reward failed on every completion of the run, so nothing was learnt",
-            ));
-        }
-        self.count_skipped_updates(progress, batch.step, lesson)
+        self.rewards.examine(step, patience, progress);
+        self.has_scored = self.has_scored.max(Some(episodes().any(|episode| !episode.score.failed())));
+        self.count_skipped_updates(progress, batch.step, result)
     }
 
-    fn cause_of_no_signal(&self, settings: &Settings, rewards_differ: bool) -> String {
+    /// For a run that has no step left.
+    pub fn check_has_scored(&self) -> Result<()> {
+        if self.has_scored == Some(false) {
+            return Err(Error::failure(
+                "a reward failed on every completion of the run, so nothing was learnt. Mend it, and start a new run",
+            ));
+        }
+        Ok(())
+    }
+
+    fn cause_of_no_signal(&self, settings: &Settings, step: &Step) -> String {
+        let stats = step.result.assessment.stats;
         let Some((lowest, highest)) = self.flat_rewards else {
             return "No completion was scored: see what the rewards return with --preview.".to_owned();
         };
-        if rewards_differ {
+        if step.batch.sampled().any(|group| is_dropped_by_verdict(group, step)) {
+            "Every group was all right or all wrong, and algorithm.select=mixed_groups drops those: the tasks are \
+             too hard or too easy, or the check misses the answer. Look at some with --preview, or raise \
+             rollout.group_size."
+                .to_owned()
+        } else if stats.flat_groups < stats.groups {
             "Rewards differ, but the algorithm turns them all into an advantage of 0: check its settings \
              against their range."
                 .to_owned()
@@ -117,17 +126,19 @@ impl Health {
         }
     }
 
-    fn count_skipped_updates(&mut self, progress: &Progress, step: usize, lesson: &Lesson) -> Result<()> {
-        for update in &lesson.updates {
+    fn count_skipped_updates(&mut self, progress: &Progress, step: usize, result: &StepResult) -> Result<()> {
+        for update in &result.updates {
             self.skipped_updates = if update.applied { 0 } else { self.skipped_updates + 1 };
             if !update.applied {
                 progress.warn(format!("step {step}: the gradient is not finite, so the update was skipped"));
             }
             if self.skipped_updates == MOST_SKIPPED_UPDATES {
+                // A run that is resumed gets as many tries again.
+                self.skipped_updates = 0;
                 return Err(Error::failure(format!(
                     "the gradient was not finite in {MOST_SKIPPED_UPDATES} updates in a row; none of them \
-                     reached the weights. Lower optimizer.lr or the size of the rewards, or, with a KL term, \
-                     set algorithm.kl=k3_capped"
+                     reached the weights. Make the rewards smaller; or start a new run with a lower optimizer.lr \
+                     or, with a KL term, with algorithm.kl=k3_capped"
                 )));
             }
         }

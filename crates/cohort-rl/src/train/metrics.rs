@@ -1,4 +1,4 @@
-//! A step's line in `metrics.jsonl`.
+//! A step as it is reported, and its line in `metrics.jsonl`.
 
 use std::collections::BTreeMap;
 
@@ -6,10 +6,37 @@ use cohort_tasks::{Finish, Role};
 use serde::Serialize;
 use serde_json::{Map, Value};
 
-use super::batch::{Batch, Place, places};
-use super::learn::Lesson;
-use crate::figures::{mean, per};
+use super::batch::{Batch, BatchTurn, turns};
+use super::learner::StepResult;
+use crate::figures::{headline, mean, per, unscored_note};
 use crate::judge::Judge;
+
+/// A step that has been committed.
+pub struct Step<'a> {
+    pub batch: &'a Batch,
+    pub result: &'a StepResult,
+    /// It knows the rewards' names and weights.
+    pub judge: &'a Judge,
+    pub metrics: Metrics,
+    run_length: usize,
+}
+
+impl<'a> Step<'a> {
+    pub fn new(batch: &'a Batch, result: &'a StepResult, judge: &'a Judge, run_length: usize) -> Self {
+        Self { batch, result, judge, metrics: Metrics::new(batch, result, judge), run_length }
+    }
+
+    pub fn is_last(&self) -> bool {
+        self.batch.done_after == self.run_length
+    }
+
+    /// The line that a person sees.
+    pub fn status(&self) -> String {
+        let Metrics { step, reward, accuracy, unscored_rows, .. } = self.metrics;
+        let last = step + self.run_length.saturating_sub(self.batch.done_after);
+        format!("step {step}/{last}: {}{}", headline(reward, accuracy), unscored_note(unscored_rows))
+    }
+}
 
 /// docs/training.md defines each figure.
 #[derive(Serialize)]
@@ -64,24 +91,25 @@ struct RoleMetrics {
 
 impl Metrics {
     /// Rewards and lengths cover all that was sampled: what dynamic sampling keeps is a biased part of it.
-    pub fn new(batch: &Batch, lesson: &Lesson, judge: &Judge) -> Self {
+    fn new(batch: &Batch, result: &StepResult, judge: &Judge) -> Self {
         let scores = || batch.sampled().flat_map(|group| &group.episodes).map(|episode| &episode.score);
-        let rows = places(batch.sampled());
+        let rows = turns(batch.sampled());
         let lengths = || rows.iter().map(|row| row.turn.completion_ids.len());
-        let (stats, tokens) = (lesson.assessment.stats, lesson.tokens);
+        let stats = result.assessment.stats;
+        let tokens = result.tokens;
         let groups = stats.groups + batch.flat.len() + batch.surplus.len();
-        let norms = || lesson.updates.iter().filter(|update| update.applied).map(|update| update.grad_norm);
+        let norms = || result.updates.iter().filter(|update| update.applied).map(|update| update.grad_norm);
         Self {
             step: batch.step,
             reward: mean(scores().filter_map(|score| score.total)),
             accuracy: batch.accuracy,
             rewards: judge.named(|k| mean(scores().filter_map(|score| score.parts[k].outcome.value()))),
-            grad_norm: if lesson.updates.is_empty() { Some(0.0) } else { mean(norms()) },
-            logprob_gap: lesson.probe.logprob_gap,
-            logprob_gap_mean: per(lesson.probe.logprob_gaps, lesson.probe.tokens).unwrap_or(0.0),
-            seconds: batch.seconds + lesson.seconds,
+            grad_norm: if result.updates.is_empty() { Some(0.0) } else { mean(norms()) },
+            logprob_gap: result.probe.logprob_gap,
+            logprob_gap_mean: per(result.probe.logprob_gaps, result.probe.tokens).unwrap_or(0.0),
+            seconds: batch.seconds + result.seconds,
             rollout_seconds: batch.seconds,
-            update_seconds: lesson.seconds,
+            update_seconds: result.seconds,
             completion_tokens: lengths().sum(),
             completion_length: mean(lengths().map(|length| length as f64)),
             completion_length_max: lengths().max(),
@@ -94,25 +122,25 @@ impl Metrics {
             invalid_share: mean(rows.iter().map(|row| f64::from(row.turn.feedback.invalid))),
             rows: rows.len(),
             unscored_rows: rows.iter().filter(|row| row.episode.score.total.is_none()).count(),
-            trained_share: per(lesson.trained_rows as f64, rows.len()),
+            trained_share: per(result.trained_rows as f64, rows.len()),
             advantage_mean: stats.advantage_mean,
             advantage_std: stats.advantage_std,
             sign_disagreement: stats.sign_disagreement,
             clipped_share: per(tokens.clipped as f64, tokens.tokens).unwrap_or(0.0),
             kl: per(tokens.kl, tokens.tokens).filter(|_| judge.algorithm.needs_reference()),
-            entropy: per(tokens.entropy, tokens.tokens).or(per(lesson.probe.entropy, lesson.probe.tokens)),
+            entropy: per(tokens.entropy, tokens.tokens).or(per(result.probe.entropy, result.probe.tokens)),
             staleness: batch.staleness(),
-            lr: lesson.lr,
-            updates: lesson.updates.len(),
-            skipped_updates: lesson.updates.len() - norms().count(),
-            loss: per(lesson.loss, lesson.updates.len()),
-            roles: by_role(&rows, lesson, judge),
+            lr: result.lr,
+            updates: result.updates.len(),
+            skipped_updates: result.updates.len() - norms().count(),
+            loss: per(result.loss, result.updates.len()),
+            roles: by_role(&rows, result, judge),
         }
     }
 }
 
 /// Empty when no turn names a role.
-fn by_role(rows: &[Place], lesson: &Lesson, judge: &Judge) -> BTreeMap<Role, RoleMetrics> {
+fn by_role(rows: &[BatchTurn], result: &StepResult, judge: &Judge) -> BTreeMap<Role, RoleMetrics> {
     let mut members: BTreeMap<Role, Vec<usize>> = BTreeMap::new();
     for (i, row) in rows.iter().enumerate() {
         members.entry(row.turn.role.clone()).or_default().push(i);
@@ -122,7 +150,7 @@ fn by_role(rows: &[Place], lesson: &Lesson, judge: &Judge) -> BTreeMap<Role, Rol
     }
     let metrics = |members: Vec<usize>| {
         let own = || members.iter().map(|&i| &rows[i]);
-        let credits = members.iter().filter_map(|&i| lesson.assessment.rows.get(i));
+        let credits = members.iter().filter_map(|&i| result.assessment.rows.get(i));
         RoleMetrics {
             rows: members.len(),
             reward: mean(own().filter_map(|row| judge.reward_of(row.episode, row.turn))),

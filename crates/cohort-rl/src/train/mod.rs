@@ -1,83 +1,98 @@
-//! The training loop is [`Run::take_steps`]. `start` leads up to it, and `saving` ends it.
+//! The training loop is [`Run::take_steps`]. It takes a batch from a source (`rollouts`), gives its token rows to
+//! the `learner`, and hands the result to the `recorder`. `start` leads up to it, and `ending` saves what came of it.
+//!
+//! Every rank makes the same calls. On followers the recorder's folder is null, and the console silent.
 
 mod batch;
+mod ending;
 mod health;
-mod learn;
+mod learner;
 mod metrics;
 mod order;
 mod probe;
 mod queue;
+mod recorder;
+mod resume;
+mod reward_health;
 mod rollout_log;
 mod rollouts;
-mod saving;
 mod schedule;
+mod snapshot;
 mod start;
 mod state;
 mod summary;
 mod testing;
 
-use std::time::Instant;
-
 use self::batch::Batch;
-use self::learn::{Lesson, learn};
-use self::metrics::Metrics;
-use self::rollout_log::rollout_lines;
+use self::ending::Ending;
+use self::learner::{Learner, StepResult};
+use self::metrics::Step;
+use self::recorder::Recorder;
+pub use self::resume::resolve_resuming;
 use self::rollouts::Rollouts;
 use self::schedule::learning_rate;
+use self::snapshot::Snapshot;
 pub use self::start::train;
 pub use self::state::State;
 use self::testing::Testing;
-use crate::error::{Error, Result};
-use crate::figures::{headline, unscored_note};
+use crate::error::Result;
 use crate::interrupt;
-use crate::run_folder::{self, RunFolder};
 use crate::session::Session;
 use crate::settings::Settings;
-use crate::trackers::Trackers;
 
 struct Run<'a> {
     settings: &'a Settings,
     session: Session,
-    rollouts: Rollouts<'a>,
+    source: Rollouts<'a>,
+    learner: Learner<'a>,
     testing: Testing<'a>,
-    /// As of the end of the latest step or evaluation.
+    /// As of the latest step or evaluation that was committed.
     state: State,
-    /// Whether the weights may have moved on from `state`.
-    is_mid_step: bool,
-    /// Whether a checkpoint holds `state`, or there is nothing to hold.
-    is_saved: bool,
-    last_checkpoint: Instant,
-    last_report: Option<Instant>,
-    trackers: Trackers,
-    /// Last, so that it is dropped after the queue inside it.
-    folder: RunFolder,
+    /// Last, so that its folder is dropped after the source's queue, which lies inside it.
+    recorder: Recorder<'a>,
 }
 
 impl Run<'_> {
+    /// Once a run has a result, it is saved however it ends.
+    fn complete(&mut self) -> Result<()> {
+        let stopped = self.take_steps();
+        let stopped = self.session.team.settle(stopped);
+        let is_in_vain = self.source.is_exhausted() && self.state.health.check_has_scored().is_err();
+        let snapshot = Snapshot::new(&self.state, &mut self.session.engine, &self.source.queue);
+        self.recorder.close(snapshot, Ending { stopped, is_in_vain })
+    }
+
     fn take_steps(&mut self) -> Result<()> {
-        let length = self.rollouts.length();
-        self.session.progress.begin(length, self.state.steps);
+        let length = self.source.length();
+        self.session.progress.begin(length, self.source.trained());
         loop {
             self.do_what_is_due()?;
             // Tasks -> episodes -> rewards.
-            let Some(batch) = self.rollouts.next(&mut self.session, self.state.steps + 1)? else { break };
+            let Some(batch) = self.source.next(&mut self.session, self.state.steps + 1)? else { break };
 
             // Advantages and selection -> forward -> d loss / d logp -> backward -> AdamW.
             self.session.progress.activity("updating".to_owned());
-            // If another rank has stopped, this is the last moment at which the run can be saved.
-            self.session.team.gather(())?;
-            self.is_mid_step = true;
             let lr = learning_rate(&self.settings.optimizer, batch.done_before, length);
-            let lesson = learn(&mut self.session, self.settings, &batch, lr)?;
+            let result = self.learner.learn(&mut self.session.engine, batch.token_rows(self.settings), lr)?;
 
-            if self.session.team.is_leader() {
-                self.report(&batch, &lesson)?;
-            }
-            self.rollouts.queue.remove(batch.step);
-            (self.state.steps, self.state.position) = (batch.step, self.rollouts.position());
-            self.note_progress()?;
+            // Whatever goes wrong in reporting the step, the run can be saved with it.
+            self.commit(&batch);
+            self.report(&batch, &result)?;
         }
+        self.state.health.check_has_scored()?;
         self.evaluate()
+    }
+
+    fn commit(&mut self, batch: &Batch) {
+        self.source.mark_trained(batch);
+        self.state.steps = batch.step;
+        self.state.updates = self.session.engine.updates();
+        self.state.position = self.source.position();
+    }
+
+    fn report(&mut self, batch: &Batch, result: &StepResult) -> Result<()> {
+        let step = Step::new(batch, result, &self.session.judge, self.source.length());
+        self.recorder.record_step(&step, &mut self.state.health)
     }
 
     fn do_what_is_due(&mut self) -> Result<()> {
@@ -85,34 +100,19 @@ impl Run<'_> {
         if steps == 0 || self.settings.eval.every.is_some_and(|every| steps.is_multiple_of(every)) {
             self.evaluate()?;
         }
-        self.save_what_is_due()?;
+        let snapshot = Snapshot::new(&self.state, &mut self.session.engine, &self.source.queue);
+        self.recorder.save_what_is_due(snapshot)?;
         interrupt::check()
     }
 
+    /// An evaluation that could not be recorded is not committed, so a resumed run repeats it.
     fn evaluate(&mut self) -> Result<()> {
-        let line = self.testing.evaluate(&mut self.session, &mut self.folder, self.state.steps)?;
-        line.map_or(Ok(()), |line| self.log_metrics(line).and_then(|()| self.note_progress()))
-    }
-
-    fn report(&mut self, batch: &Batch, lesson: &Lesson) -> Result<()> {
-        let Session { judge, tokenizer, .. } = &self.session;
-        let (metrics, length) = (Metrics::new(batch, lesson, judge), self.rollouts.length());
-        // No step is a multiple of 0.
-        if batch.step.is_multiple_of(self.settings.save.rollouts) {
-            self.folder.append(run_folder::ROLLOUTS, rollout_lines(batch, lesson, judge, tokenizer))?;
+        let steps = self.state.steps;
+        self.session.judge.set_progress(self.source.trained(), self.source.length());
+        if let Some(line) = self.testing.evaluate(&mut self.session, &mut self.recorder.folder, steps)? {
+            self.recorder.record_evaluation(steps, &line)?;
+            self.state.evaluations = self.testing.history.clone();
         }
-        self.log_metrics(serde_json::to_value(&metrics).map_err(Error::failure)?)?;
-
-        let step = batch.step;
-        let headline = headline(metrics.reward, metrics.accuracy) + &unscored_note(metrics.unscored_rows);
-        let status = format!("step {step}/{}: {headline}", length.saturating_sub(batch.done_after) + step);
-        let progress = &mut self.session.progress;
-        progress.advance(batch.done_after, metrics.seconds, &status);
-        self.state.health.examine(
-            self.settings,
-            progress,
-            (batch, lesson, &metrics),
-            batch.done_after == length,
-        )
+        Ok(())
     }
 }

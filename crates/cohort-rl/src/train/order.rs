@@ -46,7 +46,8 @@ impl Order {
     }
 
     pub fn draw(&mut self) -> &[usize] {
-        let (epoch, draw) = (self.drawn / self.draws_per_epoch(), self.drawn % self.draws_per_epoch());
+        let epoch = self.drawn / self.draws_per_epoch();
+        let draw = self.drawn % self.draws_per_epoch();
         if draw == 0 {
             self.shuffle(epoch);
         }

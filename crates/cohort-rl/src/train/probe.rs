@@ -1,12 +1,19 @@
 //! What the trainer's forward pass says about tokens that the same weights sampled.
 
 use cohort_engine::{Engine, Scores, Weights};
-use cohort_tasks::{Group, Turn};
 use serde::{Deserialize, Serialize};
 
-use super::batch::places;
 use crate::error::Result;
 use crate::team::Team;
+
+/// A prompt and its completion, as they were sampled.
+#[derive(Clone, Copy)]
+pub struct Sequence<'a> {
+    pub tokens: cohort_engine::Row<'a>,
+    pub sampler_logp: &'a [f32],
+    /// The position of its group in the batch.
+    pub group: usize,
+}
 
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub struct Probe {
@@ -20,16 +27,11 @@ pub struct Probe {
 }
 
 impl Probe {
-    /// For when no update runs on the weights that sampled `groups`: scores their shortest turn.
-    pub fn shortest<'a>(
-        engine: &mut Engine,
-        groups: impl IntoIterator<Item = &'a Group>,
-        temperature: f32,
-    ) -> Result<Self> {
+    /// For when no update runs on the weights that sampled a batch. A batch may have no sequence.
+    pub fn of(engine: &mut Engine, sequence: Option<Sequence>, temperature: f32) -> Result<Self> {
         let mut probe = Self::default();
-        let rows = places(groups).into_iter();
-        if let Some(row) = rows.min_by_key(|row| row.turn.prompt_ids.len() + row.turn.completion_ids.len()) {
-            probe.observe(row.turn, &engine.score(&[row.tokens()], temperature, Weights::Policy)?[0]);
+        if let Some(sequence) = sequence {
+            probe.observe(&sequence, &engine.score(&[sequence.tokens], temperature, Weights::Policy)?[0]);
         }
         Ok(probe)
     }
@@ -48,8 +50,12 @@ impl Probe {
         Ok(Self { logprob_gap, logprob_gaps, entropy, tokens: tokens as usize })
     }
 
-    pub fn observe(&mut self, turn: &Turn, scores: &Scores) {
-        let gaps = turn.logprobs.iter().zip(&scores.logp).map(|(sampler, trainer)| (sampler - trainer).abs());
+    pub fn observe(&mut self, sequence: &Sequence, scores: &Scores) {
+        let gaps = sequence
+            .sampler_logp
+            .iter()
+            .zip(&scores.logp)
+            .map(|(sampler, trainer)| (sampler - trainer).abs());
         self.logprob_gaps += gaps.clone().map(f64::from).sum::<f64>();
         // Unlike `f32::max`, this order lets a NaN through.
         self.logprob_gap = gaps.fold(self.logprob_gap, |a, b| std::cmp::max_by(a, b, f32::total_cmp));

@@ -10,59 +10,61 @@ use tempfile::TempDir;
 use super::batch::Batch;
 use crate::error::{Error, Result};
 use crate::jsonl;
-use crate::run_folder::SCRATCH;
+use crate::run_folder::{scratch_folder, unwritable};
+use crate::settings::Sync;
 
 pub struct Queue {
     run_folder: PathBuf,
-    /// Made when the first batch has to wait, and removed with the queue.
+    /// `None` on-policy, where no batch waits. It is removed with the queue.
     folder: Option<TempDir>,
 }
 
 impl Queue {
-    pub fn new(run_folder: &Path) -> Self {
-        Self { run_folder: run_folder.to_owned(), folder: None }
+    /// Makes its folder at once, so that it can never turn up in a later run of the same name.
+    pub fn new(run_folder: &Path, sync: &Sync) -> Result<Self> {
+        let is_off_policy = sync.interval > 1 || sync.offset > 0;
+        let folder = is_off_policy.then(|| scratch_folder(run_folder)).transpose();
+        let folder = folder.map_err(|error| unwritable(run_folder, error))?;
+        Ok(Self { run_folder: run_folder.to_owned(), folder })
     }
 
-    pub fn put(&mut self, batch: &Batch) -> Result<()> {
+    pub fn put(&self, batch: &Batch) -> Result<()> {
         let file = self.path(batch.step).and_then(File::create);
         file.and_then(|mut file| jsonl::write(&mut file, batch)).map_err(|error| self.fault(error))
     }
 
     /// The batch of `step`, which was put here. It stays, for a checkpoint to hold, until it is removed.
-    pub fn get(&mut self, step: usize) -> Result<Batch> {
+    pub fn get(&self, step: usize) -> Result<Batch> {
         let batch =
             self.path(step).and_then(|path| Ok(serde_json::from_reader(BufReader::new(File::open(path)?))?));
         batch.map_err(|error| self.fault(error))
     }
 
     pub fn remove(&self, step: usize) {
-        if let Some(folder) = &self.folder {
-            fs::remove_file(folder.path().join(file_name(step))).ok();
-        }
+        self.path(step).and_then(fs::remove_file).ok();
     }
 
-    pub fn copy_to(&mut self, checkpoint: &Path, mut steps: RangeInclusive<usize>) -> Result<()> {
+    pub fn copy_to(&self, checkpoint: &Path, mut steps: RangeInclusive<usize>) -> Result<()> {
         let copied =
             steps.try_for_each(|step| fs::copy(self.path(step)?, checkpoint.join(file_name(step))).map(drop));
         copied.map_err(|error| self.fault(error))
     }
 
-    pub fn copy_from(&mut self, checkpoint: &Path, mut steps: RangeInclusive<usize>) -> Result<()> {
+    pub fn copy_from(&self, checkpoint: &Path, mut steps: RangeInclusive<usize>) -> Result<()> {
         let copied =
             steps.try_for_each(|step| fs::copy(checkpoint.join(file_name(step)), self.path(step)?).map(drop));
         copied.map_err(|error| self.fault(error))
     }
 
-    fn path(&mut self, step: usize) -> io::Result<PathBuf> {
-        let folder = match self.folder.take() {
-            Some(folder) => folder,
-            None => TempDir::with_prefix_in(SCRATCH, &self.run_folder)?,
-        };
-        Ok(self.folder.insert(folder).path().join(file_name(step)))
+    fn path(&self, step: usize) -> io::Result<PathBuf> {
+        let folder = self.folder.as_ref().ok_or_else(|| io::Error::other("the run is on-policy"))?;
+        Ok(folder.path().join(file_name(step)))
     }
 
     fn fault(&self, error: io::Error) -> Error {
-        Error::failure(format!("cannot queue rollouts in {}: {error}", self.run_folder.display()))
+        let is_gone = self.folder.as_ref().is_some_and(|folder| !folder.path().exists());
+        let cause = if is_gone { "its folder was moved or removed".to_owned() } else { error.to_string() };
+        Error::failure(format!("cannot use the queue of rollouts in {}: {cause}", self.run_folder.display()))
     }
 }
 

@@ -4,9 +4,8 @@ use cohort_tasks::{Finish, Role, Tokenizer};
 use serde::Serialize;
 use serde_json::{Map, Value};
 
-use super::batch::{Batch, Place, places};
-use super::learn::Lesson;
-use crate::judge::Judge;
+use super::batch::{BatchTurn, turns};
+use super::metrics::Step;
 
 #[derive(Serialize)]
 struct RolloutLine<'a> {
@@ -32,15 +31,11 @@ struct RolloutLine<'a> {
     logprobs: &'a [f32],
 }
 
-pub fn rollout_lines(
-    batch: &Batch,
-    lesson: &Lesson,
-    judge: &Judge,
-    tokenizer: &Tokenizer,
-) -> impl Iterator<Item = impl Serialize> {
-    places(batch.sampled()).into_iter().enumerate().map(|(i, row)| {
+pub fn rollout_lines(step: &Step, tokenizer: &Tokenizer) -> impl Iterator<Item = impl Serialize> {
+    let Step { batch, result, judge, .. } = *step;
+    turns(batch.sampled()).into_iter().enumerate().map(move |(i, row)| {
         // The rows that dynamic sampling threw away come last, and have none.
-        let credit = lesson.assessment.rows.get(i);
+        let credit = result.assessment.rows.get(i);
         RolloutLine {
             step: batch.step,
             task: row.group.task.index,
@@ -67,8 +62,9 @@ pub fn rollout_lines(
 }
 
 /// A turn's prompt, without the turn before if it goes on from that.
-fn new_context<'a>(row: &Place<'a>) -> &'a [u32] {
-    let (prompt, earlier) = (&row.turn.prompt_ids[..], row.episode.turns[..row.turn_number].last());
+fn new_context<'a>(row: &BatchTurn<'a>) -> &'a [u32] {
+    let prompt = &row.turn.prompt_ids[..];
+    let earlier = row.episode.turns[..row.turn_number].last();
     let rest = earlier
         .and_then(|turn| prompt.strip_prefix(&turn.prompt_ids[..])?.strip_prefix(&turn.completion_ids[..]));
     rest.unwrap_or(prompt)

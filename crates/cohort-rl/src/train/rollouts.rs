@@ -1,4 +1,4 @@
-//! Supplies each step with its batch, sampled by the weights that the `sync` settings name.
+//! The source of batches: each step's rollouts, sampled by the weights that the `sync` settings name.
 
 use std::path::Path;
 use std::time::Instant;
@@ -6,11 +6,12 @@ use std::time::Instant;
 use cohort_tasks::Group;
 use serde::{Deserialize, Serialize};
 
-use super::batch::{Batch, places};
+use super::batch::{Batch, turns};
 use super::order::Order;
 use super::probe::Probe;
 use super::queue::Queue;
 use super::schedule::sampling_version;
+use super::state::State;
 use crate::data::Problems;
 use crate::error::Result;
 use crate::figures::mean;
@@ -25,6 +26,8 @@ pub struct Rollouts<'a> {
     pub queue: Queue,
     /// The last step that has its batch.
     sampled: usize,
+    /// How much of the run's length has been learnt from.
+    trained: usize,
 }
 
 /// How far the data and the sampling have come.
@@ -35,27 +38,47 @@ pub struct Position {
 }
 
 impl<'a> Rollouts<'a> {
-    pub fn new(settings: &'a Settings, problems: Problems, run_folder: &Path) -> Self {
+    pub fn new(settings: &'a Settings, problems: Problems, run_folder: &Path) -> Result<Self> {
         let per_draw = settings.algorithm.prompts_per_batch(settings.rollout.prompts);
         let order = Order::new(problems.all.len(), per_draw, settings.data.shuffle.then_some(settings.seed));
-        Self { settings, problems, order, queue: Queue::new(run_folder), sampled: 0 }
+        let queue = Queue::new(run_folder, &settings.sync)?;
+        Ok(Self { settings, problems, order, queue, sampled: 0, trained: 0 })
     }
 
     pub fn position(&self) -> Position {
         Position { drawn: self.order.drawn(), sampled: self.sampled }
     }
 
-    pub fn skip_to(&mut self, position: Position) {
-        self.order.skip_to(position.drawn);
-        self.sampled = position.sampled;
+    /// Stands as it did when `checkpoint` was written.
+    pub fn restore(&mut self, checkpoint: &Path, state: &State) -> Result<()> {
+        self.order.skip_to(state.position.drawn);
+        self.sampled = state.position.sampled;
+        self.queue.copy_from(checkpoint, state.queued_steps())?;
+        self.trained = match state.queued_steps().next() {
+            _ if self.settings.steps.is_some() => state.steps,
+            Some(next) => self.queue.get(next)?.done_before,
+            None => self.done(),
+        };
+        Ok(())
     }
 
     /// The run's length: `steps`, or the draws in `epochs`. A step takes one draw, unless dynamic sampling
     /// takes more.
     pub fn length(&self) -> usize {
-        // Keeps a product such as 0.07 x 100 from landing just past a whole number.
-        let draws = self.settings.epochs.unwrap_or(1.0) * self.order.draws_per_epoch() as f64 - 1e-9;
-        self.settings.steps.unwrap_or((draws.ceil() as usize).max(1))
+        self.problems.run_length(self.settings)
+    }
+
+    pub fn trained(&self) -> usize {
+        self.trained
+    }
+
+    pub fn mark_trained(&mut self, batch: &Batch) {
+        self.queue.remove(batch.step);
+        self.trained = batch.done_after;
+    }
+
+    pub fn is_exhausted(&self) -> bool {
+        self.trained >= self.length()
     }
 
     /// The batch of `step`, or `None` past the run's end. There is one copy of the weights, so the later
@@ -91,12 +114,14 @@ impl<'a> Rollouts<'a> {
     }
 
     fn sample(&mut self, session: &mut Session, version: usize) -> Result<Batch> {
-        let (start, settings) = (Instant::now(), self.settings);
+        let start = Instant::now();
+        let settings = self.settings;
         let mut batch =
             Batch { step: self.sampled + 1, version, done_before: self.done(), ..Batch::default() };
-        let (play, wanted) = (Play::training(settings, &self.problems, batch.step), self.order.per_draw());
+        let play = Play::training(settings, &self.problems, batch.step);
+        let wanted = self.order.per_draw();
         let mut correct = Vec::new();
-        session.judge.rewards.set_progress(batch.done_before, self.length());
+        session.judge.set_progress(batch.done_before, self.length());
         if settings.can_stash() {
             session.engine.expect_update()?;
         }
@@ -125,8 +150,8 @@ impl<'a> Rollouts<'a> {
             }
         }
         if batch.staleness() > 0 {
-            batch.probe =
-                Some(Probe::shortest(&mut session.engine, batch.sampled(), settings.rollout.temperature)?);
+            let shortest = batch.shortest_sequence();
+            batch.probe = Some(Probe::of(&mut session.engine, shortest, settings.rollout.temperature)?);
         }
         self.sampled += 1;
         let accuracy = mean(correct);
@@ -134,7 +159,7 @@ impl<'a> Rollouts<'a> {
     }
 
     fn survives(&self, group: &Group, step: usize) -> bool {
-        let rows: Vec<_> = places([group]).iter().map(|place| place.row(self.settings.seed, step)).collect();
+        let rows: Vec<_> = turns([group]).iter().map(|turn| turn.row(self.settings, step)).collect();
         self.settings.algorithm.group_survives(&rows)
     }
 }

@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::ops::RangeInclusive;
+use std::path::Path;
 
 use cohort_engine::{MemoryPlan, Split};
 use serde::{Deserialize, Serialize};
@@ -10,12 +11,12 @@ use serde::{Deserialize, Serialize};
 use super::health::Health;
 use super::rollouts::Position;
 use super::testing::History;
-use crate::checkpoint;
-use crate::data::Problems;
+use crate::data::{Problems, Reading};
 use crate::device::Device;
 use crate::error::{Error, Result};
+use crate::figures::counted;
 use crate::model::Model;
-use crate::run_folder::{MODEL, unwritable};
+use crate::run_folder::{LogLengths, MODEL, unwritable};
 
 const FILE: &str = "state.json";
 
@@ -27,35 +28,40 @@ pub struct State {
     pub updates: i32,
     pub position: Position,
     pub evaluations: History,
-    /// The length of each log, in bytes.
-    pub logs: BTreeMap<String, u64>,
-    pub ground: Ground,
+    /// The recorder fills this in for a checkpoint.
+    pub logs: LogLengths,
+    pub ground: Fingerprint,
     #[serde(default)]
     pub health: Health,
 }
 
+/// Changes with every step and evaluation.
+#[derive(PartialEq)]
+pub struct Milestone {
+    steps: usize,
+    last_evaluation: Option<usize>,
+}
+
 /// What must be the same, beside the settings, for a run to go on as it would have.
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub struct Ground {
+pub struct Fingerprint {
     /// Checksums of the starting weights and of the tasks.
     model: u32,
     train: u32,
     test: u32,
+    /// The rules by which the tasks were read.
+    #[serde(default)]
+    pub reading: Reading,
+    /// Checksums of the starting model's config, tokenizer and template, by file. The first release recorded none.
+    model_files: Option<BTreeMap<String, u32>>,
+    /// How many rewards a Rust program brought, which no setting names. Nor did the first release record this.
+    own_rewards: Option<usize>,
     /// These decide how a gradient is rounded.
     micro_batch_tokens: usize,
     recompute: bool,
     /// Whether it had a GPU or several ranks, for which its split was made.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     was_spread: bool,
-}
-
-/// The checkpoint that a run goes on from.
-#[derive(Serialize, Deserialize)]
-pub struct Resumed {
-    pub folder: PathBuf,
-    pub state: State,
-    /// Later ones, which are in the way once the run has begun.
-    pub damaged: Vec<PathBuf>,
 }
 
 impl State {
@@ -70,45 +76,56 @@ impl State {
         fs::write(&path, serde_json::to_vec_pretty(self).map_err(Error::failure)?)
             .map_err(|error| unwritable(&path, error))
     }
-}
 
-impl Resumed {
-    pub fn latest(run: &Path) -> Result<Option<Self>> {
-        let (Some(folder), damaged) = checkpoint::latest(run)? else {
-            if run.join(MODEL).exists() {
-                return Err(Error::input(format!(
-                    "{0} has a trained model but no checkpoint, so it cannot go on; start a new run with model={0}/{MODEL}",
-                    run.display()
-                )));
-            }
-            return Ok(None);
-        };
-        let state = State::read(&folder)?;
-        Ok(Some(Self { folder, state, damaged }))
+    pub fn milestone(&self) -> Milestone {
+        let last_evaluation = self.evaluations.latest.as_ref().map(|latest| latest.step);
+        Milestone { steps: self.steps, last_evaluation }
+    }
+
+    /// The steps whose batches were sampled ahead.
+    pub fn queued_steps(&self) -> RangeInclusive<usize> {
+        self.steps + 1..=self.position.sampled
     }
 }
 
-impl Ground {
-    pub fn new(model: &Model, train: &Problems, test: Option<&Problems>, plan: &MemoryPlan) -> Result<Self> {
-        let ground = Self {
+impl Fingerprint {
+    pub fn new(
+        model: &Model,
+        train: &Problems,
+        test: Option<&Problems>,
+        own_rewards: usize,
+        plan: &MemoryPlan,
+    ) -> Result<Self> {
+        let fingerprint = Self {
             model: model.checksum()?,
             train: train.checksum(),
             test: test.map_or(0, Problems::checksum),
+            reading: train.reading,
+            model_files: Some(model.description_checksums()),
+            own_rewards: Some(own_rewards),
             micro_batch_tokens: plan.micro_batch_tokens,
             recompute: plan.recompute,
             was_spread: is_spread(&model.device),
         };
         model.device.team.check_same([
-            ("the checksum of the model's weights", ground.model),
-            ("the checksum of data.train", ground.train),
-            ("the checksum of data.test", ground.test),
+            ("the checksum of the model's weights", fingerprint.model),
+            ("the checksum of data.train", fingerprint.train),
+            ("the checksum of data.test", fingerprint.test),
         ])?;
-        Ok(ground)
+        Ok(fingerprint)
     }
 
     /// A run repeats to the byte on one rank on the CPU. Any other is free to plan anew.
     pub fn split_on(&self, device: &Device) -> Option<Split> {
         (!self.was_spread && !is_spread(device)).then_some((self.micro_batch_tokens, self.recompute))
+    }
+
+    pub fn has_own_rewards(&self) -> bool {
+        self.own_rewards.is_some_and(|count| count > 0)
+    }
+
+    pub fn is_of_first_release(&self) -> bool {
+        self.model_files.is_none()
     }
 
     pub fn check_model_is(&self, checksum: u32) -> Result<()> {
@@ -122,14 +139,29 @@ impl Ground {
 
     pub fn check_is_as(&self, earlier: &Self, run: &Path) -> Result<()> {
         earlier.check_model_is(self.model)?;
+        let Some(change) = self.change_since(earlier) else { return Ok(()) };
+        Err(Error::input(format!("{change}, or start a new run with model={}", run.join(MODEL).display())))
+    }
+
+    /// What has changed, and how to undo it.
+    fn change_since(&self, earlier: &Self) -> Option<String> {
+        if let Some((files, earlier)) = self.model_files.as_ref().zip(earlier.model_files.as_ref()) {
+            let mut names = files.keys().chain(earlier.keys());
+            if let Some(name) = names.find(|&name| files.get(name) != earlier.get(name)) {
+                return Some(format!(
+                    "the model's {name} has changed since the checkpoint. Name a copy of the model as it was"
+                ));
+            }
+        }
+        if let Some(count) = earlier.own_rewards.filter(|&count| Some(count) != self.own_rewards) {
+            return Some(format!(
+                "the run had {} written in Rust. Give the same to `Training::resume`",
+                counted(count, "reward")
+            ));
+        }
         let changed = [("data.train", self.train != earlier.train), ("data.test", self.test != earlier.test)];
-        changed.into_iter().find(|&(_, is_changed)| is_changed).map_or(Ok(()), |(key, _)| {
-            Err(Error::input(format!(
-                "the tasks in {key} have changed since the checkpoint. Put the old data back, or start a new \
-                 run with model={}",
-                run.join(MODEL).display()
-            )))
-        })
+        let (key, _) = changed.into_iter().find(|&(_, is_changed)| is_changed)?;
+        Some(format!("the tasks in {key} have changed since the checkpoint. Put the old data back"))
     }
 }
 

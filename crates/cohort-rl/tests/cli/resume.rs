@@ -197,6 +197,10 @@ fn stored_runs_of_every_format_go_on() {
         let [found, expected] = [found, expected].map(|line| line["kl"].as_f64().unwrap());
         assert!((found - expected).abs() <= 1e-3 * expected + 1e-9, "{found} {expected}");
     }
+    // It recorded no settings, but its new checkpoints do.
+    let config = String::from_utf8(scratch.read("run/config.yaml")).unwrap();
+    scratch.write("run/config.yaml", config.replace("seed: 0", "seed: 1"));
+    scratch.resume("run", "").refused(&["seed=1"]);
 }
 
 #[test]
@@ -226,4 +230,60 @@ fn the_starting_model_may_move_but_not_change() {
     scratch.run(&["export", "run", "out", "--model", "moved"]).ok();
     scratch.resume("run", "model=moved steps=3").ok();
     scratch.assert_same_run("whole", "run");
+}
+
+#[test]
+fn an_edit_to_the_runs_settings_is_noticed() {
+    let scratch = workspace(7, 0);
+    scratch.train("whole", "steps=4");
+    scratch.train("run", "workflow.max_turns=7");
+    let config = String::from_utf8(scratch.read("run/config.yaml")).unwrap();
+    let edit = |from: &str, to: &str| {
+        assert!(config.contains(from), "{config}");
+        scratch.write("run/config.yaml", config.replace(from, to));
+    };
+    for (from, to, named) in [
+        ("lr: 0.001", "lr: 0.05", "optimizer.lr=0.05 (run/config.yaml), but the run has 0.001"),
+        ("  lr: 0.001\n", "", "optimizer.lr="),
+        ("[a-h]", "[a-z]", "reward="),
+        ("system_prompt: null", "system_prompt: Be brief", "system_prompt="),
+    ] {
+        edit(from, to);
+        scratch.resume("run", "steps=4").refused(&[named]);
+    }
+    // A tool that rewrites YAML drops the comment in the first line.
+    let (_, uncommented) = config.split_once('\n').unwrap();
+    scratch.write("run/config.yaml", uncommented.replace("steps: 2", "steps: 4"));
+    scratch.resume("run", "").exits(0, &["note: steps=4 (run/config.yaml), but the run has 2"]);
+    scratch.assert_same_run("whole", "run");
+}
+
+#[test]
+fn an_edit_to_the_starting_models_description_is_noticed() {
+    let scratch = workspace(7, 0);
+    scratch.copy_folder(model("qwen3").as_ref(), "base");
+    scratch.train("run", "model=base data.chat=true");
+    for (file, from, to) in [("config.json", "1000000.0", "10.0"), ("chat_template.jinja", "brief", "long")] {
+        let path = format!("base/{file}");
+        let text = String::from_utf8(scratch.read(&path)).unwrap();
+        scratch.write(&path, text.replace(from, to));
+        scratch.resume("run", "steps=3").refused(&[&format!("the model's {file} has changed")]);
+        scratch.write(&path, text);
+    }
+    fs::remove_file(scratch.path("base/chat_template.jinja")).unwrap();
+    scratch.resume("run", "steps=3").refused(&["template"]);
+    scratch.resume("run", &format!("steps=3 model={}", model("qwen3"))).ok();
+}
+
+#[test]
+fn a_run_with_a_reward_in_rust_does_not_go_on_without_it() {
+    let scratch = workspace(7, 0);
+    let output = scratch.path("run").display().to_string();
+    let data = format!("data.train={} device=cpu", scratch.path("train.jsonl").display());
+    let words = train_args(&output, &data).split_off(1);
+    cohort::Training::new(words)
+        .reward("length", |sample| Some(sample.completion().len() as f64))
+        .run()
+        .unwrap();
+    scratch.resume("run", "steps=3").refused(&["1 reward written in Rust", "Training::resume"]);
 }

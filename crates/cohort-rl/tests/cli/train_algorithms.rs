@@ -147,7 +147,7 @@ fn each_batch_is_sampled_by_the_weights_that_the_schedule_names() {
             (0..6).zip(versions).map(|(done, version)| (done - version) as f64).collect();
         assert_eq!((run.metric("staleness"), run.metric("logprob_gap")), (staleness, vec![0.0; 6]));
         let files = scratch.path(name).read_dir().unwrap().map(|entry| entry.unwrap().file_name());
-        assert_eq!(files.filter(|file| file.to_str().unwrap().starts_with("queue")).count(), 0);
+        assert_eq!(files.filter(|file| file.to_str().unwrap().starts_with(".unfinished-")).count(), 0);
 
         // A shorter run ends with the weights that must have sampled the last batch.
         let sampler = if versions[5] == 0 { model("qwen2") } else { train(versions[5]).1 + "/model" };

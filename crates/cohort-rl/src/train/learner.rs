@@ -1,25 +1,40 @@
-//! From a batch's rewards to new weights: advantages and selection, then an update for each mini-batch.
+//! From token rows and their rewards to new weights: advantages and selection, then an update for each mini-batch.
 
 use std::collections::BTreeSet;
 use std::time::Instant;
 
 use cohort_algo::{Assessment, Row, Step, TokenStats};
 use cohort_engine::{AdamW, Engine, Slopes, Update, Weights};
-use cohort_tasks::Group;
 
-use super::batch::{Batch, Place, places, widen};
-use super::probe::Probe;
+use super::probe::{Probe, Sequence};
 use crate::error::Result;
-use crate::session::Session;
 use crate::settings::Settings;
 use crate::team::Team;
 
 /// An update that reuses the sampler's activations cannot disagree with them, so this often a row is computed afresh.
 const AUDIT_STEPS: usize = 10;
 
-/// What a step made of its batch.
-pub struct Lesson {
-    /// One credit for each turn of the batch's groups.
+/// All that a step learns from. It knows nothing of tasks, episodes or text.
+pub struct TokenRows<'a> {
+    pub step: usize,
+    /// The rewards and keys, as the algorithm reads them.
+    pub rows: Vec<Row>,
+    /// The tokens of each of `rows`.
+    pub sequences: Vec<Sequence<'a>>,
+    pub sampled_by: SampledBy<'a>,
+}
+
+#[derive(Clone, Copy)]
+pub enum SampledBy<'a> {
+    /// If no update measures the gap to the sampler, the `shortest` sequence that was sampled does.
+    PresentWeights { shortest: Option<Sequence<'a>> },
+    /// They measured it then.
+    EarlierWeights { probe: Probe },
+}
+
+/// What a step made of its rows.
+pub struct StepResult {
+    /// One credit for each row.
     pub assessment: Assessment,
     /// The rows that went through the forward and the backward pass.
     pub trained_rows: usize,
@@ -32,59 +47,77 @@ pub struct Lesson {
     pub seconds: f64,
 }
 
-pub fn learn(session: &mut Session, settings: &Settings, batch: &Batch, lr: f64) -> Result<Lesson> {
-    let (start, Session { engine, team, .. }) = (Instant::now(), session);
-    let (algorithm, optimizer) = (&settings.algorithm, &settings.optimizer);
-    let places = places(&batch.groups);
-    let rows = places.iter().map(|place| place.row(settings.seed, batch.step)).collect();
-    // Where sampler and trainer round differently, that alone would move an on-policy ratio from 1, and trip clips.
-    let rescores_old = algorithm.recomputes_old() || (batch.staleness() == 0 && !engine.profile().is_exact);
-    let mut learner = Learner { engine, team, settings, groups: &batch.groups, places, rows, rescores_old };
-
-    if algorithm.reward_needs_logp() {
-        learner.score_constants(&(0..learner.rows.len()).collect::<Vec<_>>(), &[])?;
-    }
-    let assessment = algorithm.assess(&learner.rows);
-    let minibatches = learner.minibatches(&assessment);
-    let trained: Vec<usize> = minibatches.iter().flat_map(|minibatch| &minibatch.live).copied().collect();
-    let first = minibatches.first().map_or(&[][..], |minibatch| &minibatch.live);
-    learner.score_constants(&trained, first)?;
-
-    // An on-policy batch's first update measures the gap to the sampler for nothing, if it runs any row.
-    let measured_by_update = batch.probe.is_none() && !first.is_empty();
-    let is_audited = learner.has_stash() && batch.step % AUDIT_STEPS == 1;
-    let mut afresh = || Probe::shortest(learner.engine, batch.sampled(), settings.rollout.temperature);
-    let probe = match batch.probe {
-        Some(probe) => probe,
-        None if !measured_by_update => afresh()?,
-        None if is_audited => Probe { logprob_gap: afresh()?.logprob_gap, ..Probe::default() },
-        None => Probe::default(),
-    };
-    let (updates, tokens, trained_rows) = (Vec::new(), TokenStats::default(), trained.len());
-    let mut lesson = Lesson { assessment, trained_rows, updates, loss: 0.0, tokens, probe, lr, seconds: 0.0 };
-
-    for minibatch in (0..optimizer.passes).flat_map(|_| &minibatches) {
-        let probes = measured_by_update && lesson.updates.is_empty();
-        learner.accumulate(minibatch, probes, &mut lesson)?;
-        let adamw =
-            AdamW { lr, weight_decay: optimizer.weight_decay, max_grad_norm: optimizer.max_grad_norm };
-        lesson.updates.push(learner.engine.update(adamw)?);
-    }
-    lesson.add_up(learner.team, measured_by_update)?;
-    Ok(Lesson { seconds: start.elapsed().as_secs_f64(), ..lesson })
+pub struct Learner<'a> {
+    pub settings: &'a Settings,
+    pub team: Team,
 }
 
-impl Lesson {
+impl Learner<'_> {
+    pub fn learn(&self, engine: &mut Engine, batch: TokenRows, lr: f64) -> Result<StepResult> {
+        let start = Instant::now();
+        let Settings { algorithm, optimizer, rollout, .. } = self.settings;
+        let TokenRows { step, rows, sequences, sampled_by } = batch;
+        let is_on_policy = matches!(sampled_by, SampledBy::PresentWeights { .. });
+        // Where sampler and trainer round differently, that alone would move an on-policy ratio from 1, and trip clips.
+        let rescores_old = algorithm.recomputes_old() || (is_on_policy && !engine.profile().is_exact);
+        let mut work =
+            Work { settings: self.settings, team: &self.team, engine, rows, sequences, rescores_old };
+
+        if algorithm.reward_needs_logp() {
+            work.score_constants(&Vec::from_iter(0..work.rows.len()), &[])?;
+        }
+        let assessment = algorithm.assess(&work.rows);
+        let minibatches = work.minibatches(&assessment);
+        let trained: Vec<usize> = minibatches.iter().flat_map(|minibatch| &minibatch.live).copied().collect();
+        let first = minibatches.first().map_or(&[][..], |minibatch| &minibatch.live);
+        work.score_constants(&trained, first)?;
+
+        // An on-policy batch's first update measures the gap to the sampler for nothing, if it runs any row.
+        let measured_by_update = is_on_policy && !first.is_empty();
+        let is_audited = work.has_stash() && step % AUDIT_STEPS == 1;
+        let mut afresh = |shortest| Probe::of(work.engine, shortest, rollout.temperature);
+        let probe = match sampled_by {
+            SampledBy::EarlierWeights { probe } => probe,
+            SampledBy::PresentWeights { shortest } if !measured_by_update => afresh(shortest)?,
+            SampledBy::PresentWeights { shortest } if is_audited => {
+                Probe { logprob_gap: afresh(shortest)?.logprob_gap, ..Probe::default() }
+            }
+            SampledBy::PresentWeights { .. } => Probe::default(),
+        };
+        let mut result = StepResult {
+            assessment,
+            trained_rows: trained.len(),
+            updates: Vec::new(),
+            loss: 0.0,
+            tokens: TokenStats::default(),
+            probe,
+            lr,
+            seconds: 0.0,
+        };
+
+        let adamw =
+            AdamW { lr, weight_decay: optimizer.weight_decay, max_grad_norm: optimizer.max_grad_norm };
+        for minibatch in (0..optimizer.passes).flat_map(|_| &minibatches) {
+            let probes = measured_by_update && result.updates.is_empty();
+            work.accumulate(minibatch, probes, &mut result)?;
+            result.updates.push(work.engine.update(adamw)?);
+        }
+        result.add_up(&self.team, measured_by_update)?;
+        Ok(StepResult { seconds: start.elapsed().as_secs_f64(), ..result })
+    }
+}
+
+impl StepResult {
     /// From this rank's rows to all. A probe that no update measured is the same on every rank already.
     fn add_up(&mut self, team: &Team, with_probe: bool) -> Result<()> {
-        let (TokenStats { tokens, clipped, kl, entropy }, probe) = (self.tokens, self.probe);
+        let TokenStats { tokens, clipped, kl, entropy } = self.tokens;
         let all = team.gather_numbers(&[self.loss, tokens as f64, clipped as f64, kl, entropy])?;
         let [loss, tokens, clipped, kl, entropy] =
             std::array::from_fn(|i| all.iter().map(|own| own[i]).sum::<f64>());
-        (self.loss, self.tokens) =
-            (loss, TokenStats { tokens: tokens as usize, clipped: clipped as usize, kl, entropy });
+        self.loss = loss;
+        self.tokens = TokenStats { tokens: tokens as usize, clipped: clipped as usize, kl, entropy };
         if with_probe {
-            self.probe = probe.of_all(team)?;
+            self.probe = self.probe.of_all(team)?;
         }
         Ok(())
     }
@@ -98,19 +131,19 @@ struct Minibatch<'a> {
     live: Vec<usize>,
 }
 
-struct Learner<'a> {
-    engine: &'a mut Engine,
-    team: &'a Team,
+/// The rows of one step, with the engine that runs them.
+struct Work<'a> {
     settings: &'a Settings,
-    groups: &'a [Group],
-    places: Vec<Place<'a>>,
-    /// One for each of `places`.
+    team: &'a Team,
+    engine: &'a mut Engine,
     rows: Vec<Row>,
+    /// One for each of `rows`.
+    sequences: Vec<Sequence<'a>>,
     /// Whether the old policy's log-probabilities are the trainer's, rather than the sampler's.
     rescores_old: bool,
 }
 
-impl<'a> Learner<'a> {
+impl<'a> Work<'a> {
     fn has_stash(&self) -> bool {
         self.settings.can_stash() && self.engine.profile().is_exact
     }
@@ -156,35 +189,33 @@ impl<'a> Learner<'a> {
         let shares = self.shares(&rows);
         let own = self.tokens(&shares[self.team.ranks.own]);
         let scores = self.engine.score(&own, self.settings.rollout.temperature, weights)?;
-        let all = self
-            .team
-            .gather_numbers(&Vec::from_iter(scores.iter().flat_map(|scores| widen(&scores.logp))))?;
-        let mut logp = all.into_iter().flatten();
+        let own_logp = Vec::from_iter(scores.iter().flat_map(|scores| widen(&scores.logp)));
+        let mut logp = self.team.gather_numbers(&own_logp)?.into_iter().flatten();
         for i in shares.into_iter().flatten() {
-            *field(&mut self.rows[i]) =
-                Some(logp.by_ref().take(self.places[i].turn.completion_ids.len()).collect());
+            let length = self.sequences[i].tokens.completion.len();
+            *field(&mut self.rows[i]) = Some(logp.by_ref().take(length).collect());
         }
         Ok(())
     }
 
     /// The rows that each rank runs, balanced by tokens. A group stays together, so that its tree stays shared.
     fn shares(&self, rows: &[usize]) -> Vec<Vec<usize>> {
-        let groups: Vec<&[usize]> =
-            rows.chunk_by(|&a, &b| std::ptr::eq(self.places[a].group, self.places[b].group)).collect();
-        let ids = |i: usize| self.places[i].turn.prompt_ids.iter().chain(&self.places[i].turn.completion_ids);
+        let position = |i: usize| self.sequences[i].group;
+        let groups: Vec<&[usize]> = rows.chunk_by(|&a, &b| position(a) == position(b)).collect();
+        let ids =
+            |i: usize| self.sequences[i].tokens.prompt.iter().chain(self.sequences[i].tokens.completion);
         let cost = |group: &&[usize]| {
             let shared = |pair: &[usize]| ids(pair[0]).zip(ids(pair[1])).take_while(|(a, b)| a == b).count();
             group.iter().map(|&i| ids(i).count()).sum::<usize>() - group.windows(2).map(shared).sum::<usize>()
         };
-        let mut shares = vec![Vec::new(); self.team.count()];
         let costs = Vec::from_iter(groups.iter().map(cost));
-        let position = |group: &&[usize]| {
-            self.groups.iter().position(|own| std::ptr::eq(own, self.places[group[0]].group))
-        };
         let owners = match self.has_stash() {
-            true => self.team.balance_from(&costs, &Vec::from_iter(groups.iter().filter_map(position))),
+            true => {
+                self.team.balance_from(&costs, &Vec::from_iter(groups.iter().map(|group| position(group[0]))))
+            }
             false => self.team.balance(&costs),
         };
+        let mut shares = vec![Vec::new(); self.team.count()];
         for (group, rank) in groups.iter().zip(owners) {
             shares[rank].extend(*group);
         }
@@ -192,29 +223,34 @@ impl<'a> Learner<'a> {
     }
 
     /// Forward, d loss / d logp, backward.
-    fn accumulate(&mut self, minibatch: &Minibatch, probes: bool, lesson: &mut Lesson) -> Result<()> {
+    fn accumulate(&mut self, minibatch: &Minibatch, probes: bool, result: &mut StepResult) -> Result<()> {
         let own = self.shares(&minibatch.live).swap_remove(self.team.ranks.own);
         let tokens = self.tokens(&own);
         let narrow = |slopes: Vec<f64>| slopes.into_iter().map(|slope| slope as f32).collect();
         self.engine.accumulate(&tokens, self.settings.rollout.temperature, |position, scores| {
             let i = own[position];
-            let (row, logp) = (&mut self.rows[i], widen(&scores.logp));
+            let row = &mut self.rows[i];
+            let logp = widen(&scores.logp);
             if probes {
-                lesson.probe.observe(self.places[i].turn, scores);
+                result.probe.observe(&self.sequences[i], scores);
             }
             if self.rescores_old {
                 row.old_logp.get_or_insert_with(|| logp.clone());
             }
-            let advantage = lesson.assessment.rows[i].advantage;
+            let advantage = result.assessment.rows[i].advantage;
             let share = minibatch.step.row_loss(row, advantage, &logp, &widen(&scores.entropy));
-            lesson.loss += share.loss;
-            lesson.tokens += share.stats;
+            result.loss += share.loss;
+            result.tokens += share.stats;
             Slopes { logp: narrow(share.d_logp), entropy: narrow(share.d_entropy) }
         })?;
         Ok(())
     }
 
     fn tokens(&self, rows: &[usize]) -> Vec<cohort_engine::Row<'a>> {
-        rows.iter().map(|&i| self.places[i].tokens()).collect()
+        rows.iter().map(|&i| self.sequences[i].tokens).collect()
     }
+}
+
+pub fn widen(values: &[f32]) -> Vec<f64> {
+    values.iter().copied().map(f64::from).collect()
 }
