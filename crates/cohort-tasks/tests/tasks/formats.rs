@@ -71,7 +71,7 @@ fn a_broken_row_is_reported_with_file_line_and_cause() {
             b"question,answer\r\n\"a\r\nb\",1\r\n\r\nc, d,2\r\n",
             &["a.csv, line 5", "3 cells", "quotes"],
         ),
-        ("a.csv", b"question,answer\na,1\n\"b,2\nc,3\n", &["line 3", "never closed"]),
+        ("a.csv", b"question,answer\na,1\n\"b\nb,2\nc,3\n", &["line 3", "never closed"]),
         ("a.csv", b"question,answer\ncaf\xe9,1", &["line 2", "UTF-8"]),
         ("a.csv", b"question,answer,Answer\na,1,2", &["line 1", "two columns are named"]),
         ("a.csv", b"question;answer\na;1,250", &["line 2", "`1,250`", "decimal"]),
@@ -81,7 +81,9 @@ fn a_broken_row_is_reported_with_file_line_and_cause() {
         ("a.parquet", b"question,answer\n", &["a.parquet", "Parquet"]),
     ];
     for (name, content, parts) in cases {
-        assert_refused(load(name, content), parts);
+        let told =
+            load(name, content).map_or_else(|error| error.to_string(), |rest| rest.skipped.to_string());
+        assert_mentions(&told, parts);
     }
 }
 
@@ -180,4 +182,62 @@ fn a_missing_path_is_not_taken_for_a_hub_id() {
     }
     assert_eq!(Source::local("owner/sums:main:train", Split::Train).unwrap(), None);
     assert_refused(Source::local("builtin:sums", Split::Train), &["builtin:arithmetic"]);
+}
+
+#[test]
+fn a_broken_row_costs_only_itself_unless_most_are_broken() {
+    let long = "x".repeat(17 << 20);
+    let line = |question: &str| format!("{{\"question\": \"{question}\"}}");
+    let cases: [(&str, [&str; 2], Vec<u8>, &str); 7] = [
+        (
+            "a.jsonl",
+            ["{\"question\": \"a\"}\n", "\n{\"question\": \"c\"}"],
+            b"{\"question\": ".into(),
+            "invalid JSON",
+        ),
+        ("a.jsonl", ["{\"question\": \"a\"}\n", "\n{\"question\": \"c\"}"], b"\"caf\xe9\"".into(), "UTF-8"),
+        ("a.jsonl", ["{\"question\": \"a\"}\n", "\n{\"question\": \"c\"}"], line(&long).into(), "16 MiB"),
+        ("a.json", ["[{\"question\": \"a\"},", ",{\"question\": \"c\"}]"], b"7".into(), "must be an object"),
+        ("a.csv", ["question,n\na,1\n", "\nc,3"], b"b, b,2".into(), "3 cells"),
+        ("a.csv", ["question,n\na,1\n", "\nc,3"], b"caf\xe9,2".into(), "UTF-8"),
+        ("a.csv", ["question,n\na,1\n", "\nc,3"], format!("{long},2").into(), "16 MiB"),
+    ];
+    for (name, [before, after], broken, cause) in cases {
+        let dataset = load(name, [before.as_bytes(), &broken, after.as_bytes()].concat()).unwrap();
+        assert_mentions(&dataset.skipped.to_string(), &["1 row with a fault", name, cause]);
+        assert_eq!(dataset.tasks[1].index, 2);
+        assert_eq!(pairs(Ok(dataset)), json!([["a", null], ["c", null]]));
+    }
+    assert_refused(load("a.jsonl", line("a") + "\nb\nc"), &["line 2", "2 of 3 rows"]);
+    assert_refused(load("a.jsonl", "b\n".repeat(5000)), &["line 1", "1000 of 1000 rows"]);
+}
+
+#[test]
+fn a_stray_quote_swallows_no_row() {
+    let rest = "What is 1+1?,2\nSay \"hi\" thrice,3\n\"a,\n\"\"b\"\"\",4\n";
+    for (line, question) in [
+        ("\"He is tall,6", "\"He is tall"),
+        ("\"Hi\" has?,\"6\"", "\"Hi\" has?"),
+        ("\"Say \"hi\" now\",6", "\"Say \"hi\" now\""),
+    ] {
+        let dataset = load("a.csv", format!("question,answer\n\n{line}\n{rest}")).unwrap();
+        assert_mentions(&dataset.remarks.lines().concat(), &["double quote", "line 3"]);
+        let expected =
+            json!([[question, "6"], ["What is 1+1?", "2"], ["Say \"hi\" thrice", "3"], ["a,\n\"b\"", "4"]]);
+        assert_eq!(pairs(Ok(dataset)), expected);
+    }
+    let unclosed = load("a.csv", format!("question,answer\n{0}\"b,2\n{0}", "a,1\n".repeat(30_000))).unwrap();
+    assert_eq!(unclosed.tasks.len(), 60_001);
+    assert_mentions(&unclosed.remarks.lines().concat(), &["line 30002"]);
+}
+
+#[test]
+fn rows_that_may_be_misread_are_named() {
+    let told = |rows: &str| {
+        load("a.csv", format!("question,answer,notes\n{rows}")).unwrap().remarks.lines().concat()
+    };
+    assert_mentions(&told("a,1,\nb,2\nc,3,"), &["not as many cells", "line 3"]);
+    assert_mentions(&told("a,1,\nb, b,2,\nc,3,"), &["not as many cells", "line 3"]);
+    assert_mentions(&told("\"a,1,x\nb is 5\",2,x"), &["look like rows", "line 2"]);
+    assert_eq!(told("a,1,x,\nb,2,x,\n\"c, d, e\nf\",3,x,"), "");
 }

@@ -1,5 +1,7 @@
 //! Columns, templates, the held-out split, and rows that are skipped.
 
+mod choices;
+
 use std::collections::HashSet;
 
 use cohort_tasks::*;
@@ -160,4 +162,75 @@ fn ordinary_tables_are_not_misread() {
         json!([["q\n\n(A) 1\n(B) 2\n(C) 3", "B"]])
     );
     assert_eq!(pairs(load("a.jsonl", r#"{"question": "q", "answer": ["1", "2"]}"#)), json!([["q", "1, 2"]]));
+}
+
+#[test]
+fn a_list_of_one_answer_is_that_answer() {
+    for (gold, expected) in [
+        (json!("[\"18\"]"), "18"),
+        (json!(" [18] "), "18"),
+        (json!("['\\\\frac{1}{2}']"), "\\frac{1}{2}"),
+        (json!("[\"\\frac{1}{2}\"]"), "\\frac{1}{2}"),
+        (json!("[\"\\u03c0 \\ud83d\\ude00\"]"), "π 😀"),
+        (json!("array([2.5])"), "2.5"),
+        (json!("[np.str_(\"it's\")]"), "it's"),
+        (json!(["[\"18\"]"]), "18"),
+        (json!("[1, 2]"), "[1, 2]"),
+        (json!("[1,000]"), "[1,000]"),
+        (json!("[x]"), "[x]"),
+        (json!("[1] + [2]"), "[1] + [2]"),
+    ] {
+        assert_eq!(task_with(json!({"question": "Q", "answer": gold}), &DataOptions::default())[1], expected);
+    }
+}
+
+#[test]
+fn what_a_data_frame_wrote_as_python_text_is_read_or_named() {
+    // As pandas saves verl's Parquet files: the messages are a numpy array, with no commas.
+    let table = "prompt,reward_model,extra_info,tags\n\
+                 \"[{'content': 'Be brief.', 'role': 'system'}\n {'content': \"\"It's\\n2 * 9?\"\", 'role': 'user'}]\",\
+                 \"{'ground_truth': '18', 'style': None}\",{'index': 7},['sums']\n";
+    let dataset = load("a.csv", table).unwrap();
+    assert_eq!(dataset.tasks[0].column("extra_info.index"), Some(&json!(7)));
+    assert_eq!(dataset.tasks[0].column("tags"), Some(&json!("['sums']")));
+    assert_mentions(
+        &dataset.remarks.lines().concat(),
+        &["read as messages", "read as a map", ", `tags` holds"],
+    );
+    let messages =
+        json!([{"role": "system", "content": "Be brief."}, {"role": "user", "content": "It's\n2 * 9?"}]);
+    assert_eq!(pairs(Ok(dataset)), json!([[messages, "18"]]));
+
+    assert_refused(
+        load("a.tsv", "prompt\tanswer\n[{'role': 'user', 'content': 'What is...\t1"),
+        &["cut short"],
+    );
+    let deep = "[".repeat(100_000);
+    assert_eq!(task_with(json!({"prompt": deep}), &DataOptions::default())[0], deep);
+}
+
+#[test]
+fn a_row_with_no_answer_is_kept_unless_a_check_needs_one() {
+    let table = "question,answer\na,1\nb,\nc,N/A";
+    let Prepared { tasks, remarks, .. } = prepare(load("a.csv", table), "boxed", 9).unwrap();
+    assert_eq!(tasks.len(), 3);
+    assert_mentions(&remarks.lines().concat(), &["note:", "2 rows", "line 3"]);
+    assert_eq!(prepare(load("a.csv", table), "exact", 9).unwrap().tasks.len(), 1);
+}
+
+#[test]
+fn a_row_that_a_template_fails_on_is_skipped() {
+    let rows = "{\"word\": \"a\"}\n{\"other\": \"b\"}\n{\"word\": \"c\"}";
+    let dataset = load_with("a.jsonl", rows, &template("{{ word }}")).unwrap();
+    assert_eq!(Vec::from_iter(dataset.tasks.iter().map(|task| task.index)), [0, 2]);
+    assert_mentions(&dataset.skipped.to_string(), &["line 2", "`word`"]);
+
+    let folder = Folder::new();
+    folder.write("tokenizer.json", std::fs::read(model("qwen2").join("tokenizer.json")).unwrap());
+    folder
+        .write("chat_template.jinja", "{{ raise_exception('no b') if messages[0].content == 'b' else 'x' }}");
+    let tokenizer = Tokenizer::load(folder.path(), ChatOptions::default()).unwrap();
+    let prepare = |table| load("a.csv", table).unwrap().prepare(&tokenizer, 9, &[]);
+    assert_mentions(&prepare("question\na\nb\nc").unwrap().skipped.to_string(), &["1 row", "line 3", "no b"]);
+    assert_refused(prepare("question\na\nb\nb"), &["line 3", "no b", "2 of 3 rows"]);
 }

@@ -1,0 +1,120 @@
+# The settings of the Cohort run in this folder.
+model: qwen2
+data:
+  train: train.csv
+  test: test.jsonl
+  holdout: null
+  prompt: null
+  answer: null
+  template: null
+  chat: false
+  limit: null
+  shuffle: true
+system_prompt: null
+chat_template_kwargs: {}
+reward: [{use: regex, pattern: "[a-h]"}]
+reward_timeout: 60.0
+python: null
+workflow: single
+algorithm:
+  preset: grpo
+  reward_weights: null
+  overlong_max: null
+  overlong_window: null
+  invalid_penalty: 0.0
+  reward_bias: 0.0
+  reward_scale: 1.0
+  reward_clip: null
+  kl_reward_coef: 0.0
+  mask_truncated: false
+  group_by: prompt
+  unit: row
+  baseline: mean
+  scale: group_std
+  ddof: 1
+  eps: 0.0001
+  mad_zero: mean_abs
+  nonzero_boost: false
+  step_weight: 0.0
+  gamma: 1.0
+  renorm: none
+  renorm_eps: 0.00000001
+  adv_min: null
+  adv_max: null
+  select: all
+  dropped: remove
+  prune_rate: 0.0
+  prune_metric: smallest
+  prune_scope: batch
+  allocation: false
+  objective: ppo
+  ratio_level: token
+  clip_low: 0.2
+  clip_high: 0.2
+  ratio_cap: null
+  gate: none
+  ring_low: 0.6
+  ring_high: 2.0
+  weight: none
+  temp: 1.0
+  sapo_pos: 1.0
+  sapo_neg: 1.05
+  correction: none
+  correction_cap: 3.0
+  regularizer: none
+  reg_coef: 0.0
+  kl: k3
+  kl_coef: 0.0
+  kl_ratio: false
+  entropy_coef: 0.0
+  aggregate: seq_mean
+  max_len: null
+rollout:
+  prompts: 2
+  group_size: 2
+  max_tokens: 4
+  max_prompt_tokens: null
+  temperature: 1.0
+  top_p: 1.0
+  top_k: 0
+  retries: 3
+optimizer:
+  lr: 0.000001
+  schedule: constant
+  warmup: 0.0
+  weight_decay: 0.0
+  max_grad_norm: 1.0
+  passes: 1
+  minibatch_rows: null
+lora:
+  rank: 1
+  alpha: null
+  targets: [q_proj]
+  adapter: null
+sync:
+  interval: 1
+  offset: 0
+steps: 1
+epochs: null
+eval:
+  every: null
+  samples: 1
+  temperature: null
+  max_tokens: null
+  limit: null
+  metric: math
+  by: null
+  results: null
+save:
+  every: 1
+  keep: 1
+  best: false
+  rollouts: 1
+report_to: []
+output: run
+seed: 0
+device: auto
+devices: 1
+precision: f32
+threads: 1
+memory: null
