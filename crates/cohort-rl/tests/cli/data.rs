@@ -1,6 +1,6 @@
 //! Data as people write it, and rows that cannot be used.
 
-use std::path::Path;
+use std::process::Command;
 
 use serde_json::{Value, json};
 
@@ -102,8 +102,9 @@ fn data_that_does_not_fit_the_budget_is_named() {
 #[test]
 fn a_run_whose_tasks_would_now_be_read_differently_goes_on_as_it_began() {
     let scratch = Scratch::new();
-    scratch.copy_folder(&Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/cli/data/first-reading"), ".");
-    scratch.copy_folder(model("qwen2").as_ref(), "qwen2");
+    let stored = format!("{}/tests/cli/data/first-reading/.", env!("CARGO_MANIFEST_DIR"));
+    let copy = Command::new("cp").args(["-R", &stored, &model("qwen2")]).arg(scratch.path("")).status();
+    assert!(copy.unwrap().success());
     let resume = |steps| scratch.run(&["train", "--resume", "run", steps]);
     resume("steps=3").exits(0, &["note: an earlier version", "8 tasks", "resuming after step 1"]);
 

@@ -15,6 +15,15 @@ pub(super) fn is_missing(answer: &str) -> bool {
     answer.is_empty() || NO_VALUE.contains(&answer)
 }
 
+/// Whether it may be a number with points between its thousands, or a negative one as accountants write it.
+pub(super) fn is_ambiguous(answer: &str, decimal_commas: bool) -> bool {
+    static GROUPED: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r"^-?[1-9][0-9]{0,2}(\.[0-9]{3})+$").expect("a valid pattern"));
+    let in_brackets = answer.strip_prefix('(').and_then(|rest| rest.strip_suffix(')'));
+    decimal_commas && GROUPED.is_match(answer)
+        || in_brackets.is_some_and(|inside| inside.parse::<f64>().is_ok())
+}
+
 /// The item of a list of one that is stored as text, such as `["18"]`.
 pub(super) fn unwrapped(value: &Value) -> Option<Value> {
     match value {

@@ -175,6 +175,10 @@ impl<'a> Layout<'a> {
             (answer, _) => answer,
         };
         let answer = answer.filter(|answer| !answer::is_missing(answer));
+        let is_ambiguous = |answer: &String| answer::is_ambiguous(answer, self.decimal_commas);
+        if self.settings.checked == Checked::AsValues && answer.as_ref().is_some_and(is_ambiguous) {
+            remark(Remark::AmbiguousNumber);
+        }
         Ok(Some(Task { index, prompt, answer, columns }))
     }
 

@@ -39,13 +39,17 @@ impl Dataset {
                 listing(columns)
             )));
         }
-        let needs_answers = if reading == Some(Reading::First) { has_answers } else { !checks.is_empty() };
+        let is_first_reading = reading == Some(Reading::First);
+        let needs_answers = if is_first_reading { has_answers } else { !checks.is_empty() };
         let answer_fault = |task: &Task| match &task.answer {
             None => {
                 needs_answers.then(|| "it is empty, or a mark for a missing value such as N/A".to_owned())
             }
             Some(answer) => {
-                let (name, _) = checks.iter().find(|(_, check)| !check.can_judge(answer))?;
+                let (name, _) = checks.iter().find(|(_, check)| match is_first_reading {
+                    true => !check.could_judge(answer),
+                    false => !check.can_judge(answer),
+                })?;
                 Some(format!("the reward `{name}` cannot check `{}`", excerpt(answer).replace('\n', " ")))
             }
         };
@@ -60,6 +64,8 @@ impl Dataset {
                 let mut kept_length = None;
                 match (answer_fault(task), length) {
                     (Some(fault), _) => skipped.add_no_answer(place, &fault),
+                    // It knew no limit on templates or ids, and so such a row has its place in the run's order.
+                    (None, Err(_)) if is_first_reading => kept_length = Some(1),
                     (None, Err(cause)) => faults.push(place.error(cause)),
                     (None, Ok(None)) => skipped.add_too_long(place, max_prompt_tokens),
                     (None, Ok(length)) => kept_length = length,

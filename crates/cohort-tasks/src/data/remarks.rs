@@ -88,6 +88,7 @@ pub(super) enum Remark {
     StrayQuote,
     RowsInOneCell,
     Ragged,
+    AmbiguousNumber,
     MapInText,
     MessagesInText,
     OptionsAdded,
@@ -109,6 +110,10 @@ impl Remark {
             }
             Self::Ragged => {
                 "warning: a row has not as many cells as the header, so they may be in the wrong columns"
+            }
+            Self::AmbiguousNumber => {
+                "warning: a spreadsheet may mean 1234 by `1.234`, or -3 by `(3)`, but such an answer is taken as \
+                 it stands"
             }
             Self::MapInText => "note: a map that is stored as text is read as a map",
             Self::MessagesInText => "note: chat messages that are stored as text are read as messages",

@@ -1,6 +1,6 @@
 //! Files and folders: every way of saving the same rows reads alike, and a broken one names its fault.
 
-use cohort_tasks::{DataOptions, Dataset, Source, Split};
+use cohort_tasks::{Checked, DataOptions, Dataset, Source, Split};
 use serde_json::json;
 
 use crate::support::*;
@@ -229,6 +229,14 @@ fn a_stray_quote_swallows_no_row() {
     let unclosed = load("a.csv", format!("question,answer\n{0}\"b,2\n{0}", "a,1\n".repeat(30_000))).unwrap();
     assert_eq!(unclosed.tasks.len(), 60_001);
     assert_mentions(&unclosed.remarks.lines().concat(), &["line 30002"]);
+}
+
+#[test]
+fn numbers_that_a_spreadsheet_may_mean_otherwise_are_named() {
+    let options = DataOptions { checked: Checked::AsValues, ..DataOptions::default() };
+    let told = |table| load_with("a.csv", table, &options).unwrap().remarks.lines().concat();
+    assert_mentions(&told("question;answer\na;0.125\nb;1.234\nc;(3)"), &["spreadsheet", "2 rows", "line 3"]);
+    assert_eq!(told("question,answer\na,1.234"), "");
 }
 
 #[test]
