@@ -73,17 +73,14 @@ pub fn prepare_test(data: Loaded, settings: &Settings, model: &Model, judge: &Ju
     Ok(problems)
 }
 
-/// The length that a run with these settings has. Where that is in epochs, the training data is read for it.
-pub fn run_length(settings: &Settings, model: &Model, judge: &Judge) -> Result<usize> {
-    if let Some(steps) = settings.steps {
-        return Ok(steps);
-    }
+/// What a run with these settings would train on. Nothing is said of it.
+pub fn training_tasks(settings: &Settings, model: &Model, judge: &Judge) -> Result<Problems> {
     let mut train = read::read_train(settings, Reading::LATEST)?;
     if let Some(share) = settings.data.holdout {
         train.dataset.split_off(share)?;
     }
     train.sets.clear();
-    Ok(prepare(train, settings, model, &Use::training(settings, judge))?.0.run_length(settings))
+    Ok(prepare(train, settings, model, &Use::training(settings, judge))?.0)
 }
 
 /// The tasks that can be used, and an account of them for the user.

@@ -17,8 +17,6 @@ const USUAL_OPTIONS: usize = 5;
 
 pub struct Judge {
     pub rewards: Rewards,
-    /// For each of the rewards, whether it is a built-in answer check.
-    pub answer_checks: Vec<bool>,
     pub metric: Option<Rewards>,
     /// Whether the metric is a built-in answer check, which costs next to nothing and finds answers.
     checks_answers: bool,
@@ -59,7 +57,6 @@ impl Judge {
         let options = RewardOptions { timeout, python: settings.python.clone() };
         Ok(Self {
             rewards: Rewards::start(&specs, &options)?,
-            answer_checks: specs.iter().map(RewardSpec::is_answer_check).collect(),
             checks_answers: metric.as_ref().is_some_and(RewardSpec::is_answer_check),
             has_environment: settings.workflow.env.is_some(),
             metric: metric.map(|metric| Rewards::start(&[metric], &options)).transpose()?,
@@ -69,9 +66,15 @@ impl Judge {
 
     /// Tells the rewards and the metric how much of the run's `length` is `done`.
     pub fn set_progress(&mut self, done: usize, length: usize) {
-        for rewards in [&mut self.rewards].into_iter().chain(&mut self.metric) {
-            rewards.set_progress(done, length);
-        }
+        self.both().for_each(|rewards| rewards.set_progress(done, length));
+    }
+
+    pub fn set_steps_per_epoch(&mut self, steps: usize) {
+        self.both().for_each(|rewards| rewards.set_steps_per_epoch(steps));
+    }
+
+    fn both(&mut self) -> impl Iterator<Item = &mut Rewards> {
+        [&mut self.rewards].into_iter().chain(&mut self.metric)
     }
 
     pub fn measures_accuracy(&self) -> bool {

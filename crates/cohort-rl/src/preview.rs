@@ -28,6 +28,7 @@ pub fn preview(settings: &Settings) -> Result<()> {
     let mut session = Session::load(settings, model, plan, judge, task)?;
 
     session.judge.set_progress(0, problems.run_length(settings));
+    session.judge.set_steps_per_epoch(problems.draws_per_epoch(settings));
     let groups = session.play(&[task], &Play::training(settings, &problems, 1))?;
     if let Some(failure) = groups[0].failures.first().filter(|_| groups[0].episodes.is_empty()) {
         return Err(Error::failure(format!("every episode failed: {}", failure.cause)));

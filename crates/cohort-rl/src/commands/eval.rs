@@ -7,8 +7,9 @@ use cohort_engine::Workload;
 use cohort_tasks::printable;
 
 use crate::console::{print, tell};
+use crate::data::{Problems, Reading};
 use crate::error::{Error, Result};
-use crate::evaluation::{Evaluation, steps_taken};
+use crate::evaluation::{Evaluation, Standing};
 use crate::judge::{Judge, is_users_own};
 use crate::model::Model;
 use crate::run_folder::{unwritable, write_lines};
@@ -36,7 +37,11 @@ fn evaluate(resolved: &Resolved, json: bool, team: &Team) -> Result<()> {
     let settings = &resolved.settings;
     team.check_same(resolved.common_to_ranks())?;
     settings.eval.results.as_deref().filter(|_| team.is_leader()).map_or(Ok(()), check_results_path)?;
-    let test = team.leader_first(|| data::read_test(settings))?;
+    let standing = Standing::of(settings);
+    // The prompts decide what is held out, so another reading of them would test on rows that were trained on.
+    let split_by_run = standing.as_ref().filter(|_| settings.data.holdout.is_some());
+    let reading = split_by_run.map_or(Reading::LATEST, Standing::reading);
+    let test = team.leader_first(|| data::read_test(settings, reading))?;
     let mut judge = Judge::start(settings, &test, &[])?;
     let model = Model::open(settings, team)?;
     let problems = data::prepare_test(test, settings, &model, &judge)?;
@@ -47,9 +52,11 @@ fn evaluate(resolved: &Resolved, json: bool, team: &Team) -> Result<()> {
         ])?;
     }
     if settings.reward.iter().chain(&settings.eval.metric).any(is_users_own) {
-        let done = steps_taken(settings);
-        let length = team.leader_first(|| Ok(run_length(settings, &model, &judge)))?;
+        let done = standing.as_ref().map_or(0, Standing::steps);
+        let train = team.leader_first(|| Ok(training_tasks(settings, &model, &judge)))?;
+        let length = train.as_ref().map(|train| train.run_length(settings)).or(settings.steps);
         judge.set_progress(done, length.unwrap_or(1).max(done));
+        judge.set_steps_per_epoch(train.map_or(0, |train| train.draws_per_epoch(settings)));
     }
     let workload = Workload::Inference {
         longest_row: problems.limits.row,
@@ -78,13 +85,13 @@ fn evaluate(resolved: &Resolved, json: bool, team: &Team) -> Result<()> {
 }
 
 /// An evaluation does not fail for want of training data.
-fn run_length(settings: &Settings, model: &Model, judge: &Judge) -> Option<usize> {
+fn training_tasks(settings: &Settings, model: &Model, judge: &Judge) -> Option<Problems> {
     let explain = |cause: &Error| {
         if settings.data.train.is_some() {
-            tell(format!("note: rewards are not told how many steps the epochs make, since {cause}"));
+            tell(format!("note: rewards are not told how many steps an epoch has, since {cause}"));
         }
     };
-    data::run_length(settings, model, judge).inspect_err(explain).ok()
+    data::training_tasks(settings, model, judge).inspect_err(explain).ok()
 }
 
 /// Finds out before the work that its results can be written, and that they replace nothing.

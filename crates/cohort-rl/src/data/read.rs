@@ -58,10 +58,10 @@ pub fn read_as(settings: &Settings, reading: Reading) -> Result<(Loaded, Option<
 }
 
 /// The test data. The training data is opened only to split it off.
-pub fn read_test(settings: &Settings) -> Result<Loaded> {
+pub fn read_test(settings: &Settings, reading: Reading) -> Result<Loaded> {
     let test = match (&settings.data.test, settings.data.holdout) {
-        (Some(specs), _) => Some(read(settings, specs, Split::Test, Reading::LATEST)?.told()),
-        (None, Some(_)) => read_both(settings)?.1,
+        (Some(specs), _) => Some(read(settings, specs, Split::Test, reading)?.told()),
+        (None, Some(_)) => read_as(settings, reading)?.1,
         (None, None) => None,
     };
     test.ok_or_else(|| Error::input("there is nothing to evaluate on; set data.test, or data.holdout"))

@@ -9,7 +9,7 @@ use serde::Serialize;
 use serde_json::{Map, Value};
 
 pub use self::report::Figures;
-pub use self::standing::steps_taken;
+pub use self::standing::Standing;
 use crate::data::Problems;
 use crate::error::Result;
 use crate::judge::{Judge, correctness};

@@ -8,7 +8,6 @@ use super::state::State;
 use crate::checkpoint;
 use crate::error::Result;
 use crate::run_folder::{LogLengths, RunFolder};
-use crate::session::Session;
 
 pub struct Snapshot<'a> {
     pub state: &'a State,
@@ -56,11 +55,4 @@ pub fn write_model(
         engine.save_adapter(sink.for_engine())?;
         sink.write(|new| Ok(tokenizer.save_beside_adapter(new)?))
     })
-}
-
-impl RunFolder {
-    pub fn save_model(&self, name: &str, adapter_name: &str, session: &mut Session) -> Result<()> {
-        session.progress.activity(format!("saving {name}"));
-        write_model(self, name, adapter_name, &mut session.engine, &session.tokenizer)
-    }
 }

@@ -5,6 +5,7 @@ use serde_json::json;
 
 use super::Run;
 use super::testing::Change;
+use crate::console::shell_word;
 use crate::figures::{counted, headline, percent};
 use crate::run_folder::{ADAPTER, BEST, MODEL, REPORT};
 
@@ -45,11 +46,11 @@ pub fn text(run: &Run, example: &str) -> String {
         let (step, headline) = (best.step, headline(best.reward, best.accuracy));
         lines.push(format!("Best model:    {} (step {step}: {headline})", path(BEST)));
     }
-    let folder = quoted(&run.settings.output.display().to_string());
+    let folder = shell_word(&run.settings.output.display().to_string());
     lines.push(if run.settings.workflow.is_single() {
         format!(
             "Try it:\n  printf '%s\\n' {} | cohort generate {folder} rollout.temperature=0\n",
-            quoted(example)
+            shell_word(example)
         )
     } else {
         format!("Offer it to OpenAI clients:\n  cohort serve {folder}\n")
@@ -64,10 +65,4 @@ fn accuracy(Change { first, latest }: &Change) -> Option<String> {
 
 fn reward(Change { first, latest }: &Change) -> Option<String> {
     Some(format!("{:.3} before, {:.3} after", first.reward?, latest.reward?))
-}
-
-/// One word for a POSIX shell.
-fn quoted(word: &str) -> String {
-    let is_plain = word.chars().all(|c| c.is_ascii_alphanumeric() || "-_./=".contains(c));
-    if is_plain { word.to_owned() } else { format!("'{}'", word.replace('\'', r"'\''")) }
 }

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
+use super::snapshot::write_model;
 use crate::data::Problems;
 use crate::error::{Error, Result};
 use crate::evaluation::{Evaluation, Figures};
@@ -101,7 +102,8 @@ impl<'a> Testing<'a> {
         let merit =
             |tested: Tested| (tested.accuracy, tested.reward.filter(|_| session.judge.metric.is_none()));
         if self.settings.save.best && self.history.best.is_none_or(|best| merit(tested) > merit(best)) {
-            folder.save_model(BEST, &format!("{BEST}/{ADAPTER}"), session)?;
+            session.progress.activity(format!("saving {BEST}"));
+            write_model(folder, BEST, &format!("{BEST}/{ADAPTER}"), &mut session.engine, &session.tokenizer)?;
             self.history.best = Some(tested);
         }
         self.history.first.get_or_insert(tested);

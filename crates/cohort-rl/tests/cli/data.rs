@@ -120,8 +120,11 @@ fn a_run_whose_tasks_would_now_be_read_differently_goes_on_as_it_began() {
     assert_eq!(column(&rollouts, "task"), [0, 7, 9, 5, 4, 8, 3, 1, 4, 0]);
     assert_eq!(rollouts[9]["context"], "Fruit?");
 
+    let held_out = |run| scratch.run(&["eval", run, "data.holdout=0.5"]).ok().stderr;
+    assert!(held_out("run").contains("earlier version"));
+
     let anew = scratch.run(&["train", "run/config.yaml", "output=anew", "steps=1"]);
     anew.exits(0, &["12 tasks", "options are shown", "list of one", "no answer are kept", "double quote"]);
     let resumed = scratch.run(&["train", "--resume", "anew", "steps=2"]).exits(0, &["12 tasks"]);
-    assert!(!resumed.stderr.contains("earlier version"));
+    assert!(!(resumed.stderr + &held_out("anew")).contains("earlier version"));
 }

@@ -50,7 +50,7 @@ fn outputs() -> Vec<String> {
     let (scratch, mut names) = (workspace(4, 4), Vec::new());
     scratch.train(
         "run",
-        "steps=1 data.test=test.jsonl eval.samples=2 eval.by=answer eval.metric=number save.every=1",
+        "steps=1 data.test=[test.jsonl,train.jsonl] eval.samples=2 eval.by=answer eval.metric=number save.every=1",
     );
     for entry in scratch.path("run").read_dir().unwrap() {
         let name = entry.unwrap().file_name().into_string().unwrap();

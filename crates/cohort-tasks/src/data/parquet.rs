@@ -10,6 +10,7 @@ use parquet::record::Field;
 use serde_json::Value;
 
 use super::rows::{MAX_NESTING, MAX_ROW_BYTES, Position, Row, Rows, too_deep, too_large};
+use crate::child::explain_spawn_failure;
 use crate::error::{Error, Result};
 
 const THREAD: &str = "parquet reader";
@@ -21,7 +22,7 @@ pub(super) fn read(file: File, rows: &mut Rows) -> Result<()> {
     silence_reader_panics();
     let reader = thread::Builder::new().name(THREAD.to_owned()).stack_size(STACK_BYTES);
     thread::scope(|scope| reader.spawn_scoped(scope, || read_rows(file, rows)).map(|thread| thread.join()))
-        .map_err(|cause| Error::failure(format!("cannot start a thread: {cause}")))?
+        .map_err(|cause| Error::failure(format!("cannot start a thread: {}", explain_spawn_failure(&cause))))?
         .unwrap_or_else(|_| Err(rows.error(unreadable("it is damaged"))))
 }
 
