@@ -36,7 +36,7 @@ pub fn listen() -> Result<()> {
     }
     let is_silent = is_silent();
     let listener = thread::Builder::new().spawn(move || respond(&mut signals, is_silent));
-    listener.map(drop).map_err(|error| fault(error.to_string()))
+    listener.map(drop).map_err(|error| fault(cohort_tasks::explain_spawn_failure(&error)))
 }
 
 /// The signals that would end the process as it stands. That leaves out one that is ignored, as SIGHUP is under

@@ -74,7 +74,7 @@ pub fn spread<T: Send>(
         for ranks in others {
             if let Err(error) = std::thread::Builder::new().spawn_scoped(scope, || drop(member(ranks))) {
                 // The ranks that have started wait for one that never will.
-                tell(format!("error: cannot start a rank: {}", error.to_string()));
+                tell(format!("error: cannot start a rank: {}", cohort_tasks::explain_spawn_failure(&error)));
                 leader.link.abort();
             }
         }

@@ -84,8 +84,9 @@ impl Recorder<'_> {
 
     /// Makes a run folder, without logs, in the first place that takes the model.
     fn rescue(&self, snapshot: &mut Snapshot) -> Result<Option<RunFolder>> {
-        let beside = self.folder.path().parent().unwrap_or(Path::new("."));
-        for parent in [beside, Path::new("."), &std::env::temp_dir()] {
+        let working_directory = Path::new("");
+        let beside = self.folder.path().parent().unwrap_or(working_directory);
+        for parent in [beside, working_directory, &std::env::temp_dir()] {
             let Ok(mut folder) = self.team.settle(self.folder.substitute_in(parent)) else { continue };
             if self.save_model(&folder, snapshot).is_err() {
                 continue;

@@ -22,6 +22,8 @@ mod start;
 mod state;
 mod summary;
 mod testing;
+#[cfg(test)]
+mod tests;
 
 use self::batch::Batch;
 use self::ending::Ending;

@@ -8,7 +8,7 @@ use super::state::State;
 use crate::checkpoint;
 use crate::console::tell;
 use crate::error::{Error, Result};
-use crate::run_folder::{CHECKPOINTS, CONFIG, MODEL, RunFolder, is_cohorts};
+use crate::run_folder::{BEST, CHECKPOINTS, CONFIG, MODEL, RunFolder, is_cohorts};
 use crate::settings::{Arguments, Purpose, Resolved, Settings};
 
 /// The settings of `run`, under `arguments`. Its `config.yaml` may have been edited, so they are held against a
@@ -47,7 +47,9 @@ impl Resumed {
             }
             return Ok(None);
         };
-        let state = State::read(&path)?;
+        let mut state = State::read(&path)?;
+        // A rescued run has left its best model behind, so the next one that it evaluates takes that place.
+        state.evaluations.best.take_if(|_| !run.join(BEST).exists());
         if let Some(steps) = settings.steps.filter(|&steps| steps < state.steps) {
             let done = state.steps;
             let cause = format!("the run has taken {done} steps already, which is more than steps={steps}");
