@@ -1,5 +1,7 @@
 //! A loaded model with its workflow and its judge: plays tasks, and returns scored groups of episodes.
 
+mod single_turns;
+
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -8,6 +10,7 @@ use cohort_tasks::{Call, Group, Job, Limits, Part, Policy, Task, Tokenizer, Work
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use self::single_turns::SingleTurns;
 use crate::data::Problems;
 use crate::error::Result;
 use crate::interrupt;
@@ -16,7 +19,7 @@ use crate::mishaps::{Mishaps, Occasion};
 use crate::model::Model;
 use crate::progress::Progress;
 use crate::random::Stream;
-use crate::service::Service;
+use crate::service::{Ended, Service};
 use crate::settings::Settings;
 use crate::team::Team;
 
@@ -85,10 +88,11 @@ impl Play {
     }
 
     /// The run decides how to sample, whatever a caller would like: the trainer must see what the sampler saw.
-    fn request(&self, call: &Call) -> Request {
-        let key = self.stream.key(self.seed, &[&[self.step][..], &call.coordinates].concat());
-        let sampling = Sampling { max_tokens: call.max_tokens, ..self.sampling };
-        Request { prompt: call.prompt_ids.clone(), sampling, key }
+    /// `coordinates` are the task, the sample and the turn.
+    fn request(&self, prompt_ids: &[u32], max_tokens: usize, coordinates: [usize; 3]) -> Request {
+        let key = self.stream.key(self.seed, &[&[self.step][..], &coordinates].concat());
+        let sampling = Sampling { max_tokens, ..self.sampling };
+        Request { prompt: prompt_ids.to_vec(), sampling, key }
     }
 
     fn overrules(&self, call: &Call) -> bool {
@@ -184,39 +188,56 @@ impl Session {
         self.team.collect(own)
     }
 
-    /// Hands each group to the rewards as soon as it is whole, so that they work while sampling goes on.
-    /// Returns the tasks' positions in that order.
+    /// Returns the tasks' positions in the order that their groups went to the rewards.
     fn run_episodes(&mut self, tasks: &[&Task], play: &Play) -> Result<Vec<usize>> {
         let Self { engine, tokenizer, judge, progress, workflow, mishaps, .. } = self;
         let (policy, events) = Policy::new(Arc::clone(tokenizer), play.limits);
-        let _round = workflow.play(&play.jobs(tasks), policy);
+        let Some(_round) = workflow.play(&play.jobs(tasks), policy.clone()) else {
+            let mut turns = SingleTurns::new(engine, policy, play, tasks);
+            return submit_groups(tasks, play, judge, progress, || turns.advance());
+        };
+        // Only the episodes may hold the channel open, or the service would wait for one that was lost.
+        drop(policy);
         // However this ends, dropping the service tells every episode that waits for it.
         let mut service = Service::new(engine, events);
-        let mut groups: BTreeMap<usize, Group> = BTreeMap::new();
-        let mut finished = Vec::new();
-        let mut ended = 0;
-        while finished.len() < tasks.len() {
-            interrupt::check()?;
-            progress.activity(format!("{}: {ended}/{}", play.activity, tasks.len() * play.samples));
-            let request = |call: &Call| {
-                if play.overrules(call) {
-                    mishaps.warn_once(progress, OVERRULED);
-                }
-                play.request(call)
-            };
-            for (job, outcome) in service.advance(request)? {
-                let position = job / play.samples;
-                let new_group = || Group::new(tasks[position].clone(), Vec::new());
-                ended += 1;
-                if groups.entry(position).or_insert_with(new_group).add(outcome) == play.samples {
-                    judge.rewards.submit(Vec::from_iter(groups.remove(&position)));
-                    finished.push(position);
-                }
+        let mut request = |call: &Call| {
+            if play.overrules(call) {
+                mishaps.warn_once(progress, OVERRULED);
             }
-        }
+            play.request(&call.prompt_ids, call.max_tokens, call.coordinates)
+        };
+        let finished = submit_groups(tasks, play, judge, progress, || service.advance(&mut request));
         if let Some(warning) = workflow.take_warning() {
             progress.warn(warning);
         }
-        Ok(finished)
+        finished
     }
+}
+
+/// Calls `advance` until all episodes have ended. Hands each group to the rewards as soon as it is whole, so
+/// that they work while sampling goes on, and returns the tasks' positions in that order.
+fn submit_groups(
+    tasks: &[&Task],
+    play: &Play,
+    judge: &mut Judge,
+    progress: &Progress,
+    mut advance: impl FnMut() -> Result<Vec<Ended>>,
+) -> Result<Vec<usize>> {
+    let mut groups: BTreeMap<usize, Group> = BTreeMap::new();
+    let mut finished = Vec::new();
+    let mut ended = 0;
+    while finished.len() < tasks.len() {
+        interrupt::check()?;
+        progress.activity(format!("{}: {ended}/{}", play.activity, tasks.len() * play.samples));
+        for (job, outcome) in advance()? {
+            let position = job / play.samples;
+            let new_group = || Group::new(tasks[position].clone(), Vec::new());
+            ended += 1;
+            if groups.entry(position).or_insert_with(new_group).add(outcome) == play.samples {
+                judge.rewards.submit(Vec::from_iter(groups.remove(&position)));
+                finished.push(position);
+            }
+        }
+    }
+    Ok(finished)
 }

@@ -91,6 +91,15 @@ fn a_soft_limit_on_open_files_is_raised_and_a_hard_one_is_named() {
 
 #[test]
 #[ignore = "needs root, prlimit and setpriv"]
+fn single_turns_need_no_thread() {
+    let scratch = workspace(6, 0);
+    let log = train_with_processes(&scratch, 54400, 16, "rollout.group_size=20").ok().stderr;
+    assert!(!log.contains("ulimit"), "{log}");
+    assert_eq!(scratch.finished("run").metric("episodes"), [60.0; 2]);
+}
+
+#[test]
+#[ignore = "needs root, prlimit and setpriv"]
 fn episodes_make_do_with_the_threads_that_the_system_allows() {
     let settings = format!("{DOORS} workflow.max_turns=1 rollout.group_size=20");
     let limited = workspace(0, 0);

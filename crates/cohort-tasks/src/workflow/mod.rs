@@ -1,10 +1,11 @@
-//! How episodes are played. Each runs as plain sequential code on a thread from a pool, and so waits for its
-//! environment or agent without holding up any other.
+//! How episodes are played. One of several turns runs as plain sequential code on a thread from a pool, and so
+//! waits for its environment or agent without holding up any other. A single turn needs no thread.
 
 mod agent;
 mod chain;
 mod env;
 mod pool;
+mod single;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -14,9 +15,10 @@ pub use agent::AgentSpec;
 pub use chain::Chain;
 pub use env::EnvSpec;
 pub use pool::Round;
+pub use single::SingleTurn;
 
 use crate::child::{Attempt, make_room_for_children};
-use crate::episode::{Ending, Role, Task, Turn};
+use crate::episode::{Ending, Task, Turn};
 use crate::error::{Error, Result};
 use crate::policy::{Policy, Seat};
 use pool::{MakePlayer, Pool};
@@ -67,7 +69,8 @@ trait Player: Send {
 /// Dropping it ends its child processes.
 pub struct Workflow {
     pub spec: WorkflowSpec,
-    pool: Pool,
+    /// `None` for single turns.
+    pool: Option<Pool>,
 }
 
 impl WorkflowSpec {
@@ -93,17 +96,18 @@ impl WorkflowSpec {
         }
     }
 
-    fn player_maker(&self, options: &WorkflowOptions) -> Result<MakePlayer> {
+    /// `None` for single turns.
+    fn player_maker(&self, options: &WorkflowOptions) -> Result<Option<MakePlayer>> {
         let options = options.clone();
-        Ok(match self.clone() {
-            Self::Single => Box::new(|| Box::new(Single)),
+        Ok(Some(match self.clone() {
+            Self::Single => return Ok(None),
             Self::Chain(chain) => Box::new(move || Box::new(chain.clone())),
             Self::Env(env) => Box::new(move || Box::new(env.player(&options))),
             Self::Agent(agent) => {
                 let endpoint = Arc::new(crate::Endpoint::for_episodes()?);
                 Box::new(move || Box::new(agent.player(&options, &endpoint)))
             }
-        })
+        }))
     }
 }
 
@@ -113,7 +117,7 @@ impl Workflow {
         let cannot_start = |cause| Error::input(format!("cannot start the workflow: {cause}"));
         let workers = if spec.has_children() { options.workers } else { EPISODES_IN_FLIGHT };
         let room = if spec.has_children() { make_room_for_children(workers) } else { Ok(()) };
-        let make_player = spec.player_maker(options)?;
+        let Some(make_player) = spec.player_maker(options)? else { return Ok(Self { spec, pool: None }) };
         let mut first = make_player();
         first.check(example).map_err(cannot_start)?;
         let pool =
@@ -121,25 +125,17 @@ impl Workflow {
         if let Err(cramped) = room {
             pool.limit_to(cramped.children, cramped.cause);
         }
-        Ok(Self { spec, pool })
+        Ok(Self { spec, pool: Some(pool) })
     }
 
     /// Starts playing, and returns at once. Each job ends with an event to the `policy`'s sampler.
-    pub fn play(&mut self, jobs: &[Job], policy: Policy) -> Round {
-        self.pool.play(jobs, &policy)
+    /// `None` for single turns, which the sampler's own thread plays with [`SingleTurn`].
+    pub fn play(&mut self, jobs: &[Job], policy: Policy) -> Option<Round> {
+        Some(self.pool.as_mut()?.play(jobs, &policy))
     }
 
     /// Says so if a limit of the system has lowered the number of episodes in flight since the last call.
     pub fn take_warning(&self) -> Option<String> {
-        self.pool.take_warning()
-    }
-}
-
-struct Single;
-
-impl Player for Single {
-    fn play(&mut self, job: &Job, seat: &Arc<Seat>, _: &dyn Fn() -> bool) -> Attempt<(Vec<Turn>, Ending)> {
-        seat.ask(Role::default(), &job.task.prompt)?;
-        Ok((seat.take_turns(), Ending::default()))
+        self.pool.as_ref()?.take_warning()
     }
 }

@@ -63,7 +63,7 @@ impl Script {
         let jobs = tasks
             .iter()
             .flat_map(|task| (0..samples).map(move |sample| Job { task, sample, seed: task.index as u32 }));
-        let _round = workflow.play(&Vec::from_iter(jobs), self.policy.clone());
+        let _round = workflow.play(&Vec::from_iter(jobs), self.policy.clone()).expect("it has several turns");
         let mut groups: Vec<_> = tasks.iter().map(|task| Group::new(task.clone(), Vec::new())).collect();
         for _ in 0..tasks.len() * samples {
             let (job, outcome) = loop {
