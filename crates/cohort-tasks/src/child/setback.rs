@@ -16,9 +16,11 @@ pub(crate) enum Setback {
 }
 
 impl Setback {
+    /// Adds context to a fault of the code. A shortage is none, and stays as it is.
     pub fn reworded(mut self, reword: impl FnOnce(&str) -> String) -> Self {
-        let (Self::Late(cause) | Self::Shortage(cause) | Self::Other(cause)) = &mut self;
-        *cause = reword(cause);
+        if let Self::Late(cause) | Self::Other(cause) = &mut self {
+            *cause = reword(cause);
+        }
         self
     }
 }
