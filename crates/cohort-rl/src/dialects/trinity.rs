@@ -226,7 +226,9 @@ fn total_length(translator: &mut Translator, option: &Given) -> Result<()> {
 
 fn taskset(translator: &mut Translator, option: &Given) -> Result<()> {
     let text = |name| translator.get(name).map(|option| option.entry.text());
-    let spec = data_spec(option.entry.text(), text("*.taskset.subset_name"), text("*.taskset.split"));
+    let subset = text("*.taskset.subset_name");
+    let split = text("*.taskset.split");
+    let spec = data_spec(translator, option.entry.text(), subset, split);
     translator.set(option, "data.train", spec);
     Ok(())
 }
@@ -242,7 +244,7 @@ fn eval_tasksets(translator: &mut Translator, option: &Given) -> Result<()> {
                 "{path} names no split, so its test split is used. Trinity-RFT would take train."
             ));
         }
-        specs.push(data_spec(path, subsets[index].clone(), splits[index].clone()));
+        specs.push(data_spec(translator, path, subsets[index].clone(), splits[index].clone()));
     }
     if specs.is_empty() {
         translator.set(option, "data.test", Value::Null);

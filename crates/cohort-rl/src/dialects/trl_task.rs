@@ -1,5 +1,7 @@
 //! The data and rewards of TRL's training scripts.
 
+use std::path::Path;
+
 use serde_json::Value;
 
 use super::Dialect;
@@ -26,7 +28,19 @@ const ABSENT_REWARDS: &[&str] = &[
 ];
 
 /// A hub data set as `ID:SUBSET:SPLIT`. Local data has neither.
-pub fn data_spec(name: String, subset: Option<String>, split: Option<String>) -> String {
+pub fn data_spec(
+    translator: &mut Translator,
+    name: String,
+    subset: Option<String>,
+    split: Option<String>,
+) -> String {
+    let other_split = split.as_ref().filter(|split| !["train", "test"].contains(&split.as_str()));
+    if let Some(part) = other_split.or(subset.as_ref()).filter(|_| Path::new(&name).is_dir()) {
+        translator.note(format!(
+            "{name} is a local folder, so `{part}` selects nothing in it. Give the files that you mean as \
+             data.train or data.test."
+        ));
+    }
     if !is_hub_data(&name) || name.contains(':') {
         return name;
     }
@@ -34,13 +48,16 @@ pub fn data_spec(name: String, subset: Option<String>, split: Option<String>) ->
     spec.trim_end_matches(':').to_owned()
 }
 
-fn split(translator: &Translator, name: &Given, split_option: &str) -> String {
+fn split(translator: &mut Translator, name: &Given, split_option: &str) -> String {
     let text = |name| translator.get(name).map(|option| option.entry.text());
-    data_spec(name.entry.text(), text("dataset_config"), text(split_option))
+    let subset = text("dataset_config");
+    let split = text(split_option);
+    data_spec(translator, name.entry.text(), subset, split)
 }
 
 pub fn dataset(translator: &mut Translator, option: &Given) -> Result<()> {
-    translator.set(option, "data.train", split(translator, option, "dataset_train_split"));
+    let spec = split(translator, option, "dataset_train_split");
+    translator.set(option, "data.train", spec);
     Ok(())
 }
 

@@ -28,7 +28,7 @@ pub fn in_document(yaml: &str) -> Vec<(usize, String)> {
             let doubt = match event.scalar() {
                 Some((_, ScalarStyle::DoubleQuoted { .. })) => span.slice(yaml).and_then(accidental_escape),
                 Some((text, ScalarStyle::Plain { .. })) => {
-                    key.and_then(|key| cut_by_comment(yaml, &key, text, span).or(in_text(&key.name, text)))
+                    key.and_then(|key| in_bare_value(yaml, &key, text, span))
                 }
                 Some((text, ScalarStyle::SingleQuoted { .. })) => {
                     key.and_then(|key| in_text(&key.name, text))
@@ -131,12 +131,23 @@ fn letters(text: &str) -> &str {
     text.split(|c: char| !c.is_ascii_alphabetic()).next().unwrap_or_default()
 }
 
+/// The parser makes up a text for a value that is left out, which then does not stand at its place.
+fn is_empty(yaml: &str, text: &str, span: Span) -> bool {
+    matches!(text, "" | "~") && span.slice(yaml) != Some("~")
+}
+
+fn in_bare_value(yaml: &str, key: &Key, text: &str, span: Span) -> Option<String> {
+    // A key with a colon or a space in it is dealt with as an entry.
+    let is_forgotten = is_empty(yaml, text, span) && !key.name.contains([':', '=', ' ']);
+    let forgotten = is_forgotten
+        .then(|| format!("{} has no value, so it is unset. If you mean that, write null.", key.name));
+    cut_by_comment(yaml, key, text, span).or(forgotten).or_else(|| in_text(&key.name, text))
+}
+
 /// `#` begins a comment even in the middle of a sentence. One that is set apart as comments are is taken for one.
 fn cut_by_comment(yaml: &str, key: &Key, text: &str, span: Span) -> Option<String> {
     let is_prompt = ["prompt", "template", "system", "pattern"].iter().any(|end| key.name.ends_with(end));
-    // An empty value has no place of its own.
-    let is_empty = span.slice(yaml).is_none_or(|written| written != text && !text.contains(' '));
-    let rest = if is_empty {
+    let rest = if is_empty(yaml, text, span) {
         yaml[key.span.end.byte_offset()?..].trim_start().strip_prefix(':')?
     } else {
         &yaml[span.end.byte_offset()?..]

@@ -375,6 +375,7 @@ fn trls_defaults_and_units_hold_for_evaluating_saving_and_correcting() {
     trl("--loss_type cispo --delta 2").has("algorithm.ratio_cap=5");
     trl("--dtype float32").has("precision=bf16");
     trl("--dtype float32 --bf16 False").has("precision=f32");
+    trl("--dataset_name . --dataset_train_split hard").says(&["`hard` selects nothing"]);
     trl("--use_peft").says(&["dropout of 0.05"]);
 }
 

@@ -285,6 +285,7 @@ fn text_that_yaml_garbles_is_warned_of() {
         ("workflow:\n  roles:\n  - name: a\n    prompt: Solve problem #1", "prompt ends before `#1`"),
         ("output: my run #2", "`#2`"),
         (r"system_prompt: 'Think.\n<answer>'", "a backslash and an n"),
+        ("optimizer:\n  lr:\n  passes: 2", "line 3: lr has no value"),
         ("system_prompt: None", "write null"),
         ("chat_template_kwargs: {enable_thinking: 'false'}", "takes for true"),
         ("chat_template_kwargs: {style: {terse: no}}", "takes for true"),
