@@ -55,6 +55,7 @@ fn random_row(episode: u64, rng: &mut Rng) -> (Row, Vec<f64>) {
         role: rng.u64(..2),
         state: rng.u64(..2),
         rewards: vec![Some(rng.f64())],
+        passed_checks: None,
         step_reward: rng.f64(),
         invalid: false,
         truncated: rng.f64() < 0.2,

@@ -69,9 +69,7 @@ pub fn train(
     folder.write(CONFIG, folder.config())?;
     folder.write(PLAN, &plan_json)?;
 
-    for rewards in [&mut session.judge.rewards].into_iter().chain(&mut session.judge.metric) {
-        rewards.set_steps_per_epoch(train.draws_per_epoch(settings));
-    }
+    session.judge.set_steps_per_epoch(train.draws_per_epoch(settings));
     let mut source = Rollouts::new(settings, train, folder.path())?;
     let mut testing = Testing::new(settings, test);
     if let Some(resumed) = &resumed {
