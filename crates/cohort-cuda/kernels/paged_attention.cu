@@ -1,4 +1,4 @@
-// Attention over the KV cache: one kernel stores a pass's rows, one serves spans of several rows, one single rows.
+// Attention over the KV cache: one kernel stores a pass's rows, one serves spans of several rows, two single rows.
 #include "tiles.cuh"
 
 static_assert(PAGE_TOKENS == 16 && STEP % PAGE_TOKENS == 0, "a page is what one product takes");
@@ -81,14 +81,38 @@ struct Finding {
   float out[16][HEAD], peak[16], total[16];
 };
 
-// A block takes one span and up to 16 query heads of one key head, so it reads each page once for all of them.
-// Its warps take the pages in turn. Shared memory: 16 rows, and 32 for each warp.
-KERNEL(attend_single, 32 * MOST_WARPS, Qkv qkv, Cache cache, Activations out) {
+// What a block of `attend_single` found for one query head: a running softmax's state.
+struct alignas(16) Part {
+  float out[HEAD], peak, total;
+};
+
+static_assert(sizeof(Part) == (HEAD + 4) * sizeof(float), "the launch code counts on this");
+static_assert(MOST_PARTS <= 32, "`join_parts` has a lane for each");
+
+// `[span, query head, most]` parts.
+struct Parts {
+  Part* at;
+  int most, heads;
+
+  // How many a span uses. With one, its result goes straight to the output.
+  INLINE int count(Span span) const {
+    return span.end - span.start == 1 ? min(most, ceil_div(span.position + 1, PART_TOKENS)) : 0;
+  }
+
+  INLINE Part* of(int span, int head) const { return at + (span * heads + head) * most; }
+};
+
+// A block takes one part of a span and up to 16 query heads of one key head, so it reads each page once for all of
+// them. The warps of all parts take the pages in turn. Shared memory: 16 rows, and 32 for each warp.
+// Its bound is that of a whole multiprocessor, which leaves each thread few enough registers for several blocks to fit.
+KERNEL(attend_single, 32 * MOST_WARPS, Qkv qkv, Cache cache, Parts parts, Activations out) {
   await_inputs();
   Span span = cache.spans[blockIdx.y];
-  if (span.end - span.start != 1) return;
-  int kv_head = blockIdx.x, len = span.position + 1, width = qkv.head_dim;
-  int first_col = (kv_head * qkv.group + 16 * blockIdx.z) * width, heads = min(16, qkv.group - 16 * int(blockIdx.z));
+  int own_part = blockIdx.x % parts.most, part_count = parts.count(span);
+  if (own_part >= part_count) return;
+  int kv_head = blockIdx.x / parts.most, len = span.position + 1, width = qkv.head_dim;
+  int first_head = kv_head * qkv.group + 16 * blockIdx.z, heads = min(16, qkv.group - 16 * int(blockIdx.z));
+  int first_col = first_head * width;
   Tile queries;
   auto room_of = [&](int warp) { return queries.from(16 + 32 * warp); };
   Tile keys = room_of(warp()), values = keys.from(16);
@@ -96,7 +120,7 @@ KERNEL(attend_single, 32 * MOST_WARPS, Qkv qkv, Cache cache, Activations out) {
     if (key < len) tile.fetch<PAGE_TOKENS, 32>(cache.page(span, key, len, kv_head, part));
     close_copy_group();
   };
-  int key = warp() * PAGE_TOKENS, stride = warps() * PAGE_TOKENS;
+  int key = (own_part * warps() + warp()) * PAGE_TOKENS, stride = part_count * warps() * PAGE_TOKENS;
   if (warp() == 0) queries.fetch<16, 32>({qkv.q.row(span.start) + first_col, width, heads, width});
   fetch(keys, key, 0);
   fetch(values, key, 1);
@@ -137,8 +161,32 @@ KERNEL(attend_single, 32 * MOST_WARPS, Qkv qkv, Cache cache, Activations out) {
       Pack part = load(finding(w)->out[head] + col, PACK);
       UNROLLED(j, PACK) sum[j] += factor * part[j];
     }
-    float inverse = 1 / total;
-    UNROLLED(j, PACK) sum[j] *= inverse;
-    store(out.row(span.start) + first_col + head * width + col, width - col, sum);
+    if (part_count > 1) {
+      Part& part = parts.of(blockIdx.y, first_head + head)[own_part];
+      store(part.out + col, PACK, sum);
+      if (col == 0) part.peak = peak, part.total = total;
+    } else {
+      float inverse = 1 / total;
+      UNROLLED(j, PACK) sum[j] *= inverse;
+      store(out.row(span.start) + first_col + head * width + col, width - col, sum);
+    }
   }
+}
+
+// A block takes one query head of a span that was cut, and a thread one value of it. Parts are added in their order.
+KERNEL(join_parts, HEAD, Cache cache, Parts parts, Activations out) {
+  await_inputs();
+  Span span = cache.spans[blockIdx.y];
+  int count = parts.count(span), head = blockIdx.x, col = threadIdx.x;
+  if (count < 2) return;
+  const Part* found = parts.of(blockIdx.y, head);
+  // Every load starts before any is used.
+  float values[MOST_PARTS];
+  UNROLLED(i, MOST_PARTS) values[i] = i < count ? found[i].out[col] : 0;
+  // Lane i weighs part i.
+  float peak = lane() < count ? found[lane()].peak : LOWEST, total = lane() < count ? found[lane()].total : 0;
+  float factor = fast_exp2(peak - over_lanes(peak, Max())), sum = 0;
+  total = over_lanes(factor * total, Sum());
+  UNROLLED(i, MOST_PARTS) if (i < count) sum += of_lane(factor, i) * values[i];
+  if (col < cache.head_dim) set(out.row(span.start)[head * cache.head_dim + col], sum / total);
 }

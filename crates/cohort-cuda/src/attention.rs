@@ -2,15 +2,17 @@
 
 use cohort_ops::{Activations, Branch, Floats, PAGE_TOKENS, PagedCache, Qkv, Span, Tree};
 
-use crate::compile::{HEAD_SIZES, MOST_WARPS, Module, TILE, step};
+use crate::compile::{HEAD_SIZES, MOST_PARTS, MOST_WARPS, Module, TILE, step};
 use crate::launch::Grid;
 use crate::memory::{Region, int};
-use crate::{Cuda, SCRATCH_BYTES};
+use crate::{Cuda, ROW_MULTIPLE, SCRATCH_BYTES};
 
 /// `Query` in tree_attention.cu.
 const QUERY_BYTES: usize = 8;
+/// The most in a block of decoding attention. Each has a page or two of a part.
+const BLOCK_WARPS: usize = 4;
 
-/// These three are laid out as their namesakes in the kernels.
+/// These four are laid out as their namesakes in the kernels.
 #[derive(Clone, Copy)]
 #[repr(C)]
 struct KernelQkv {
@@ -37,6 +39,14 @@ struct KernelCache {
     tables: u64,
     span_count: i32,
     head_dim: i32,
+}
+
+#[derive(Clone, Copy)]
+#[repr(C)]
+struct KernelParts {
+    at: u64,
+    most: i32,
+    heads: i32,
 }
 
 fn padded(qkv: Qkv) -> usize {
@@ -149,13 +159,40 @@ impl Cuda {
         if rows > spans {
             self.launch(module, "attend_spans", self.tiled(qkv, rows, 1), &[&inputs, &cache, &out]);
         }
-        // With few sequences, each gets more warps, so that every multiprocessor still has about as many.
-        let blocks = [qkv.kv_heads(), spans, qkv.group().div_ceil(16)];
-        let sharing = blocks.iter().product::<usize>().div_ceil(self.kernels.multiprocessors).max(1);
-        let fitting = (self.kernels.shared_bytes / self.row_bytes(qkv) - 16) / 32;
-        let warps = (MOST_WARPS / sharing).max(2).min(fitting);
-        let grid =
-            Grid { blocks, threads: [32 * warps, 1], shared_bytes: (16 + 32 * warps) * self.row_bytes(qkv) };
-        self.launch(module, "attend_single", grid, &[&inputs, &cache, &out]);
+        self.attend_single_rows(qkv, cache, out);
+    }
+
+    /// Where the sequences are too few to fill the GPU, each long one is cut into parts, which blocks take side by
+    /// side. A graph replays these launches for any lengths, so they depend only on the number of spans. The kernels
+    /// see from a sequence's length how many of its parts are used.
+    fn attend_single_rows(&mut self, qkv: Qkv, cache: KernelCache, out: Region) {
+        let module = Module::Paged(padded(qkv));
+        let inputs = self.qkv(qkv);
+        let spans = cache.span_count as usize;
+        let multiprocessors = self.kernels.multiprocessors;
+        let head_blocks = qkv.group().div_ceil(16);
+        // The last spans may only pad the pass.
+        let sequences = spans.saturating_sub(ROW_MULTIPLE - 1).max(1);
+        let unsplit_blocks = sequences * qkv.kv_heads() * head_blocks;
+
+        // `Part` in paged_attention.cu.
+        let part_bytes = (padded(qkv) + 4) * size_of::<f32>();
+        let fitting = SCRATCH_BYTES / (spans.max(1) * qkv.heads() * part_bytes);
+        let filling = multiprocessors * MOST_WARPS / BLOCK_WARPS / unsplit_blocks;
+        let most_parts = filling.min(fitting).clamp(1, MOST_PARTS);
+        let parts = KernelParts { at: self.scratch, most: int(most_parts), heads: int(qkv.heads()) };
+
+        // With very many sequences, each gets fewer warps, so that a multiprocessor holds more blocks.
+        let warps = (MOST_WARPS / unsplit_blocks.div_ceil(multiprocessors)).clamp(2, BLOCK_WARPS);
+        let grid = Grid {
+            blocks: [qkv.kv_heads() * most_parts, spans, head_blocks],
+            threads: [32 * warps, 1],
+            shared_bytes: (16 + 32 * warps) * self.row_bytes(qkv),
+        };
+        self.launch(module, "attend_single", grid, &[&inputs, &cache, &parts, &out]);
+        if most_parts > 1 {
+            let grid = Grid { blocks: [qkv.heads(), spans, 1], threads: [padded(qkv), 1], shared_bytes: 0 };
+            self.launch(module, "join_parts", grid, &[&cache, &parts, &out]);
+        }
     }
 }

@@ -2,13 +2,13 @@
 
 use std::ffi::{CString, c_char, c_int};
 use std::hash::Hash;
-use std::path::Path;
+use std::thread::ScopedJoinHandle;
 
 use cohort_ops::{Error, PAGE_TOKENS, Precision, Result};
 use cudarc::nvrtc::sys::{nvrtcProgram as Program, nvrtcResult as Status};
 
 use crate::cache::Entry;
-use crate::libraries::{self, Library, Version, functions};
+use crate::libraries::{self, Library, Part, Search, Version, functions};
 
 /// Values that a thread moves at once.
 pub const PACK: usize = 8;
@@ -16,8 +16,11 @@ pub const PACK: usize = 8;
 pub const THREADS: usize = 256;
 /// Rows that a block of attention owns, 16 to a warp.
 pub const TILE: usize = 64;
-/// In a block of decoding attention.
+/// Of decoding attention, on one multiprocessor.
 pub const MOST_WARPS: usize = 16;
+/// Decoding attention cuts a sequence into a part for each this many tokens, and into at most so many parts.
+pub const PART_TOKENS: usize = 128;
+pub const MOST_PARTS: usize = 32;
 /// Attention is compiled for these, and pads a head to the next.
 pub const HEAD_SIZES: [usize; 2] = [64, 128];
 
@@ -64,9 +67,11 @@ impl Module {
         let constants = [
             ("BF16", usize::from(precision == Precision::Bf16)),
             ("HEAD", if let Self::Tree(head) | Self::Paged(head) = self { head } else { 0 }),
+            ("MOST_PARTS", MOST_PARTS),
             ("MOST_WARPS", MOST_WARPS),
             ("PACK", PACK),
             ("PAGE_TOKENS", PAGE_TOKENS),
+            ("PART_TOKENS", PART_TOKENS),
             ("STEP", step(precision)),
             ("THREADS", THREADS),
             ("TILE", TILE),
@@ -87,6 +92,8 @@ type Text = *const c_char;
 
 functions!(Nvrtc {
     nvrtcVersion(*mut c_int, *mut c_int) -> Status;
+    nvrtcGetNumSupportedArchs(*mut c_int) -> Status;
+    nvrtcGetSupportedArchs(*mut c_int) -> Status;
     nvrtcCreateProgram(*mut Program, Text, Text, c_int, *const Text, *const Text) -> Status;
     nvrtcCompileProgram(Program, c_int, *const Text) -> Status;
     nvrtcGetCUBINSize(Program, *mut usize) -> Status;
@@ -96,20 +103,45 @@ functions!(Nvrtc {
     nvrtcDestroyProgram(*mut Program) -> Status;
 });
 
+impl Part for Nvrtc {
+    const NAME: &str = "NVRTC";
+    const PACKAGE: &str = "cuda-nvrtc";
+
+    fn files(driver_major: i32) -> Vec<String> {
+        libraries::toolkit_files("nvrtc", driver_major)
+    }
+
+    fn load(library: &'static libloading::Library) -> Option<Self> {
+        Self::bind(library)
+    }
+
+    fn version(&self) -> Version {
+        let mut version = Version { major: 0, minor: 0 };
+        // SAFETY: it writes two integers.
+        unsafe { (self.nvrtcVersion)(&mut version.major, &mut version.minor) };
+        version
+    }
+
+    fn knows(&self, capability: Version) -> bool {
+        let mut count = 0;
+        // SAFETY: it writes one integer.
+        unsafe { (self.nvrtcGetNumSupportedArchs)(&mut count) };
+        let mut architectures = vec![0; count as usize];
+        // SAFETY: it writes as many integers as it has just said.
+        unsafe { (self.nvrtcGetSupportedArchs)(architectures.as_mut_ptr()) };
+        architectures.contains(&(10 * capability.major + capability.minor))
+    }
+}
+
 /// It needs no GPU.
 pub type Compiler = Library<Nvrtc>;
 
 impl Compiler {
-    /// `newest` is the driver's major version, and `python` is asked where its packages are.
-    pub fn find(newest: i32, python: Option<&Path>) -> std::result::Result<Self, String> {
-        let (functions, path) =
-            libraries::find_in_cuda(["nvrtc", "cuda-nvrtc"], newest, python, Nvrtc::bind)?;
-        let mut version = Version { major: 0, minor: 0 };
-        // SAFETY: it writes two integers.
-        unsafe { (functions.nvrtcVersion)(&mut version.major, &mut version.minor) };
+    pub fn find(search: Search) -> std::result::Result<Self, String> {
+        let nvrtc: Self = search.find()?;
         // NVRTC opens this by name when it compiles, and would not look beside itself.
-        libraries::open(&path.with_file_name(format!("libnvrtc-builtins.so.{version}")));
-        Ok(Self { version, path, functions })
+        libraries::open(&nvrtc.path.with_file_name(format!("libnvrtc-builtins.so.{}", nvrtc.version)));
+        Ok(nvrtc)
     }
 
     /// Every module's machine code, from the cache or compiled side by side.
@@ -129,8 +161,14 @@ impl Compiler {
             })
         };
         std::thread::scope(|scope| {
-            let jobs: Vec<_> = Module::all().map(|module| scope.spawn(move || cached(module))).collect();
-            jobs.into_iter().map(|job| job.join().expect("compiling does not panic")).collect()
+            let start = |module| std::thread::Builder::new().spawn_scoped(scope, move || cached(module));
+            let jobs = Vec::from_iter(Module::all().map(|module| (module, start(module))));
+            let finish = |(module, job): (_, std::io::Result<ScopedJoinHandle<_>>)| match job {
+                Ok(job) => job.join().expect("compiling does not panic"),
+                // The system has refused a thread.
+                Err(_) => cached(module),
+            };
+            jobs.into_iter().map(finish).collect()
         })
     }
 

@@ -7,7 +7,7 @@ use cudarc::driver::result::{self as driver, DriverError};
 use cudarc::driver::sys::{self, CUdevice_attribute::*, CUresult};
 
 use crate::cache::Entry;
-use crate::libraries::{Library, MAJORS, Version};
+use crate::libraries::{Library, MAJORS, Search, Version};
 use crate::products::Cublas;
 use crate::stream::Context;
 use crate::{Compiler, Cuda, compile};
@@ -88,8 +88,9 @@ impl Gpu {
                  an RTX 30 or newer); choose another GPU with CUDA_VISIBLE_DEVICES"
             )));
         }
-        let nvrtc = Compiler::find(driver.major, python).map_err(Absence::Unusable)?;
-        let cublas = Cublas::find(driver.major, python).map_err(Absence::Unusable)?;
+        let search = Search { driver_major: driver.major, capability, python };
+        let nvrtc = Compiler::find(search).map_err(Absence::Unusable)?;
+        let cublas = search.find().map_err(Absence::Unusable)?;
         let context = Context::of(device).map_err(unusable)?;
         let (free, total) = context.enter().and_then(|()| driver::mem_get_info()).map_err(unusable)?;
         let kilohertz = f64::from(attribute(CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE)?);

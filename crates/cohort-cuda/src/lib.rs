@@ -24,7 +24,7 @@ use cohort_ops::{Error, Precision, Profile, Result};
 
 pub use compile::Compiler;
 pub use gpu::{Absence, Gpu};
-pub use libraries::Version;
+pub use libraries::{Search, Version};
 
 use crate::launch::Kernels;
 use crate::memory::Memory;
@@ -34,6 +34,8 @@ use crate::stream::Stream;
 
 /// Working space for partial sums. Attention's backward pass takes more turns where it is short of room.
 const SCRATCH_BYTES: usize = 128 << 20;
+/// A decoding pass is padded to a multiple of this many sequences, so that few graphs serve all passes.
+const ROW_MULTIPLE: usize = 16;
 
 pub struct Cuda {
     precision: Precision,
@@ -85,8 +87,8 @@ impl Cuda {
             stride: |cols| cols.next_multiple_of(64),
             // The scratch, cuBLAS's workspace and code, and the graphs.
             reserve_bytes: 800_000_000,
-            // NCCL's buffers.
-            link_bytes: 700_000_000,
+            // NCCL's buffers and code, by the most that its users report.
+            link_bytes: 1_600_000_000,
             ample_tokens: 17_408,
             ample_tokens_with_adapter: 8704,
             few_tokens: 2048,
@@ -95,7 +97,7 @@ impl Cuda {
             pass_tokens: 4096,
             most_sequences: 1024,
             busy_sequences: 512,
-            row_multiple: 16,
+            row_multiple: ROW_MULTIPLE,
         }
     }
 }

@@ -1,7 +1,8 @@
 //! Finds NVRTC, cuBLAS and NCCL: on the system's search path, in a CUDA toolkit, or in NVIDIA's Python packages.
 //!
 //! cudarc's own search would not do. It takes any release that has an unversioned name, which an old toolkit gives
-//! it, and never looks for NCCL under the name that NVIDIA ships.
+//! it, and never looks for NCCL under the name that NVIDIA ships. Here the search goes on past a library that is
+//! older than the GPU.
 
 use std::fmt;
 use std::path::{Path, PathBuf};
@@ -32,6 +33,13 @@ pub struct Version {
     pub minor: i32,
 }
 
+impl Version {
+    /// From 120803 for 12.8.3, as cuBLAS and NCCL give it.
+    pub(crate) fn of_digit_pairs(number: i32) -> Self {
+        Self { major: number / 10_000, minor: number / 100 % 100 }
+    }
+}
+
 impl fmt::Display for Version {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         write!(f, "{}.{}", self.major, self.minor)
@@ -49,35 +57,76 @@ pub struct Library<Functions> {
     pub(crate) functions: Functions,
 }
 
-/// The first of `files` that opens and binds. `package` is the name of its Python package, after `nvidia-`.
-pub fn find<F>(
-    files: &[String],
-    package: &str,
-    python: Option<&Path>,
-    bind: fn(&'static libloading::Library) -> Option<F>,
-) -> Option<(F, PathBuf)> {
-    let folders = [PathBuf::new()].into_iter().chain(folders(package, python));
-    let mut paths = folders.flat_map(|folder| files.iter().map(move |file| folder.join(file)));
-    paths.find_map(|path| Some((bind(open(&path)?)?, path)))
+/// One of NVIDIA's libraries.
+pub trait Part: Sized {
+    const NAME: &str;
+    /// Its Python package, after `nvidia-`.
+    const PACKAGE: &str;
+
+    /// The names of its file, the preferred one first, among those that a driver for this CUDA can run.
+    fn files(driver_major: i32) -> Vec<String>;
+    fn load(library: &'static libloading::Library) -> Option<Self>;
+    fn version(&self) -> Version;
+    /// Whether it has code for a GPU of this compute capability.
+    fn knows(&self, capability: Version) -> bool;
 }
 
-/// As [`find`], for a part of CUDA whose file is `lib{stem}.so.{major}`. The driver runs releases up to `newest`.
-pub fn find_in_cuda<F>(
-    [stem, package]: [&str; 2],
-    newest: i32,
-    python: Option<&Path>,
-    bind: fn(&'static libloading::Library) -> Option<F>,
-) -> Result<(F, PathBuf), String> {
-    let majors = MAJORS.into_iter().filter(|&major| major <= newest);
-    let files = Vec::from_iter(majors.map(|major| format!("lib{stem}.so.{major}")));
-    find(&files, package, python, bind).ok_or_else(|| {
-        let suffix = if newest == 12 { "-cu12" } else { "" };
-        format!(
-            "the library {} was not found; run `pip install nvidia-cublas{suffix} nvidia-cuda-nvrtc{suffix}`, or add \
-             its folder to LD_LIBRARY_PATH",
-            files.join(" or ")
-        )
-    })
+/// [`Part::files`] for a part of the CUDA toolkit.
+pub fn toolkit_files(stem: &str, driver_major: i32) -> Vec<String> {
+    let majors = MAJORS.into_iter().filter(|&major| major <= driver_major);
+    majors.map(|major| format!("lib{stem}.so.{major}")).collect()
+}
+
+/// What a library must suit.
+#[derive(Clone, Copy)]
+pub struct Search<'a> {
+    pub driver_major: i32,
+    pub capability: Version,
+    /// Is asked where its packages are.
+    pub python: Option<&'a Path>,
+}
+
+impl Search<'_> {
+    /// The first that opens and knows the GPU. The error names the cause and the fix.
+    pub(crate) fn find<P: Part>(self) -> Result<Library<P>, String> {
+        let files = P::files(self.driver_major);
+        let folders = [PathBuf::new()].into_iter().chain(folders(P::PACKAGE, self.python));
+        let mut passed_over = None;
+        for path in folders.flat_map(|folder| files.iter().map(move |file| folder.join(file))) {
+            let Some(functions) = open(&path).and_then(P::load) else { continue };
+            let library = Library { version: functions.version(), path, functions };
+            if library.functions.knows(self.capability) {
+                return Ok(library);
+            }
+            passed_over.get_or_insert(library);
+        }
+        Err(match passed_over {
+            Some(Library { version, path, .. }) => format!(
+                "{} {version} ({}) does not know GPUs of compute capability {}; run `pip install --upgrade {}`, or \
+                 add a newer one's folder to LD_LIBRARY_PATH",
+                P::NAME,
+                path.display(),
+                self.capability,
+                self.packages(P::PACKAGE)
+            ),
+            None => format!(
+                "{}'s library {} was not found; run `pip install {}`, or add its folder to LD_LIBRARY_PATH",
+                P::NAME,
+                files.join(" or "),
+                self.packages(P::PACKAGE)
+            ),
+        })
+    }
+
+    /// What pip should install. Whoever lacks NVRTC or cuBLAS usually lacks both.
+    fn packages(self, package: &str) -> &'static str {
+        match (package, self.driver_major) {
+            ("nccl", 12) => "nvidia-nccl-cu12",
+            ("nccl", _) => "nvidia-nccl-cu13",
+            (_, 12) => "nvidia-cublas-cu12 nvidia-cuda-nvrtc-cu12",
+            _ => "nvidia-cublas nvidia-cuda-nvrtc",
+        }
+    }
 }
 
 /// For good.

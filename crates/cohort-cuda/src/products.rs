@@ -6,7 +6,6 @@
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::ffi::{c_int, c_void};
-use std::path::Path;
 use std::ptr::{from_ref, null_mut};
 
 use cohort_ops::{Result, View};
@@ -21,7 +20,7 @@ use cudarc::cublaslt::sys::{
 };
 use cudarc::driver::sys::CUstream;
 
-use crate::libraries::{self, Library, Version, functions};
+use crate::libraries::{self, Part, Version, functions};
 use crate::memory::Memory;
 use crate::{Cuda, failed};
 
@@ -46,16 +45,32 @@ functions!(Cublas {
     ) -> Status;
 });
 
-impl Cublas {
-    pub(crate) fn find(newest: i32, python: Option<&Path>) -> std::result::Result<Library<Self>, String> {
-        let (functions, path) = libraries::find_in_cuda(["cublasLt", "cublas"], newest, python, Self::bind)?;
+impl Part for Cublas {
+    const NAME: &str = "cuBLAS";
+    const PACKAGE: &str = "cublas";
+
+    fn files(driver_major: i32) -> Vec<String> {
+        libraries::toolkit_files("cublasLt", driver_major)
+    }
+
+    fn load(library: &'static libloading::Library) -> Option<Self> {
+        Self::bind(library)
+    }
+
+    fn version(&self) -> Version {
         // SAFETY: it takes nothing.
-        let number = unsafe { (functions.cublasLtGetVersion)() } as i32;
-        Ok(Library {
-            version: Version { major: number / 10_000, minor: number / 100 % 100 },
-            path,
-            functions,
-        })
+        Version::of_digit_pairs(unsafe { (self.cublasLtGetVersion)() } as i32)
+    }
+
+    /// cuBLAS cannot be asked, so this goes by the release of CUDA that brought each architecture.
+    fn knows(&self, capability: Version) -> bool {
+        let oldest = match (capability.major, capability.minor) {
+            (..=9, _) => Version { major: 12, minor: 0 },
+            (10, 0 | 1) | (12, 0) => Version { major: 12, minor: 8 },
+            (10, 3) | (12, 1) => Version { major: 12, minor: 9 },
+            _ => Version { major: 13, minor: 0 },
+        };
+        self.version() >= oldest
     }
 }
 

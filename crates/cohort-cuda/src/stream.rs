@@ -30,6 +30,32 @@ impl Context {
     }
 }
 
+/// A [`Stream`], without its record of failures. It is valid while that lives.
+#[derive(Clone, Copy)]
+pub struct Handle {
+    context: Context,
+    stream: sys::CUstream,
+}
+
+// SAFETY: as for `Stream`.
+unsafe impl Send for Handle {}
+
+impl Handle {
+    /// Makes the stream's context current on this thread.
+    pub fn enter(self) -> std::result::Result<sys::CUstream, DriverError> {
+        self.context.enter().map(|()| self.stream)
+    }
+
+    /// Whether all that was queued is done. It does not wait.
+    pub fn is_idle(self) -> std::result::Result<bool, DriverError> {
+        // SAFETY: the stream is alive.
+        match unsafe { sys::cuStreamQuery(self.enter()?) } {
+            sys::CUresult::CUDA_ERROR_NOT_READY => Ok(false),
+            status => status.result().map(|()| true),
+        }
+    }
+}
+
 pub struct Stream {
     context: Context,
     handle: sys::CUstream,
@@ -65,6 +91,11 @@ impl Stream {
 
     pub fn enter(&self) -> Result<()> {
         self.context.enter().map_err(failed("to respond"))
+    }
+
+    /// For a library that queues its work from another thread.
+    pub fn handle(&self) -> Handle {
+        Handle { context: self.context, stream: self.handle }
     }
 
     pub fn refuse(&mut self, cause: String) {

@@ -3,6 +3,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <atomic>
 #include <cstdio>
 #include <cstring>
 #include <map>
@@ -22,6 +23,7 @@ enum Status {
   INVALID_IMAGE = 200,
   INVALID_CONTEXT = 201,
   NOT_FOUND = 500,
+  NOT_READY = 600,
   ILLEGAL_ADDRESS = 700,
   CAPTURE_UNSUPPORTED = 900,
 };
@@ -30,6 +32,7 @@ using Graph = std::vector<std::function<void()>>;
 
 struct Stream {
   Graph* recording = nullptr;
+  std::atomic<bool> is_stalled = false;
 };
 
 struct LaunchConfig {
@@ -81,6 +84,8 @@ bool is_allocated(const void* at, size_t bytes) {
   auto after = context->upper_bound((char*)at);
   return after != context->begin() && (char*)at + bytes <= std::prev(after)->first + std::prev(after)->second;
 }
+
+void set_stalled(void* stream, bool is_stalled) { ((Stream*)stream)->is_stalled = is_stalled; }
 
 int current_device() { return context - of_devices; }
 
@@ -148,7 +153,13 @@ int cuMemFree_v2(char* at) {
 
 int cuStreamCreate(Stream** stream, unsigned) { return *stream = new Stream, context ? SUCCESS : INVALID_CONTEXT; }
 int cuStreamDestroy_v2(Stream* stream) { return delete stream, SUCCESS; }
-int cuStreamSynchronize(Stream* stream) { return stream->recording ? CAPTURE_UNSUPPORTED : enqueue(stream, [] {}); }
+
+int cuStreamSynchronize(Stream* stream) {
+  if (stream->is_stalled) fputs("emulator: this wait for a stream would never end\n", stderr), abort();
+  return stream->recording ? CAPTURE_UNSUPPORTED : enqueue(stream, [] {});
+}
+
+int cuStreamQuery(Stream* stream) { return stream->is_stalled ? NOT_READY : cuStreamSynchronize(stream); }
 
 int cuMemcpyHtoDAsync_v2(void* to, const void* from, size_t bytes, Stream* stream) {
   return transfer("upload", to, from, to, bytes, stream);

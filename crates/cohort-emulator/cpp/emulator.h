@@ -27,6 +27,8 @@ void run_grid(Dim grid, Dim block, size_t shared_bytes, const std::function<void
 
 // Runs `work` now, or keeps it if the stream is recording. Gives the driver's status.
 int enqueue(void* stream, std::function<void()> work);
+// A stalled stream stays busy, as it does while a kernel of NCCL's waits for a rank that is gone.
+void set_stalled(void* stream, bool is_stalled);
 // On the device whose context is current.
 bool is_allocated(const void* at, size_t bytes);
 int current_device();

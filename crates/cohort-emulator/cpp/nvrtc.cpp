@@ -35,6 +35,11 @@ int nvrtcVersion(int* major, int* minor) {
   return *major = 13, *minor = edit ? std::hash<std::string>()(edit) % 1'000'000 + 1 : 0, SUCCESS;
 }
 
+constexpr int ARCHITECTURES[] = {75, 80, 86, 89, 90, 100, 120};
+
+int nvrtcGetNumSupportedArchs(int* count) { return *count = std::size(ARCHITECTURES), SUCCESS; }
+int nvrtcGetSupportedArchs(int* all) { return memcpy(all, ARCHITECTURES, sizeof ARCHITECTURES), SUCCESS; }
+
 int nvrtcCreateProgram(Program** program, const char* source, const char*, int count, const char** headers,
                        const char** names) {
   *program = new Program{{{"main.cpp", edited(source)}}, "", ""};

@@ -10,6 +10,7 @@
 //! | `EMULATED_EDIT` | `old=>new`: changes the kernels' source |
 //! | `EMULATED_IGNORE_TRANSPOSE` | products treat A as not transposed |
 //! | `EMULATED_FAILURE` | the device fails at this update of the optimiser, from 1 |
+//! | `EMULATED_NCCL_FAULT` | at the second sum, the streams stall with an `error` on one rank, or `stall` in silence, or the `call` never returns; or `join` never does |
 //! | `EMULATED_LOG` | a file that gets a line for each allocation, transfer, graph and update |
 
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -19,6 +20,8 @@ use std::sync::OnceLock;
 use std::{env, fs};
 
 pub const LIBRARIES: [&str; 4] = ["libcuda.so", "libnvrtc.so.13", "libcublasLt.so.13", "libnccl.so.2"];
+/// In [`folder`]: the driver, beside an NVRTC and a cuBLAS that know no GPU after Hopper.
+pub const OLD_TOOLKIT: &str = "old";
 const SOURCES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/cpp");
 
 /// Holds [`LIBRARIES`], for `LD_LIBRARY_PATH`. It is built under `scratch` once for each version of the source.
@@ -65,11 +68,15 @@ pub fn install(scratch: &str) {
     });
 }
 
-/// One library does the work. The others are empty: they have NVIDIA's names, and depend on it.
+/// One library does the work. The others have NVIDIA's names, and depend on it.
 fn build(folder: &Path, sources: &[PathBuf]) {
-    let link = |name: &str, more: &dyn Fn(&mut Command) -> &mut Command| {
+    let link = |path: &Path, more: &dyn Fn(&mut Command) -> &mut Command| {
+        let name = path.file_name().unwrap().display();
         let mut command = Command::new("g++");
-        command.current_dir(folder).args(["-shared", "-fPIC", "-o", name, &format!("-Wl,-soname,{name}")]);
+        command
+            .current_dir(folder)
+            .args(["-shared", "-fPIC", &format!("-Wl,-soname,{name}"), "-o"])
+            .arg(path);
         assert!(
             more(&mut command).status().expect("the emulator needs g++").success(),
             "cannot build {name}"
@@ -77,8 +84,16 @@ fn build(folder: &Path, sources: &[PathBuf]) {
     };
     let options =
         ["-std=c++17", "-O2", "-Wall", "-Werror", "-U_FORTIFY_SOURCE", &format!("-DSOURCES=\"{SOURCES}\"")];
-    link("libemulator.so", &|command| command.args(options).args(sources).arg("-ldl"));
+    link(Path::new("libemulator.so"), &|command| command.args(options).args(sources).arg("-ldl"));
+
+    let dependence = ["-Wl,--no-as-needed,-rpath,$ORIGIN:$ORIGIN/..", "libemulator.so"];
+    fs::create_dir_all(folder.join(OLD_TOOLKIT)).unwrap();
+    for name in ["libcuda.so", "libnvrtc.so.12", "libcublasLt.so.12"] {
+        let source = format!("{SOURCES}/old_toolkit.cc");
+        link(&Path::new(OLD_TOOLKIT).join(name), &|command| command.arg(&source).args(dependence));
+    }
+    // Last, since they mark the folder as complete.
     for name in LIBRARIES {
-        link(name, &|command| command.args(["-Wl,--no-as-needed,-rpath,$ORIGIN", "libemulator.so"]));
+        link(Path::new(name), &|command| command.args(dependence));
     }
 }

@@ -11,6 +11,7 @@ use crate::{
 
 const GROUP: usize = 8;
 const PROMPT: usize = 96;
+const LONG_SEQUENCE: usize = 4096;
 /// A timed burst of an operation lasts about this long. The best of three counts.
 const BURST_SECONDS: f64 = 0.02;
 
@@ -225,6 +226,7 @@ impl Bench<'_> {
         let cache = PagedCache { pages, spans, tables: self.words(&Vec::from_iter(0..pages.rows as u32))? };
         let out = self.activations(rows, qkv.q.cols)?;
         self.time("paged_attention", self.bytes(pages.len()), |b| b.paged_attention(qkv, cache, out))?;
+        self.last_sequence(cache)?;
 
         let (tokens, scores) = (self.words(&vec![0u32; rows])?, self.floats(rows, 3)?);
         let (logp, work) = (scores.flat(0..rows), self.bytes(logits.len()));
@@ -234,6 +236,18 @@ impl Bench<'_> {
             self.time(name, work, |b| b.sample(logits, draws, vocabulary, tokens, logp))?;
         }
         self.time("log_probs", work, |b| b.log_probs(logits, tokens, 1.0, scores))
+    }
+
+    /// The end of a batch, where one long sequence is left in a padded pass.
+    fn last_sequence(&mut self, cache: PagedCache) -> Result<()> {
+        let rows = self.backend.profile().row_multiple;
+        let mut spans = vec![Span { start: 1, end: 1, position: 0, table: 0 }; rows];
+        spans[0] = Span { start: 0, end: 1, position: LONG_SEQUENCE as u32 - 1, table: 0 };
+        let cache = PagedCache { spans: self.words(&spans)?, ..cache };
+        let qkv = self.qkv(rows)?;
+        let out = self.activations(rows, qkv.q.cols)?;
+        let work = self.bytes(2 * LONG_SEQUENCE * qkv.k.cols);
+        self.time("paged_attention, 1 long row", work, |b| b.paged_attention(qkv, cache, out))
     }
 
     fn rows(&mut self) -> Result<()> {

@@ -16,7 +16,7 @@ use crate::team::Team;
 
 /// Of the machine's total rather than of what is free, so that the same machine always gets the same plan.
 const HOST_SHARE: f64 = 0.85;
-/// Of what is free, since a GPU cannot swap.
+/// Of what is free, since a GPU cannot swap. The rest is head room for what the driver and the libraries allocate.
 const GPU_SHARE: f64 = 0.95;
 
 pub struct Device {
@@ -36,10 +36,7 @@ impl Device {
     pub fn choose(settings: &Settings, team: &Team) -> Result<Self> {
         let (precision, memory) = (settings.precision.into(), settings.memory);
         let (profile, budget, kind) = match find_gpu(settings, team)? {
-            Some(gpu) => {
-                let budget = memory.unwrap_or((gpu.free_bytes as f64 * GPU_SHARE) as u64).min(gpu.free_bytes);
-                (Cuda::profile_for(precision), budget, Kind::Gpu(Box::new(gpu)))
-            }
+            Some(gpu) => (Cuda::profile_for(precision), gpu_budget(&gpu, memory), Kind::Gpu(Box::new(gpu))),
             None => {
                 let threads =
                     settings.threads.unwrap_or_else(|| (machine_cores() / team.neighbours).clamp(1, cores()));
@@ -71,12 +68,14 @@ impl Device {
     pub fn explain(&self, error: cohort_engine::Error) -> Error {
         match (&self.kind, error) {
             (Kind::Gpu(gpu), cohort_engine::Error::TooLarge { cause, least, cuts })
-                if least * 1e9 > gpu.free_bytes as f64 =>
+                if least * 1e9 > usable_bytes(gpu) as f64 =>
             {
                 Error::input(format!(
-                    "{cause}, and the GPU has {:.1} of its {:.1} GB free. Use {cuts}, or device=cpu",
+                    "{cause}, and the GPU has {:.1} of its {:.1} GB free, of which a run may take {:.0}%. Use \
+                     {cuts}, or device=cpu",
                     gpu.free_bytes as f64 / 1e9,
-                    gpu.total_bytes as f64 / 1e9
+                    gpu.total_bytes as f64 / 1e9,
+                    100.0 * GPU_SHARE
                 ))
             }
             (_, error) => error.into(),
@@ -92,7 +91,7 @@ impl Device {
                 gpu.check_once(precision, || tell("compiling and checking the kernels, once for this GPU"))?;
                 let mut cuda = Cuda::new(gpu, precision)?;
                 if trains && self.team.count() > 1 {
-                    cuda.connect(&self.team.ranks, settings.python.as_deref())?;
+                    cuda.connect(gpu, &self.team.ranks, settings.python.as_deref())?;
                 }
                 Ok(Box::new(cuda))
             }
@@ -134,6 +133,23 @@ fn find_gpu(settings: &Settings, team: &Team) -> Result<Option<Gpu>> {
             Ok(None)
         }
     }
+}
+
+fn usable_bytes(gpu: &Gpu) -> u64 {
+    (gpu.free_bytes as f64 * GPU_SHARE) as u64
+}
+
+/// `memory` can lower the budget, but never takes the head room.
+fn gpu_budget(gpu: &Gpu, memory: Option<u64>) -> u64 {
+    let usable = usable_bytes(gpu);
+    if memory.is_some_and(|memory| memory > usable) {
+        tell(format!(
+            "note: the budget is {:.2} GB and not `memory`, as a run takes at most {:.0}% of what the GPU has free",
+            usable as f64 / 1e9,
+            100.0 * GPU_SHARE
+        ));
+    }
+    memory.map_or(usable, |memory| memory.min(usable))
 }
 
 /// Refuses ranks that share a GPU, and warns of any that is bound to one core.

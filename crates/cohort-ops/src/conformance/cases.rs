@@ -132,7 +132,8 @@ fn paged_attention(t: &mut Trial) -> Result<()> {
             t.record("paged_attention", out)?;
         }
     }
-    decoding_groups(t)
+    decoding_groups(t)?;
+    long_sequences(t)
 }
 
 /// Groups of seven sequences share two pages, and all share the first. One pass fills them, and one decodes.
@@ -154,6 +155,41 @@ fn decoding_groups(t: &mut Trial) -> Result<()> {
         let cache = PagedCache { pages, spans: t.words(cast_slice(&spans))?, tables };
         t.backend.paged_attention(qkv, cache, out);
         t.record("paged_attention", out)?;
+    }
+    Ok(())
+}
+
+/// One recording decodes a sequence at lengths that a GPU cuts into one part, a few and the most, beside a shorter
+/// one. To be cheap to fill, their tables name the same few pages again and again.
+fn long_sequences(t: &mut Trial) -> Result<()> {
+    const FILLED_PAGES: u32 = 7;
+    const TABLE_LEN: u32 = 290;
+    let page_tokens = PAGE_TOKENS as u32;
+    let mut tables = Vec::from_iter(0..FILLED_PAGES);
+    tables.resize_with(TABLE_LEN as usize, || t.random.u32(..FILLED_PAGES));
+    let tables = t.words(&tables)?;
+    for shape @ [heads, kv_heads, head_dim] in [[4, 2, 128], [17, 1, 10]] {
+        let pages = t.activations(FILLED_PAGES as usize, 2 * PAGE_TOKENS * kv_heads * head_dim)?;
+        let prompt = Span { start: 0, end: FILLED_PAGES * page_tokens, position: 0, table: 0 };
+        let qkv = t.qkv(prompt.end as usize, shape)?;
+        let out = t.activations(prompt.end as usize, heads * head_dim)?;
+        let cache = PagedCache { pages, spans: t.words(cast_slice(&[prompt]))?, tables };
+        t.backend.paged_attention(qkv, cache, out);
+
+        let qkv = t.qkv(2, shape)?;
+        let out = t.activations(2, heads * head_dim)?;
+        let cache = PagedCache { spans: t.words(&[0; 8])?, ..cache };
+        // The two sequences never store their keys in the same place of a page.
+        for positions in [[128, 127], [TABLE_LEN * page_tokens - 3, 300], [40, 700]] {
+            let span =
+                |row: u32| Span { start: row, end: row + 1, position: positions[row as usize], table: 0 };
+            t.backend.write_words(cache.spans, cast_slice(&[span(0), span(1)]));
+            if !t.backend.replay(pages.buffer) {
+                t.backend.paged_attention(qkv, cache, out);
+                t.backend.end_recording();
+            }
+            t.record("paged_attention", out)?;
+        }
     }
     Ok(())
 }

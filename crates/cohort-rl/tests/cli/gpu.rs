@@ -77,6 +77,7 @@ fn a_broken_index_or_transpose_stops_the_run_and_is_named() {
             ("EMULATED_EDIT", "own + row_of(half) < ends[slot]=>own + row_of(half) <= ends[slot]"),
             "tree_attention",
         ),
+        (("EMULATED_EDIT", "of_lane(factor, i) * values[i]=>values[i]"), "paged_attention"),
         (("EMULATED_IGNORE_TRANSPOSE", "1"), "linear"),
     ] {
         let output = scratch.run_on_gpu(&train_args(operation, ""), &[variable]);
@@ -108,6 +109,46 @@ fn a_gpu_that_cannot_be_used_is_explained() {
     let output = scratch.run_on_gpu(&train_args("bare", "device=cuda"), &for_cuda_12);
     output
         .refused(&["libnvrtc.so.12 was not found", "pip install nvidia-cublas-cu12 nvidia-cuda-nvrtc-cu12"]);
+}
+
+#[test]
+#[ignore = "needs Linux and g++"]
+fn an_old_toolkit_does_not_hide_libraries_that_know_the_gpu() {
+    let scratch = workspace(3, 0);
+    let new = cohort_emulator::folder(env!("CARGO_TARGET_TMPDIR"));
+    let old = new.join(cohort_emulator::OLD_TOOLKIT);
+    // Without a PATH, no Python's packages are found. So small a GPU ends the run once it has its libraries.
+    let plan_for = |capability| {
+        let variables = [
+            ("LD_LIBRARY_PATH", old.to_str().unwrap()),
+            ("CONDA_PREFIX", "conda"),
+            ("PATH", ""),
+            ("EMULATED_CAPABILITY", capability),
+            ("EMULATED_MEGABYTES", "500"),
+        ];
+        scratch.run_on_gpu(&train_args("run", "device=cuda"), &variables)
+    };
+    let install =
+        |name: &str| scratch.write(&format!("conda/lib/{name}"), std::fs::read(new.join(name)).unwrap());
+    plan_for("90").refused(&["too small"]);
+    plan_for("120").refused(&["NVRTC 12.4", "capability 12.0", "pip install --upgrade"]);
+    install("libnvrtc.so.13");
+    plan_for("120").refused(&["cuBLAS 12.4", "capability 12.0", "pip install --upgrade"]);
+    install("libcublasLt.so.13");
+    plan_for("120").refused(&["too small"]);
+}
+
+#[test]
+#[ignore = "needs Linux and g++"]
+fn a_memory_setting_leaves_the_head_room() {
+    let scratch = workspace(3, 0);
+    // The least plan takes a little over 0.8 GB.
+    let gpu = [("EMULATED_MEGABYTES", "830")];
+    let output = scratch.run_on_gpu(&train_args("full", "memory=830MB"), &gpu);
+    output.refused(&["note: the budget is 0.79 GB", "too small", "may take 95%"]);
+    let lowered =
+        scratch.run_on_gpu(&train_args("lowered", "memory=700MB"), &gpu).refused(&["0.7 GB is too small"]);
+    assert!(!lowered.stderr.contains("the budget is"), "{}", lowered.stderr);
 }
 
 #[test]

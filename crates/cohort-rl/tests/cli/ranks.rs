@@ -297,6 +297,36 @@ fn several_gpus_learn_as_the_cpu_does() {
 }
 
 #[test]
+#[ignore = "needs Linux and g++"]
+fn a_network_fault_ends_every_rank_with_a_message() {
+    let scratch = workspace(30, 0);
+    let train = |name: &str, fault: &str, seconds: &str| {
+        let variables =
+            [("EMULATED_GPUS", "2"), ("EMULATED_NCCL_FAULT", fault), ("COHORT_NCCL_TIMEOUT", seconds)];
+        scratch.run_on_gpu(&train_args(name, "precision=f32 devices=2 steps=3 save.every=1"), &variables)
+    };
+    let aborted = "NCCL is aborted";
+    let summing = "failed to sum their gradients";
+    train("error", "error", "600").exits(1, &["error: on rank 1", summing, "network error", aborted]);
+    train("stall", "stall", "4").exits(1, &[summing, "no answer within 4 seconds", aborted]);
+    train("call", "call", "4").exits(1, &[summing, "no answer within 4 seconds"]);
+    train("join", "join", "1").exits(1, &["failed to connect", "COHORT_NCCL_TIMEOUT"]);
+    train("typo", "error", "5m").refused(&["COHORT_NCCL_TIMEOUT", "seconds"]);
+    scratch.run(&["train", "--resume", "stall"]).exits(0, &["resuming after step 1"]);
+}
+
+#[test]
+#[ignore = "needs mpirun and --features mpi"]
+fn under_mpi_a_network_fault_that_one_rank_notices_ends_all() {
+    let scratch = workspace(30, 4);
+    let mut command = scratch.launched(&format!("{MPIRUN} {ONE_HOST} -n 2"), &train_args("run", USUAL));
+    cohort_emulator::surround(&mut command, env!("CARGO_TARGET_TMPDIR"))
+        .envs([("EMULATED_GPUS", "2"), ("EMULATED_NCCL_FAULT", "error")]);
+    // After a hang, mpirun's own time-out would give another status.
+    Output::of(&mut command, b"").exits(1, &["error: on rank 1", "network error"]);
+}
+
+#[test]
 #[ignore = "needs mpirun and --features mpi"]
 fn under_mpi_each_rank_takes_a_gpu_and_nccl_carries_the_gradients() {
     let scratch = workspace(30, 4);
