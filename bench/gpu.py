@@ -1,100 +1,186 @@
-"""Prove Cohort on an NVIDIA GPU: check its operations, let a small model learn, and time it beside TRL.
+"""Prove Cohort on an NVIDIA GPU, in at most 8 minutes. It needs no compiler, network or pretrained model.
 
-It needs no compiler, network or pretrained model. Progress goes to stderr, and the results to stdout.
+Each stage is a file in gpu_stages/, and runs in a process of its own. A stage that fails or overruns is
+recorded, the others still run, and the script then exits with 1. `--device cpu --shape small` rehearses it.
 """
 
 import argparse
-import subprocess
+import importlib
+import json
+import multiprocessing
+import os
+import shutil
+import signal
 import sys
-from dataclasses import replace
+import tarfile
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+from importlib import metadata
+from importlib.util import find_spec
 from pathlib import Path
-from statistics import fmean
 from tempfile import TemporaryDirectory
+from typing import Any
 
-import torch
-from arithmetic import Sizes
-from measure import Measured, common_options, run_cohort, run_trl
-from random_model import PROMPT_WORDS, SHAPES, write_model
-from workloads import ON_GPU, Workload
-
-STAGES = ["check", "learn", "cohort", "trl"]
-LEARNING = Workload("learning", None, prompts=8, max_tokens=16, lr=3e-4, reward="small_numbers", steps=40)
-# Dense bf16 FLOP/s and bytes a second, from NVIDIA's data sheets for the SXM parts.
-LIMITS = {"A100-SXM4-80GB": (312e12, 2.039e12), "H100 80GB HBM3": (989e12, 3.35e12), "H200": (989e12, 4.8e12)}
+from gpu_stages.trial import FINDINGS, LOG, SCALES, Trial, write_json
+from workloads import ROOT
 
 
-def with_random_model(shape: str, options: argparse.Namespace, scratch: Path) -> None:
-    """Points `options` at a new model and its prompts."""
-    options.model, options.gsm8k = str(scratch / shape), str(scratch / shape / "prompts.jsonl")
-    write_model(shape, scratch / shape)
+@dataclass(frozen=True)
+class Stage:
+    # Its file in gpu_stages/.
+    name: str
+    # A stage may also use the seconds that earlier ones have left.
+    seconds: int
+    # Without these Python packages it is skipped.
+    packages: tuple[str, ...] = ()
 
 
-def learn(options: argparse.Namespace) -> None:
-    print(
-        "\n| small random model | reward, first 5 steps | last 5 | largest logprob_gap |\n|---|---|---|---|"
+# The most valuable first. The seconds add up to 8 minutes.
+STAGES = [
+    Stage("learning", 60),
+    Stage("steps", 70),
+    Stage("gradient", 75),
+    Stage("lengths", 95),
+    Stage("trl", 100, packages=("trl", "datasets", "dill", "multiprocess")),
+    Stage("doctor", 30),
+    Stage("threads", 50),
+]
+# What goes into the archive. Rollouts and weights would make it too large to carry home.
+ARCHIVED = ["*.log", "metrics.jsonl", "warnings.jsonl", "plan.json", "config.yaml"]
+# A checkpoint of 1.5B parameters takes 19 GB, which a slow disk would not write in time.
+MEMORY_FOLDER = Path("/dev/shm")
+SCRATCH_BYTES = 40e9
+
+
+def parse_options() -> argparse.Namespace:
+    names = [stage.name for stage in STAGES]
+    parser = argparse.ArgumentParser(description=__doc__)
+    add = parser.add_argument
+    add("--out", type=Path, required=True, help="the folder for results.json and logs.tar.gz")
+    add("--cohort", type=Path, default=ROOT / "target/release/cohort", help="default: %(default)s")
+    add("--device", choices=["cuda", "cpu"], default="cuda", help="default: %(default)s")
+    add("--shape", choices=SCALES, default="Qwen2.5-1.5B", help="default: %(default)s")
+    add("--only", nargs="+", choices=names, default=names, help="default: all")
+    add("--time-factor", type=float, default=1, help="multiplies the time limits, for a slower machine")
+    add(
+        "--limits",
+        nargs=2,
+        type=float,
+        metavar=("TFLOP/S", "TB/S"),
+        help="the device's bf16 peak and bandwidth",
     )
-    for device, more in [("cpu", []), ("cuda", []), ("cuda", ["lora.rank=8", "optimizer.lr=3e-3"])]:
-        steps = run_cohort(replace(LEARNING, device=device), options, *more).steps
-        first, last = (fmean(step["reward"] for step in part) for part in (steps[:5], steps[-5:]))
-        gap = max(step["logprob_gap"] for step in steps)
-        print(f"| {' '.join([device, *more])} | {first:.2f} | {last:.2f} | {gap:.3f} |", flush=True)
-        if last < first + 0.5:
-            sys.exit("the reward did not rise")
+    options = parser.parse_args()
+    options.cohort = options.cohort.absolute()
+    if not (options.cohort.is_file() and os.access(options.cohort, os.X_OK)):
+        parser.error(f"{options.cohort} is no program: run `cargo build --release`, or pass --cohort")
+    return options
 
 
-def report_shares(run: Measured) -> None:
-    """Against the least that the work needs. Sampling is charged for prompts and rewards too."""
-    config, sizes = run.model_config, Sizes.of(run.model_config)
-    key_values = sizes.attention * config["num_key_value_heads"] / config["num_attention_heads"]
-    context = PROMPT_WORDS + run.mean("completion_length") / 2
-    cached = run.mean("completion_tokens") * context * key_values
-    read = 2 * ((sizes.body + sizes.head) * ON_GPU.max_tokens + cached)
-    trained = ([row for row in run.rollouts_of(step) if row["advantage"]] for step in run.steps)
-    flops = 3 * fmean(map(sizes.forward_flops, trained))
+def describe_setup(options: argparse.Namespace) -> dict[str, Any]:
+    installed = [name for name in ("torch", "transformers", "trl") if find_spec(name)]
+    return {
+        "device": options.device,
+        "shape": options.shape,
+        "cores": os.cpu_count(),
+        "packages": {name: metadata.version(name) for name in installed},
+    }
 
-    name = torch.cuda.get_device_name().removeprefix("NVIDIA ")
-    peak, bandwidth = LIMITS.get(name, (None, None))
-    for phase, work, unit, limit in [
-        ("rollout", read, "TB/s", bandwidth),
-        ("update", flops, "TFLOP/s", peak),
-    ]:
-        seconds = run.mean(f"{phase}_seconds")
-        share = f", {work / seconds / limit:.1%} of the {name}'s limit" if limit else ""
-        print(f"{phase}: {seconds:.3f} s, {work / seconds / 1e12:.2f} {unit}{share}")
-    print(
-        f"logprob_gap: {run.mean('logprob_gap'):.3f} at most, {run.mean('logprob_gap_mean'):.4f} on average"
-    )
+
+def scratch_parent() -> Path | None:
+    has_room = MEMORY_FOLDER.is_dir() and shutil.disk_usage(MEMORY_FOLDER).free > SCRATCH_BYTES
+    return MEMORY_FOLDER if has_room else None
+
+
+def enter_stage(name: str, trial: Trial) -> None:
+    """In the stage's process, which leads a group so that all it starts can be ended with it."""
+    os.setsid()
+    log = os.open(trial.folder / LOG, os.O_WRONLY | os.O_APPEND)
+    os.dup2(log, sys.stdout.fileno())
+    os.dup2(log, sys.stderr.fileno())
+    os.environ |= {"PYTHONUNBUFFERED": "1", "HF_HUB_OFFLINE": "1"}
+    importlib.import_module(f"gpu_stages.{name}").run(trial)
+
+
+def run_stage(name: str, trial: Trial) -> dict[str, Any]:
+    start = time.monotonic()
+    process = multiprocessing.get_context("fork").Process(target=enter_stage, args=(name, trial))
+    process.start()
+    assert process.pid
+    try:
+        process.join(trial.seconds_left())
+        status = process.exitcode
+    finally:
+        process.kill()
+        with suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+
+    findings = json.loads((trial.folder / FINDINGS).read_text())
+    result = {"status": "passed", "seconds": round(time.monotonic() - start, 1)} | findings
+    if status is None:
+        result["faults"].append("it ran out of time")
+    elif status:
+        result["faults"].append(f"it ended with status {status}")
+    if result["faults"]:
+        result["status"] = "overran" if status is None else "failed"
+        result["end_of_log"] = trial.log().splitlines()[-12:]
+    return result
+
+
+def archive(folder: Path, kept: Path, out: Path) -> None:
+    """Moves a stage's small files into `kept` and packs that anew. The rest of its folder is deleted."""
+    for file in [file for pattern in ARCHIVED for file in folder.rglob(pattern)]:
+        file_kept = kept / file.relative_to(folder.parent)
+        file_kept.parent.mkdir(parents=True, exist_ok=True)
+        shutil.move(file, file_kept)
+    shutil.rmtree(folder, ignore_errors=True)
+    with tarfile.open(out / "logs.tar.gz", "w:gz") as packed:
+        packed.add(kept, "logs")
+
+
+def show(name: str, result: dict[str, Any]) -> None:
+    lines = [f"{name}: {result['status']}" + (f" in {result['seconds']} s" if "seconds" in result else "")]
+    lines += [f"{figure}: {value}" for figure, value in result.get("figures", {}).items()]
+    for figure, target in result.get("targets", {}).items():
+        lines.append(f"target for {figure}: {target['least']}, {'met' if target['is_met'] else 'MISSED'}")
+    lines += [f"missing package: {package}" for package in result.get("missing", [])]
+    lines += [f"FAULT: {fault}" for fault in result.get("faults", [])]
+    lines += [f"| {line[:200]}" for line in result.get("end_of_log", [])]
+    print(*lines, sep="\n  ", flush=True)
+
+
+def run_stages(options: argparse.Namespace, scratch: Path) -> dict[str, Any]:
+    stages = [stage for stage in STAGES if stage.name in options.only]
+    results: dict[str, Any] = {stage.name: {"status": "not run"} for stage in stages}
+    for stage in stages:
+        if missing := [package for package in stage.packages if not find_spec(package)]:
+            results[stage.name] = {"status": "skipped", "missing": missing}
+            show(stage.name, results[stage.name])
+    report = describe_setup(options) | {"stages": results}
+    write_json(options.out / "results.json", report)
+
+    deadline = time.monotonic()
+    for stage in stages:
+        deadline += stage.seconds * options.time_factor
+        if results[stage.name]["status"] == "skipped":
+            continue
+        trial = Trial(options, scratch / stage.name, scratch / "models", deadline, earlier=results)
+        results[stage.name] = run_stage(stage.name, trial)
+        write_json(options.out / "results.json", report)
+        archive(trial.folder, scratch / "kept", options.out)
+        show(stage.name, results[stage.name])
+    return results
 
 
 def main() -> None:
-    parser = common_options(__doc__)
-    parser.add_argument("--shape", choices=SHAPES, default="Qwen2.5-1.5B", help="default: %(default)s")
-    parser.add_argument("--only", nargs="+", choices=STAGES, default=STAGES, help="default: all")
-    options = parser.parse_args()
-    if "check" in options.only and subprocess.call([options.cohort, "doctor", "--python", sys.executable]):
-        sys.exit("the check failed")
-    with TemporaryDirectory() as scratch:
-        if "learn" in options.only:
-            with_random_model("small", options, Path(scratch))
-            learn(options)
-        trainers = {
-            side: run for side, run in [("cohort", run_cohort), ("trl", run_trl)] if side in options.only
-        }
-        if trainers:
-            with_random_model(options.shape, options, Path(scratch))
-            completions = ON_GPU.prompts * ON_GPU.group_size
-            print(f"\n{options.shape}, {completions} completions of {ON_GPU.max_tokens} tokens")
-        seconds = {}
-        for side, train in trainers.items():
-            run = train(ON_GPU, options)
-            # The first step also loads kernels and warms allocators.
-            run = replace(run, steps=run.steps[1:])
-            seconds[side] = run.mean("seconds")
-            print(f"{side}: {seconds[side]:.2f} s a step, over {len(run.steps)} steps", flush=True)
-            if side == "cohort":
-                report_shares(run)
-    if len(seconds) == 2:
-        print(f"TRL's time / Cohort's: {seconds['trl'] / seconds['cohort']:.2f}")
+    options = parse_options()
+    options.out.mkdir(parents=True, exist_ok=True)
+    # So that the running stage is ended too, and the scratch folder removed.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with TemporaryDirectory(dir=scratch_parent()) as scratch:
+        results = run_stages(options, Path(scratch))
+    print("; ".join(f"{name} {result['status']}" for name, result in results.items()))
+    sys.exit(int(any(result["status"] not in ("passed", "skipped") for result in results.values())))
 
 
 if __name__ == "__main__":

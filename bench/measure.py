@@ -83,31 +83,42 @@ def measure(command: list[str], metrics: Path, environment: dict[str, str]) -> M
     return Measured(read_lines(metrics), peak_bytes / 1e9, metrics.stat().st_mtime - start)
 
 
+def training_command(workload: Workload, options: argparse.Namespace, run: Path) -> list[str]:
+    settings = {
+        "model": options.model,
+        "data.train": workload.data(options.gsm8k),
+        "data.shuffle": "false",
+        "system_prompt": workload.system_prompt or "null",
+        "reward": f"{HERE / 'scoring.py'}:{workload.reward}",
+        "python": sys.executable,
+        "rollout.prompts": workload.prompts,
+        "rollout.group_size": workload.group_size,
+        "rollout.max_tokens": workload.max_tokens,
+        "optimizer.lr": workload.lr,
+        "steps": options.steps or workload.steps,
+        "device": workload.device,
+        "save.every": 0,
+        "output": run,
+    }
+    return [str(options.cohort), "train", *(f"{key}={value}" for key, value in settings.items())]
+
+
+def measure_cohort(command: list[str], run: Path) -> Measured:
+    """Runs a command that trains into the folder `run`."""
+    return replace(
+        measure(command, run / "metrics.jsonl", {}),
+        plan=json.loads((run / "plan.json").read_text()),
+        model_config=json.loads((run / "model/config.json").read_text()),
+        rollouts=read_lines(run / "rollouts.jsonl"),
+    )
+
+
 def run_cohort(
     workload: Workload, options: argparse.Namespace, *more: str, launcher: Sequence[str] = ()
 ) -> Measured:
     with TemporaryDirectory() as folder:
         run = Path(folder, "run")
-        settings = {
-            "model": options.model,
-            "data.train": workload.data(options.gsm8k),
-            "data.shuffle": "false",
-            "system_prompt": workload.system_prompt or "null",
-            "reward": f"{HERE / 'scoring.py'}:{workload.reward}",
-            "python": sys.executable,
-            "rollout.prompts": workload.prompts,
-            "rollout.group_size": workload.group_size,
-            "rollout.max_tokens": workload.max_tokens,
-            "optimizer.lr": workload.lr,
-            "steps": options.steps or workload.steps,
-            "device": workload.device,
-            "save.every": 0,
-            "output": run,
-        }
-        command = [str(options.cohort), "train", *(f"{key}={value}" for key, value in settings.items())]
-        measured = measure([*launcher, *command, *more], run / "metrics.jsonl", {})
-        plan, config = (json.loads((run / name).read_text()) for name in ("plan.json", "model/config.json"))
-        return replace(measured, plan=plan, model_config=config, rollouts=read_lines(run / "rollouts.jsonl"))
+        return measure_cohort([*launcher, *training_command(workload, options, run), *more], run)
 
 
 def run_trl(workload: Workload, options: argparse.Namespace) -> Measured:

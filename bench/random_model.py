@@ -1,6 +1,8 @@
 """Models with random weights and a made-up vocabulary, for measuring without a download.
 
 usage: random_model.py SHAPE FOLDER
+
+It does without transformers, which takes longer to import than a large model takes to write.
 """
 
 import json
@@ -9,46 +11,92 @@ from pathlib import Path
 from random import Random
 
 import torch
+from safetensors.torch import save_file
+from shapes import SHAPES, Shape
 from tokenizers import Tokenizer, models, pre_tokenizers
-from transformers import AutoModelForCausalLM, PreTrainedTokenizerFast, Qwen2Config
 
 END = "<|endoftext|>"
-PROMPT_WORDS = 96
-SIZES = "vocab_size hidden_size intermediate_size num_hidden_layers num_attention_heads num_key_value_heads"
-SHAPES = {
-    "small": (64, 256, 512, 2, 4, 2),
-    "SmolLM2-135M": (49152, 576, 1536, 30, 9, 3),
-    "Qwen2.5-0.5B": (151936, 896, 4864, 24, 14, 2),
-    "Qwen2.5-1.5B": (151936, 1536, 8960, 28, 12, 2),
-    "Qwen2.5-3B": (151936, 2048, 11008, 36, 16, 2),
-}
+PROMPTS = 512
 
 
-def write_model(shape: str, folder: Path) -> None:
-    """Each word of its language is a number, and one token. `prompts.jsonl` holds tasks in it."""
-    sizes = dict(zip(SIZES.split(), SHAPES[shape], strict=True))
-    config = Qwen2Config(**sizes, tie_word_embeddings=True, eos_token_id=0, rope_theta=1e6)
+def weights(shape: Shape) -> dict[str, torch.Tensor]:
+    """As transformers initialises them."""
     torch.manual_seed(0)
-    with torch.device("cuda" if torch.cuda.is_available() else "cpu"):
-        AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16).save_pretrained(folder)
-    torch.cuda.empty_cache()
+    device = "cuda" if shape.hidden > 512 and torch.cuda.is_available() else "cpu"
 
-    words = Tokenizer(models.WordLevel({str(i or END): i for i in range(config.vocab_size)}, unk_token=END))
+    def random(rows: int, cols: int, deviation: float = 0.02) -> torch.Tensor:
+        return (deviation * torch.randn(rows, cols, device=device)).bfloat16().cpu()
+
+    hidden = shape.hidden
+    key_width = hidden // shape.heads * shape.key_heads
+    tensors = {
+        "embed_tokens.weight": random(shape.vocabulary, hidden, shape.head_deviation),
+        "norm.weight": torch.ones(hidden),
+    }
+    for index in range(shape.layers):
+        layer = {
+            "input_layernorm.weight": torch.ones(hidden),
+            "post_attention_layernorm.weight": torch.ones(hidden),
+            "self_attn.o_proj.weight": random(hidden, hidden),
+            "mlp.gate_proj.weight": random(shape.intermediate, hidden),
+            "mlp.up_proj.weight": random(shape.intermediate, hidden),
+            "mlp.down_proj.weight": random(hidden, shape.intermediate),
+        }
+        for name, width in {"q": hidden, "k": key_width, "v": key_width}.items():
+            layer[f"self_attn.{name}_proj.weight"] = random(width, hidden)
+            layer[f"self_attn.{name}_proj.bias"] = torch.zeros(width)
+        tensors |= {f"layers.{index}.{name}": tensor for name, tensor in layer.items()}
+    return {f"model.{name}": tensor.bfloat16() for name, tensor in tensors.items()}
+
+
+def write_config(shape: Shape, folder: Path) -> None:
+    config = {
+        "architectures": ["Qwen2ForCausalLM"],
+        "model_type": "qwen2",
+        "dtype": "bfloat16",
+        "vocab_size": shape.vocabulary,
+        "hidden_size": shape.hidden,
+        "intermediate_size": shape.intermediate,
+        "num_hidden_layers": shape.layers,
+        "num_attention_heads": shape.heads,
+        "num_key_value_heads": shape.key_heads,
+        "hidden_act": "silu",
+        "max_position_embeddings": 32768,
+        "rms_norm_eps": 1e-6,
+        "rope_theta": 1e6,
+        "tie_word_embeddings": True,
+        "eos_token_id": 0,
+    }
+    (folder / "config.json").write_text(json.dumps(config))
+
+
+def write_tokenizer(shape: Shape, folder: Path) -> None:
+    """Each word of its language is a number, and one token."""
+    words = Tokenizer(models.WordLevel({str(i or END): i for i in range(shape.vocabulary)}, unk_token=END))
     words.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
+    words.add_special_tokens([END])
+    words.save(str(folder / "tokenizer.json"))
+    (folder / "tokenizer_config.json").write_text(json.dumps({"eos_token": END, "pad_token": END}))
     template = "{% for message in messages %}{{ message.content }} {% endfor %}"
-    tokenizer = PreTrainedTokenizerFast(tokenizer_object=words, eos_token=END, pad_token=END)
-    tokenizer.chat_template = template
-    tokenizer.save_pretrained(folder)
-    write_prompts(shape, folder / "prompts.jsonl", 512)
+    (folder / "chat_template.jinja").write_text(template)
 
 
-def write_prompts(shape: str, path: Path, count: int) -> None:
-    random, vocabulary = Random(0), SHAPES[shape][0]
-    prompts = (
-        " ".join(str(random.randrange(1, vocabulary)) for _ in range(PROMPT_WORDS)) for _ in range(count)
-    )
-    path.write_text("".join(json.dumps({"question": prompt, "answer": "0"}) + "\n" for prompt in prompts))
+def write_prompts(shape: Shape, folder: Path) -> None:
+    random = Random(0)
+    with (folder / "prompts.jsonl").open("w") as file:
+        for _ in range(PROMPTS):
+            words = (str(random.randrange(1, shape.vocabulary)) for _ in range(shape.prompt_words))
+            print(json.dumps({"question": " ".join(words), "answer": "0"}), file=file)
+
+
+def write_model(shape: Shape, folder: Path) -> None:
+    """`prompts.jsonl` holds tasks in the model's language. It is written last."""
+    folder.mkdir(parents=True, exist_ok=True)
+    save_file(weights(shape), folder / "model.safetensors", {"format": "pt"})
+    write_config(shape, folder)
+    write_tokenizer(shape, folder)
+    write_prompts(shape, folder)
 
 
 if __name__ == "__main__":
-    write_model(sys.argv[1], Path(sys.argv[2]))
+    write_model(SHAPES[sys.argv[1]], Path(sys.argv[2]))

@@ -11,7 +11,7 @@ import torch
 from datasets import Dataset, load_dataset
 from transformers import PreTrainedTokenizerFast, TrainerCallback
 from trl import GRPOConfig, GRPOTrainer
-from workloads import GSM8K_ON_THE_HUB, ON_GPU, QUICKSTART, WORKLOADS, Workload
+from workloads import GSM8K_ON_THE_HUB, QUICKSTART, WORKLOADS, Workload
 
 
 class Stopwatch(TrainerCallback):  # type: ignore[misc]
@@ -46,11 +46,10 @@ def tasks(workload: Workload, data: str) -> Any:
 
 def config(workload: Workload, steps: int, folder: Path, seed: int = 0) -> Any:
     # Weights kept in bf16 are quicker but lose small updates, so the workload that has to learn keeps f32.
-    weights, micro_batch = {QUICKSTART: ("float32", 16), ON_GPU: ("bfloat16", 16)}.get(
-        workload, ("bfloat16", 2)
-    )
-    # Without instructions for it, PyTorch emulates bf16 and is quicker in f32.
+    weights = "float32" if workload == QUICKSTART else "bfloat16"
     on_cpu = workload.device == "cpu"
+    micro_batch = 2 if on_cpu and workload != QUICKSTART else 16
+    # Without instructions for it, PyTorch emulates bf16 and is quicker in f32.
     has_bf16 = not on_cpu or any(torch.cpu.get_capabilities().get(name) for name in ("avx512_bf16", "bf16"))
     return GRPOConfig(
         num_generations=workload.group_size,
@@ -86,7 +85,7 @@ def trainer(workload: Workload, model: str, data: str, settings: Any, stopwatch:
 
 
 def main(name: str, model: str, data: str, steps: str, metrics: str) -> None:
-    workload, stopwatch = WORKLOADS.get(name, ON_GPU), Stopwatch()
+    workload, stopwatch = WORKLOADS[name], Stopwatch()
     trainer(workload, model, data, config(workload, int(steps), Path(metrics).parent), stopwatch).train()
     lines = (json.dumps({"seconds": seconds, "trained_share": 1}) for seconds in stopwatch.seconds)
     Path(metrics).write_text("\n".join(lines))

@@ -33,4 +33,3 @@ QUICKSTART = Workload(
 GSM8K = Workload("gsm8k", None, prompts=4, max_tokens=128, lr=1e-6, reward="last_number", steps=20)
 DENSE = replace(GSM8K, name="dense", reward="dense", steps=5)
 WORKLOADS = {workload.name: workload for workload in [QUICKSTART, GSM8K, DENSE]}
-ON_GPU = replace(DENSE, name="gpu", prompts=32, max_tokens=512, steps=5, device="cuda")
