@@ -4,7 +4,8 @@ use std::collections::HashSet;
 use std::fmt::Write;
 
 use minijinja::machinery::{Token, tokenize};
-use minijinja::{Environment, Error, ErrorKind};
+use minijinja::value::{Value, ValueKind};
+use minijinja::{Environment, Error, ErrorKind, Output, State};
 
 use super::json::to_json;
 
@@ -12,16 +13,20 @@ const LARGEST_TEMPLATE_MB: usize = 1;
 /// Names and operators in one tag, and `elif`s in one template. Each nests the syntax tree one level deeper,
 /// and minijinja walks that by recursion.
 const LONGEST_CHAIN: usize = 400;
-/// For one rendering. An instruction costs 1, and so do 64 bytes of text that it makes or writes.
+/// For one rendering. An instruction costs 1, and so does each `BYTES_PER_FUEL` of text that it makes.
 const FUEL: u64 = 2_000_000;
+const BYTES_PER_FUEL: usize = 64;
+/// Levels of lists and maps in a value that is written out.
+const DEEPEST_VALUE: usize = 128;
 
 pub(super) fn environment() -> Environment<'static> {
     let mut environment = Environment::new();
     environment.set_fuel(Some(FUEL));
+    environment.set_formatter(write_value);
     environment.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
     environment.add_filter("tojson", to_json);
     // Templates ask this of `tools`, which is none. minijinja would iterate over that; Python would not.
-    environment.add_test("iterable", |value: &minijinja::Value| !value.is_none() && value.try_iter().is_ok());
+    environment.add_test("iterable", |value: &Value| !value.is_none() && value.try_iter().is_ok());
     environment.add_function("raise_exception", |message: String| Err::<(), _>(invalid(message)));
     environment.add_function("strftime_now", strftime_now);
     environment
@@ -45,11 +50,32 @@ pub(super) fn add_template(
     Ok(environment.get_template(name)?.undeclared_variables(false))
 }
 
+pub(super) fn write_value(out: &mut Output, state: &mut State, value: &Value) -> Result<(), Error> {
+    pay_for(state, value, 0)?;
+    minijinja::escape_formatter(out, state, value)
+}
+
+/// Spends fuel on a value before it is written out: one that holds another twice, or itself, was cheap to make.
+pub(super) fn pay_for(state: &State, value: &Value, depth: usize) -> Result<(), Error> {
+    if depth > DEEPEST_VALUE {
+        return Err(invalid(format!("a value is nested over {DEEPEST_VALUE} levels deep")));
+    }
+    state.consume_fuel(1 + (value.as_str().map_or(0, str::len) / BYTES_PER_FUEL) as u64)?;
+    match value.kind() {
+        ValueKind::Seq => value.try_iter()?.try_for_each(|item| pay_for(state, &item, depth + 1)),
+        ValueKind::Map => {
+            value.try_iter()?.try_for_each(|key| pay_for(state, &value.get_item(&key)?, depth + 1))
+        }
+        _ => Ok(()),
+    }
+}
+
 /// Why rendering failed.
 pub(super) fn explain(error: &Error) -> String {
     match error.kind() {
         ErrorKind::OutOfFuel => format!(
-            "it went past the limit of {FUEL} steps, where making 64 bytes of text is a step; look for a runaway loop or a huge value"
+            "it went past the limit of {FUEL} steps, where making {BYTES_PER_FUEL} bytes of text is a step; \
+             look for a runaway loop or a huge value"
         ),
         _ => error.to_string(),
     }

@@ -1,12 +1,10 @@
 //! The `tojson` filter of transformers, which is Python's `json.dumps`.
 
-use std::io;
-
 use minijinja::value::Kwargs;
 use minijinja::{Error, State};
 use serde_json::{Number, Value};
 
-use super::jinja::invalid;
+use super::jinja::{invalid, pay_for};
 
 struct Style {
     indent: Option<usize>,
@@ -14,16 +12,9 @@ struct Style {
     after_key: String,
 }
 
-/// Spends a template's fuel as JSON is written: a list that holds another twice doubles for free.
-struct Metered<'a, 'b, 'c> {
-    state: &'a State<'b, 'c>,
-    bytes: Vec<u8>,
-}
-
 pub(super) fn to_json(state: &State, value: &minijinja::Value, options: Kwargs) -> Result<String, Error> {
-    let mut metered = Metered { state, bytes: Vec::new() };
-    serde_json::to_writer(&mut metered, value).map_err(invalid)?;
-    let mut value: Value = serde_json::from_slice(&metered.bytes).map_err(invalid)?;
+    pay_for(state, value, 0)?;
+    let mut value = serde_json::to_value(value).map_err(invalid)?;
     if options.get::<Option<bool>>("sort_keys")? == Some(true) {
         value.sort_all_objects();
     }
@@ -37,17 +28,6 @@ pub(super) fn to_json(state: &State, value: &minijinja::Value, options: Kwargs) 
     options.assert_all_used()?;
     let text = Style { indent, after_item, after_key }.dumps(&value, 0);
     Ok(if is_ascii { escape_to_ascii(&text) } else { text })
-}
-
-impl io::Write for Metered<'_, '_, '_> {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.state.consume_fuel(1 + bytes.len() as u64 / 64).map_err(io::Error::other)?;
-        self.bytes.write(bytes)
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
 }
 
 impl Style {

@@ -235,6 +235,12 @@ impl Tokenizer {
         {
             messages.insert(0, Message::new("system", system));
         }
+        if messages.last().is_some_and(|last| last.role == "assistant") {
+            self.notes.tell_once(
+                "a prompt ends with an assistant's message, and the model answers in a new turn; to have it go \
+                 on with that message, give the rendered text as the prompt",
+            );
+        }
         if !framing.tools.is_empty() && self.template_with_tool_prompt().is_some() {
             self.notes.tell_once(
                 "the chat template has no place for tools, so Cohort writes them into the messages; the saved \

@@ -24,7 +24,7 @@ impl PromptTemplate {
         let syntax = SyntaxConfig::builder().keep_trailing_newline(true).build();
         environment.set_syntax(syntax.expect("the delimiters are the default ones"));
         environment.set_formatter(|out, state, value| {
-            if value.is_none() { Ok(()) } else { minijinja::escape_formatter(out, state, value) }
+            if value.is_none() { Ok(()) } else { jinja::write_value(out, state, value) }
         });
         let invalid = |cause: minijinja::Error| {
             Error::input(match cause.kind() {

@@ -21,6 +21,8 @@ fn answer_checks() {
     check(json!({"use": "choice", "choices": "A-J"}), "H", &[("\\boxed{H}", 1.0), ("\\boxed{A}", 0.0)]);
     let paris = [(" Paris\n", 1.0), ("<think>Rome</think><answer>Paris</answer>", 1.0), ("paris", 0.0)];
     check(json!("exact"), "Paris", &paris);
+    check(json!("exact"), "Paris", &[("It is <SOLUTION>Paris</SOLUTION>", 1.0), ("<think>Paris", 0.0)]);
+    check(json!("exact"), "<result>1</result>", &[("<result>1</result>", 1.0), ("1", 0.0)]);
     check(
         json!({"use": "exact", "ignore_case": true}),
         "Paris",

@@ -103,6 +103,48 @@ fn a_stream_adds_up_to_the_whole_reply_and_never_leaks_a_stop_string_or_a_call()
     }
 }
 
+/// A model whose chat template is `source`.
+fn served_with(source: &str) -> Served {
+    let folder = Folder::new();
+    Tokenizer::load(&model("qwen2"), ChatOptions::default()).unwrap().save(folder.path()).unwrap();
+    folder.write("chat_template.jinja", source);
+    Served::new(Script::with(Tokenizer::load(folder.path(), ChatOptions::default()).unwrap()), None)
+}
+
+#[test]
+fn thinking_is_set_apart_whoever_opened_it_and_however_it_is_sent() {
+    let served = served_with("{{ messages[-1].content }}:{{ opening }}");
+    let weighed = CALL.replace("add", "refund");
+    for (rest, reasoning, content, calls) in [
+        ("1 < 2\n</think>\n\nYes. ".to_owned(), "1 < 2".to_owned(), json!("Yes. "), 0),
+        (format!("{weighed}</think>\nSure.\n{CALL}"), weighed.clone(), json!("Sure."), 1),
+        (format!("So.</think>{CALL}\n{CALL}"), "So.".to_owned(), Value::Null, 2),
+        (format!("Perhaps {CALL}"), format!("Perhaps {CALL}"), json!(""), 0),
+    ] {
+        for (opening, reply) in [("", format!("<think>\n{rest}")), ("<think>\n", rest.clone())] {
+            let mut request = json!({"tools": tools(), "chat_template_kwargs": {"opening": opening}});
+            let whole: Value = serde_json::from_str(&served.chat(request.clone(), &reply).1).unwrap();
+            let message = &whole["choices"][0]["message"];
+            assert_eq!((&message["reasoning_content"], &message["content"]), (&json!(reasoning), &content));
+            let made = message["tool_calls"].as_array().cloned().unwrap_or_default();
+            assert!(made.len() == calls && made.iter().all(|call| call["function"]["name"] == "add"));
+
+            request["stream"] = true.into();
+            let chunks = chunks(&served.chat(request, &reply).1);
+            let deltas =
+                |field| chunks.iter().filter_map(move |chunk| chunk["choices"][0]["delta"].get(field));
+            let text = |field| String::from_iter(deltas(field).filter_map(Value::as_str));
+            assert_eq!(text("reasoning_content"), reasoning);
+            assert_eq!(text("content"), content.as_str().unwrap_or_default());
+            assert_eq!(deltas("tool_calls").count(), calls);
+        }
+    }
+    let request = json!({"tools": tools(), "separate_reasoning": false});
+    let reply = format!("<think>{weighed}</think>Sure.{CALL}");
+    let whole: Value = serde_json::from_str(&served.chat(request, &reply).1).unwrap();
+    assert_eq!(whole["choices"][0]["message"]["content"], format!("<think>{weighed}</think>Sure."));
+}
+
 #[test]
 fn tools_reach_the_model_through_its_template_or_else_as_text() {
     let call = json!({"id": "c", "type": "function", "function": {"name": "add", "arguments": "{\"a\":1}"}});
@@ -116,12 +158,8 @@ fn tools_reach_the_model_through_its_template_or_else_as_text() {
         assert!(prompt.contains(part), "{prompt}");
     }
 
-    let folder = Folder::new();
-    Tokenizer::load(&model("qwen2"), ChatOptions::default()).unwrap().save(folder.path()).unwrap();
     let template = "{{ tools[0].function.name }}|{{ messages[1].tool_calls[0].function.arguments.a }}|{{ messages[2].role }}";
-    folder.write("chat_template.jinja", template);
-    let script = Script::with(Tokenizer::load(folder.path(), ChatOptions::default()).unwrap());
-    assert_eq!(Served::new(script, None).chat(request, "2").0, "add|1|tool");
+    assert_eq!(served_with(template).chat(request, "2").0, "add|1|tool");
 }
 
 #[test]
@@ -146,6 +184,8 @@ fn a_bad_request_gets_an_error_in_openais_shape() {
         (&locked, CHAT, KEY, with("n", 2.into()), 400, "`n`"),
         (&locked, CHAT, KEY, with("tool_choice", "required".into()), 400, "tool_choice"),
         (&locked, CHAT, KEY, with("stop", "".into()), 400, "stop"),
+        (&locked, CHAT, KEY, with("chat_template_kwargs", 1.into()), 400, "chat_template_kwargs"),
+        (&locked, CHAT, KEY, with("continue_final_message", true.into()), 400, "continue_final_message"),
     ] {
         let (found, body) = receive(served.send(route, headers, &body));
         let error = &serde_json::from_str::<Value>(&body).unwrap()["error"];

@@ -104,3 +104,83 @@ fn broken_model_files_are_named() {
     folder.write("tokenizer.json", "{");
     assert_refused(plain(&folder), &["tokenizer.json"]);
 }
+
+#[test]
+fn tokens_declared_outside_the_tokenizer_get_the_ids_that_transformers_gives() {
+    let listed = json!({"292": {"content": "<b>"}, "291": {"content": "<a>"}});
+    for (file, content, expected) in [
+        ("tokenizer_config.json", json!({"added_tokens_decoder": listed}), [291, 292]),
+        (
+            "tokenizer_config.json",
+            json!({"additional_special_tokens": ["<a>"], "pad_token": "<b>"}),
+            [292, 291],
+        ),
+        (
+            "tokenizer_config.json",
+            json!({"extra_special_tokens": {"x_token": "<a>"}, "y_token": "<b>"}),
+            [292, 291],
+        ),
+        ("special_tokens_map.json", json!({"additional_special_tokens": ["<a>", "<b>"]}), [291, 292]),
+        ("added_tokens.json", json!({"<a>": 292, "<b>": 291}), [292, 291]),
+    ] {
+        let folder = copy_of("qwen2");
+        folder.write(file, content.to_string());
+        let options = ChatOptions { chat: Some(false), ..ChatOptions::default() };
+        let tokenizer = Tokenizer::load(folder.path(), options).unwrap();
+        assert_eq!(tokenizer.encode_prompt(&Prompt::Text("<a><b>".into())).unwrap(), expected, "{content}");
+        assert_eq!(tokenizer.decodable(), 293);
+    }
+}
+
+#[test]
+fn special_tokens_stay_in_a_reply_only_if_they_are_tags() {
+    let folder = copy_of("qwen2");
+    let special = ["</think>", "<action>", "</action>", "<s>", "</s>", "<file_sep>"];
+    folder.write("tokenizer_config.json", json!({"additional_special_tokens": special}).to_string());
+    let ids = Vec::from_iter(289..297);
+    assert_eq!(plain(&folder).unwrap().decode(&ids).unwrap(), "</think><action></action>");
+}
+
+#[test]
+fn a_long_prompt_is_refused_exactly_when_it_has_too_many_tokens() {
+    let tokenizer = plain(&copy_of("qwen2")).unwrap();
+    // Long enough to be counted in pieces, whose ends cut its tokens.
+    let prompt = Prompt::Text("<|end_of_turn|>é".repeat(9000));
+    let tokens = tokenizer.encode_prompt(&prompt).unwrap().len();
+    assert!(tokenizer.encode_within(&prompt, tokens).unwrap().is_some());
+    assert!(tokenizer.encode_within(&prompt, tokens - 1).unwrap().is_none());
+}
+
+#[test]
+fn a_template_past_a_limit_is_refused() {
+    let repeated = |step: &str, output: &str| {
+        let start = "{% set n = namespace(x='a') %}{% for _ in range(60) %}";
+        format!("{start}{{% set n.x = {step} %}}{{% endfor %}}{{{{ {output} }}}}")
+    };
+    let folder = copy_of("qwen3");
+    for (source, cause) in [
+        ("a".repeat(2 << 20), "1 MB"),
+        (format!("{{{{ 'a'{} }}}}", "|trim".repeat(100_000)), "names and operators"),
+        (format!("{{{{ 1{} }}}}", "+1".repeat(100_000)), "names and operators"),
+        (format!("{{{{ {}1 }}}}", "not ".repeat(100_000)), "names and operators"),
+        (format!("{{% if 0 %}}{}{{% endif %}}", "{% elif 0 %}".repeat(50_000)), "`elif`s"),
+        ("{% for _ in range(99999) %}{% for _ in range(99999) %}{% endfor %}{% endfor %}".into(), "steps"),
+        (repeated("n.x + n.x", "n.x"), "steps"),
+        (repeated("[n.x, n.x]", "n.x"), "steps"),
+        (repeated("[n.x, n.x]", "n.x | tojson"), "steps"),
+        (repeated("n", "n"), "levels deep"),
+    ] {
+        folder.write("chat_template.jinja", &source);
+        assert_refused(plain(&folder).and_then(|tokenizer| tokenizer.render(&hello())), &[cause]);
+    }
+}
+
+#[test]
+fn tojson_takes_the_options_of_pythons() {
+    let folder = copy_of("qwen3");
+    folder.write(
+        "chat_template.jinja",
+        "{{ {'é😀': [1, 2]} | tojson(ensure_ascii=true, separators=(',', ':')) }}",
+    );
+    assert_eq!(plain(&folder).unwrap().render(&hello()).unwrap(), r#"{"\u00e9\ud83d\ude00":[1,2]}"#);
+}
