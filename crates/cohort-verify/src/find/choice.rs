@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use super::label::{flatten, labels};
 use super::markup::{self, Marked};
-use super::{remark, sentence};
+use super::{is_prose, remark, sentence};
 use crate::math::LONGEST_ANSWER;
 
 /// The capital letters that name options.
@@ -78,7 +78,9 @@ impl Choices {
             Some(marked) if marked.text().len() > LONGEST_ANSWER => return None,
             Some(Marked::Delimited(text)) => {
                 let text = sentence::plain(text);
-                some(self.named(&text)).or_else(|| self.in_prose(&text))
+                let in_prose = || self.in_prose(&text);
+                let argued = is_prose(&text).then(in_prose).flatten();
+                argued.or_else(|| some(self.named(&text))).or_else(in_prose)
             }
             // A box that holds the option's value may have its letter beside it.
             Some(Marked::Boxed(text)) => some(self.named(&text)).or_else(|| self.in_prose(&prose())),

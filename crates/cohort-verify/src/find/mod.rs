@@ -25,7 +25,10 @@ pub(crate) fn final_answer(reply: &str, kind: Kind) -> Option<String> {
         Some(Marked::Delimited(text)) => {
             let text = sentence::plain(text);
             let statement = sentence::trim(remark::without_closing(&text));
-            stated(statement, kind).or_else(|| in_prose(&text, kind)).unwrap_or(text)
+            stated(statement, kind)
+                .filter(|_| !is_prose(statement))
+                .or_else(|| in_prose(&text, kind))
+                .unwrap_or(text)
         }
         None => in_prose(&sentence::plain(sentence::ending(reply)), kind)?,
     };

@@ -5,9 +5,8 @@ use super::sentence::{self, RETRACTIONS, has_digit, has_word, is_among, words};
 /// Whatever follows one of these is addressed to the reader, or comments on the answer.
 const OPENINGS: &[&str] = &[
     "let me know",
-    "please let",
+    "please",
     "just let",
-    "please feel",
     "feel free",
     "i hope",
     "hope this",
@@ -48,6 +47,9 @@ const OPENINGS: &[&str] = &[
 const HEADINGS: [&str; 5] = ["note", "check", "verification", "tip", "source"];
 const COURTESIES: [&str; 9] =
     ["hope", "luck", "thanks", "welcome", "glad", "cheers", "regards", "enjoy", "happy"];
+/// Whatever is said of these is no answer.
+const METHODS: [&str; 7] =
+    ["reasoning", "explanation", "approach", "method", "working", "calculation", "anything"];
 /// A sentence with one of these speaks of the reply, and not of the problem.
 const REFERENCES: [&str; 14] = [
     "this",
@@ -139,7 +141,9 @@ pub fn is_all(text: &str) -> bool {
 fn is_remark(sentence: &str) -> bool {
     if has_math(sentence) {
         let states_answer = sentence::announced(sentence).is_some_and(|(statement, _)| has_math(statement));
-        return opens_as_remark(sentence) && !states_answer;
+        let counts_steps =
+            has_word(sentence, &["steps"]) && has_word(sentence, &["solved", "solve", "solution"]);
+        return (opens_as_remark(sentence) || counts_steps) && !states_answer;
     }
     opens_as_remark(sentence) || has_word(sentence, &COURTESIES) || looks_back(sentence)
 }
@@ -160,11 +164,15 @@ fn opens_as_remark(sentence: &str) -> bool {
 fn looks_back(sentence: &str) -> bool {
     let approves = words(sentence).next_back().is_some_and(|last| is_among(last, &APPROVALS));
     let is_finished = !sentence.ends_with(|last: char| last.is_alphanumeric() || last == ':' || last == ',');
+    let is_about_method = has_word(sentence, &METHODS);
+    let has_predicate =
+        sentence.rsplit_once(" is ").is_some_and(|(_, predicate)| words(predicate).count() <= 2);
     let states_something = sentence::concludes(sentence)
         || sentence::announced(sentence).is_some()
-        || sentence.rsplit_once(" is ").is_some_and(|(_, predicate)| words(predicate).count() <= 2);
+        || (has_predicate && !is_about_method);
     let is_working = has_word(sentence, &["we"]);
-    let is_about_reply = has_word(sentence, &REFERENCES) || (approves && words(sentence).count() <= 3);
+    let is_about_reply =
+        is_about_method || has_word(sentence, &REFERENCES) || (approves && words(sentence).count() <= 3);
     let is_settled = !has_word(sentence, &RESERVATIONS) && !has_word(sentence, &RETRACTIONS);
     is_about_reply && is_settled && (approves || (is_finished && !states_something && !is_working))
 }

@@ -76,7 +76,7 @@ impl Element<'_> {
     fn is_bare(&self, text: &str) -> bool {
         let inside = text[self.inside.clone()].trim();
         let is_word = |word: &&str| word.len() > 1 && word.chars().all(char::is_alphabetic);
-        !inside.contains('\n') && inside.split_whitespace().filter(is_word).count() <= 2
+        !inside.contains('\n') && inside.split_whitespace().filter(is_word).count() <= 4
     }
 
     /// Whether the text goes on to take it back, or to draw another conclusion.
@@ -95,14 +95,14 @@ pub fn last_answer_tags(text: &str) -> Option<&str> {
     answer(text, false).map(|inside| &text[inside])
 }
 
-/// The less a tag's name says, the more its place and content must. Only the clearest compete with another mark.
+/// The less a tag's name says, the more its place and content must. Tags around the working mark nothing.
 pub fn answer(text: &str, has_other_mark: bool) -> Option<Range<usize>> {
     let elements = elements(text);
     let is_filled = |element: &&Element| !text[element.inside.clone()].trim_start().is_empty();
     let named = || elements.iter().rfind(|element| element.is_answer());
     let outcome = || {
         let last = elements.iter().filter(is_filled).rfind(|element| element.is_named(&OUTCOMES))?;
-        ((!has_other_mark || last.is_bare(text)) && !last.is_superseded()).then_some(last)
+        (last.is_bare(text) && !last.is_superseded()).then_some(last)
     };
     let closing = || {
         let last = elements.iter().filter(is_filled).rfind(|element| !element.is_named(&ASIDES))?;

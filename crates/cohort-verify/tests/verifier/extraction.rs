@@ -234,6 +234,8 @@ fn the_answer_is_found_inside_any_tags() {
         "<p>The answer is <b>@</b>.</p>",
         "<result>9</result> So the answer is @.",
         "<work>9</work>\n<answer>@",
+        "<solution>Of these, (A) is too small and (C) is far too large, as 9 shows.\nSo the answer is @.</solution>",
+        "<answer>Of these, (A) is too small and (C) is far too large, as 9 shows.\nSo the answer is @.</answer>",
         "<答案>@</答案>",
     ];
     for (kind, gold) in
@@ -265,6 +267,8 @@ fn the_answer_is_found_ahead_of_a_closing_remark() {
         "\n\nConfidence: 95%",
         "\n\nCheck: 84 / 2 - 1 = 41.",
         "I am 100% sure.",
+        "The reasoning above is straightforward.",
+        "I solved it in 3 steps.",
     ];
     for (kind, gold, answer) in [
         (Kind::Number, "42", "So she has 42 pens."),
