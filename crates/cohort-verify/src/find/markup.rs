@@ -124,7 +124,7 @@ fn joint(between: &str) -> Option<&'static str> {
     }
 }
 
-/// The rest of the last `####` line, unless that is a Markdown heading: words, with more than a remark below.
+/// The rest of the last `####` line, unless that is a Markdown heading. A formula with only a remark below is none.
 fn hash_line(text: &str, is_remark: fn(&str) -> bool) -> Option<Range<usize>> {
     let start = text.rfind("####")? + "####".len();
     let (line, after) = text[start..].split_once('\n').unwrap_or((&text[start..], ""));
@@ -132,6 +132,7 @@ fn hash_line(text: &str, is_remark: fn(&str) -> bool) -> Option<Range<usize>> {
     let is_numbered_heading = first.ends_with(['.', ':', ')']) && first != line.trim();
     let is_value = sentence::has_digit(first) && !is_numbered_heading;
     let is_letter = line.trim().trim_matches(['(', ')']).len() == 1;
-    let is_last = after.trim_start().is_empty() || (!is_numbered_heading && is_remark(after));
+    let is_formula = line.contains(['\\', '$', '=']) && !is_numbered_heading;
+    let is_last = after.trim_start().is_empty() || (is_formula && is_remark(after));
     (is_value || is_letter || is_last).then_some(start..start + line.len())
 }

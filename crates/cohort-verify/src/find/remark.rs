@@ -122,7 +122,7 @@ pub fn without_closing(text: &str) -> &str {
     let mut rest = text;
     while let Some((sentence, after)) = sentence::first(rest) {
         let may_be_remark =
-            previous.is_some_and(|previous| !previous.ends_with(':')) && (has_value || !has_math(sentence));
+            previous.is_some_and(|previous| !leads_in(previous)) && (has_value || !has_math(sentence));
         if !(may_be_remark && is_remark(sentence)) {
             end = text.len() - after.len();
         }
@@ -138,6 +138,12 @@ pub fn is_all(text: &str) -> bool {
     sentence::split(sentence::ending(text)).into_iter().all(is_remark)
 }
 
+/// Whether the answer may be on the next line.
+fn leads_in(sentence: &str) -> bool {
+    sentence.ends_with(':')
+        || sentence.split(' ').next_back().is_some_and(|last| is_among(last, &["is", "are", "answer"]))
+}
+
 fn is_remark(sentence: &str) -> bool {
     if has_math(sentence) {
         let states_answer = sentence::announced(sentence).is_some_and(|(statement, _)| has_math(statement));
@@ -145,7 +151,7 @@ fn is_remark(sentence: &str) -> bool {
             has_word(sentence, &["steps"]) && has_word(sentence, &["solved", "solve", "solution"]);
         return (opens_as_remark(sentence) || counts_steps) && !states_answer;
     }
-    opens_as_remark(sentence) || has_word(sentence, &COURTESIES) || looks_back(sentence)
+    opens_as_remark(sentence) || has_word(sentence, &COURTESIES) || adds_nothing(sentence)
 }
 
 fn opens_as_remark(sentence: &str) -> bool {
@@ -160,8 +166,8 @@ fn opens_as_remark(sentence: &str) -> bool {
         || is_assurance
 }
 
-/// "That completes the solution.", but neither "It is odd." nor "Next we must find the area."
-fn looks_back(sentence: &str) -> bool {
+/// Of a sentence with no mathematics: "That is all." or "Keep it up!", but neither "It is odd." nor "Next we must find the area."
+fn adds_nothing(sentence: &str) -> bool {
     let approves = words(sentence).next_back().is_some_and(|last| is_among(last, &APPROVALS));
     let is_finished = !sentence.ends_with(|last: char| last.is_alphanumeric() || last == ':' || last == ',');
     let is_about_method = has_word(sentence, &METHODS);
@@ -171,10 +177,9 @@ fn looks_back(sentence: &str) -> bool {
         || sentence::announced(sentence).is_some()
         || (has_predicate && !is_about_method);
     let is_working = has_word(sentence, &["we"]);
-    let is_about_reply =
-        is_about_method || has_word(sentence, &REFERENCES) || (approves && words(sentence).count() <= 3);
+    let is_about_reply = is_about_method || has_word(sentence, &REFERENCES) || words(sentence).count() <= 3;
     let is_settled = !has_word(sentence, &RESERVATIONS) && !has_word(sentence, &RETRACTIONS);
-    is_about_reply && is_settled && (approves || (is_finished && !states_something && !is_working))
+    is_settled && ((approves && is_about_reply) || (is_finished && !states_something && !is_working))
 }
 
 /// Whether it has a number, a formula, or a letter that stands for an option or a variable.

@@ -267,6 +267,7 @@ fn the_answer_is_found_ahead_of_a_closing_remark() {
         "\n\nConfidence: 95%",
         "\n\nCheck: 84 / 2 - 1 = 41.",
         "I am 100% sure.",
+        "Keep up the good work.",
         "The reasoning above is straightforward.",
         "I solved it in 3 steps.",
     ];
@@ -279,6 +280,9 @@ fn the_answer_is_found_ahead_of_a_closing_remark() {
     ] {
         expect(true, kind, &remarks.map(|remark| (gold, format!("{answer} {remark}"))));
     }
+    let answers =
+        [("4", "\\boxed{4}\n#### Summary\nThat is all."), ("east", "Turn 2 times. The answer is\neast.")];
+    expect(true, Kind::Math, &answers);
     let no_remarks =
         ["That is wrong.", "But this cannot hold.", "So there are no solutions.", "That gives the"];
     expect(false, Kind::Math, &no_remarks.map(|ending| ("3", format!("We have $x = 3$. {ending}"))));
