@@ -178,7 +178,7 @@ impl Cuda {
             api.check(unsafe { (api.ncclGetUniqueId)(&mut id) })
                 .map_err(|cause| fault("to connect", &cause))?;
         }
-        id.0 = ranks.gather(&id.0)?.swap_remove(0).try_into().expect("the leader sent an id");
+        id.0 = ranks.gather("NCCL's id", &id.0)?.swap_remove(0).try_into().expect("the leader sent an id");
 
         let count = ranks.count as c_int;
         let own = ranks.own as c_int;

@@ -8,7 +8,7 @@ use std::time::Instant;
 
 use cohort_cpu::Cpu;
 use cohort_engine::{
-    AdamW, Engine, MemoryPlan, ModelConfig, Profile, Ranks, Row, Scores, Slopes, Vocabulary, Workload,
+    AdamW, Engine, MemoryPlan, ModelConfig, Profile, Ranks, Scores, Slopes, TokenRow, Vocabulary, Workload,
 };
 use cohort_ops::Precision;
 
@@ -27,8 +27,8 @@ fn main() -> Result<(), Box<dyn Error>> {
         let config = ModelConfig::read(&folder)?;
         let mut random = fastrand::Rng::with_seed(0);
         let tokens = CONVERSATIONS * TURNS * TURN_TOKENS;
-        let ids: Vec<u32> = (0..tokens).map(|_| random.u32(..config.vocab_size as u32)).collect();
-        let rows: Vec<Row> = ids.chunks(TURNS * TURN_TOKENS).flat_map(turns).collect();
+        let ids: Vec<u32> = (0..tokens).map(|_| random.u32(..config.vocab_size() as u32)).collect();
+        let rows: Vec<TokenRow> = ids.chunks(TURNS * TURN_TOKENS).flat_map(turns).collect();
 
         let workload = Workload::Training {
             longest_row: TURNS * TURN_TOKENS,
@@ -38,7 +38,7 @@ fn main() -> Result<(), Box<dyn Error>> {
             fresh_tokens: 0,
         };
         let plan = MemoryPlan::new(&config, Profile::cpu(precision), &workload, u64::MAX, None)?;
-        let vocabulary = Vocabulary { end_tokens: Vec::new(), decodable: config.vocab_size };
+        let vocabulary = Vocabulary { end_tokens: Vec::new(), decodable: config.vocab_size() };
         let cpu = Cpu::new(precision, std::thread::available_parallelism()?.get())?;
         let mut engine = Engine::load(Box::new(cpu), &folder, config, plan, vocabulary, Ranks::alone())?;
 
@@ -56,26 +56,31 @@ fn main() -> Result<(), Box<dyn Error>> {
     Ok(())
 }
 
-fn turns(conversation: &[u32]) -> impl Iterator<Item = Row<'_>> {
+fn turns(conversation: &[u32]) -> impl Iterator<Item = TokenRow<'_>> {
     (1..=TURNS).map(|turn| {
         let (prompt, completion) =
             conversation[..turn * TURN_TOKENS].split_at(turn * TURN_TOKENS - REPLY_TOKENS);
-        Row { prompt, completion }
+        TokenRow { prompt, completion }
     })
 }
 
 /// The seconds and the gradient of an update that can share only among `together` rows. The weights stay.
-fn update(engine: &mut Engine, rows: &[Row], together: usize) -> Result<(f64, Vec<f32>), Box<dyn Error>> {
-    let slopes = |_, scores: &Scores| Slopes {
+fn update(
+    engine: &mut Engine,
+    rows: &[TokenRow],
+    together: usize,
+) -> Result<(f64, Vec<f32>), Box<dyn Error>> {
+    let slopes = |_, scores: Scores| Slopes {
         logp: vec![1.0; scores.logp.len()],
         entropy: vec![0.0; scores.logp.len()],
     };
     let start = Instant::now();
-    rows.chunks(together).try_for_each(|rows| engine.accumulate(rows, 1.0, slopes))?;
+    let mut sum = engine.gradient()?;
+    rows.chunks(together).try_for_each(|rows| sum.accumulate(rows, 1.0, slopes))?;
     let passes = start.elapsed();
-    let gradient = engine.gradients()?.into_values().flatten().collect();
+    let gradient = sum.values()?.into_values().flatten().collect();
     let start = Instant::now();
-    engine.update(AdamW { lr: 0.0, weight_decay: 0.0, max_grad_norm: 1.0 })?;
+    sum.apply(AdamW { lr: 0.0, weight_decay: 0.0, max_grad_norm: 1.0 })?;
     Ok(((passes + start.elapsed()).as_secs_f64(), gradient))
 }
 

@@ -21,14 +21,19 @@ pub enum Error {
         "the model's output is not finite: its weights are damaged, or training diverged (lower `optimizer.lr`)"
     )]
     NotFinite,
-    /// A fault of the calling code.
-    #[error("the engine cannot {0}")]
-    Misuse(&'static str),
+    /// A fault of the calling code: it asks for what its workload did not name.
+    #[error("the engine cannot {0}, since its memory plan has no room for that")]
+    Unplanned(&'static str),
+    /// A fault of the planner.
+    #[error("the memory plan is wrong: {0}")]
+    WrongPlan(String),
     #[error(transparent)]
     Backend(#[from] cohort_ops::Error),
 }
 
 impl Error {
+    pub(crate) const NOT_TRAINING: Self = Self::Unplanned("train");
+
     pub(crate) fn file(path: &Path, cause: impl Display) -> Self {
         Self::ModelFile { path: path.to_owned(), cause: cause.to_string() }
     }
@@ -37,7 +42,7 @@ impl Error {
     pub fn is_input(&self) -> bool {
         match self {
             Self::ModelFile { .. } | Self::Refused(_) | Self::TooLarge { .. } => true,
-            Self::Write { .. } | Self::NotFinite | Self::Misuse(_) => false,
+            Self::Write { .. } | Self::NotFinite | Self::Unplanned(_) | Self::WrongPlan(_) => false,
             Self::Backend(error) => error.is_input(),
         }
     }

@@ -1,29 +1,33 @@
 //! One decoder that both samples and learns. Internal to Cohort: it may change in any release.
 //!
-//! [`Engine`] deals in token ids. Its sampler and its trainer run the same `decoder` over the same weights, in a
-//! `workspace` whose size the [`MemoryPlan`] fixes before anything is loaded. The `stash` carries
-//! activations from the one to the other.
+//! [`Engine`] deals in token ids. From the top down:
+//!
+//! - The `sampler` and the `trainer` take turns. The `stash` carries activations from the one to the other.
+//! - `memory` plans, before anything is loaded, where each of them works.
+//! - `model` loads and saves the parameters, and the `optimizer` changes them.
+//! - `families` turn a `config.json` into the blocks of the `decoder`, which computes with the `weights`.
 
 mod decoder;
 mod engine;
 mod error;
+mod families;
+mod limits;
+mod memory;
 mod model;
 mod optimizer;
-mod plan;
 mod random;
 mod sampler;
 mod stash;
 mod trainer;
-mod workspace;
+mod weights;
 
 pub use cohort_ops::{Backend, Precision, Profile, Ranks};
-pub use engine::{Engine, Weights};
+pub use engine::{Engine, Gradient, NamedArrays};
 pub use error::{Error, Result};
-pub use model::{
-    ADAPTER_CONFIG, ADAPTER_WEIGHTS, Adapter, AdapterStart, BASE_CHECKSUM, ModelConfig, PROJECTIONS,
-};
+pub use memory::{MemoryPlan, Split, Workload};
+pub use model::{Export, ModelConfig, Weights};
 pub use optimizer::{AdamW, Update};
-pub use plan::{MemoryPlan, Split, Workload};
 pub use random::{random_key, uniform};
-pub use sampler::{Finish, Request, RequestId, Sampled, SamplerStats, Sampling, Vocabulary};
-pub use trainer::{Row, Scores, Slopes};
+pub use sampler::{Finish, Request, RequestId, Sampled, Sampler, SamplerStats, Sampling, Vocabulary};
+pub use trainer::{Scores, Slopes, TokenRow};
+pub use weights::{ADAPTER_CONFIG, ADAPTER_WEIGHTS, Adapter, AdapterStart, BASE_CHECKSUM, PROJECTIONS};

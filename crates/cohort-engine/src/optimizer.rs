@@ -4,8 +4,8 @@ use std::ops::Range;
 
 use cohort_ops::{AdamState, AdamStep, Backend, Floats, Ranks};
 
-use crate::model::{ComputeWeights, Flat};
-use crate::{Error, Result};
+use crate::Result;
+use crate::weights::{ComputeWeights, Layout, MasterShard};
 
 const BETAS: [f64; 2] = [0.9, 0.999];
 const EPS: f32 = 1e-8;
@@ -37,14 +37,8 @@ pub struct Optimizer {
     pub updates: i32,
     /// The whole gradient. It is idle from an update to the next backward pass, and others borrow it then.
     pub buffer: Floats,
-    content: Content,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-enum Content {
-    Zeros,
-    Gradient,
-    Borrowed,
+    /// Whether `buffer` is all zeros, as AdamW leaves it on one rank.
+    is_clear: bool,
 }
 
 /// Shards begin on a cache line.
@@ -55,62 +49,75 @@ pub fn shard_len(parameters: usize, ranks: usize) -> usize {
 impl Optimizer {
     pub fn alloc(backend: &mut dyn Backend, parameters: usize, ranks: Ranks) -> Result<Self> {
         let len = shard_len(parameters, ranks.count);
-        let (shard, buffer) =
-            (ranks.own * len..(ranks.own + 1) * len, backend.alloc_floats(len * ranks.count)?);
-        let (gradients, mut array) = (buffer.flat(shard.clone()), || backend.alloc_floats(len));
-        let state = AdamState { weights: array()?, gradients, mean: array()?, variance: array()? };
+        let shard = ranks.own * len..(ranks.own + 1) * len;
+        let buffer = backend.alloc_floats(len * ranks.count)?;
+        let state = AdamState {
+            weights: backend.alloc_floats(len)?,
+            gradients: buffer.flat(shard.clone()),
+            mean: backend.alloc_floats(len)?,
+            variance: backend.alloc_floats(len)?,
+        };
         // The first touch of fresh memory is slow. This way all threads share it, and not the one that reads the files.
         backend.clear_floats(state.weights);
-        Ok(Self { ranks, shard, state, updates: 0, buffer, content: Content::Zeros })
+        Ok(Self { ranks, shard, state, updates: 0, buffer, is_clear: true })
     }
 
-    /// What this rank has accumulated, to be added to.
-    pub fn gradients(&mut self, backend: &mut dyn Backend) -> Floats {
-        if std::mem::replace(&mut self.content, Content::Gradient) == Content::Borrowed {
+    pub fn master(&self) -> MasterShard {
+        MasterShard { range: self.shard.clone(), weights: self.state.weights }
+    }
+
+    /// A gradient of zeros, to be added to.
+    pub fn begin_gradient(&mut self, backend: &mut dyn Backend) -> Floats {
+        if !std::mem::take(&mut self.is_clear) {
             backend.clear_floats(self.buffer);
         }
         self.buffer
     }
 
     /// Notes that the buffer is about to hold something else.
-    pub fn borrow(&mut self) -> Result<()> {
-        if self.content == Content::Gradient {
-            return Err(Error::Misuse("sample or use the reference between a backward pass and its update"));
-        }
-        self.content = Content::Borrowed;
-        Ok(())
+    pub fn lend_buffer(&mut self) {
+        self.is_clear = false;
     }
 
-    /// All ranks' shards of an array. With several ranks, it takes the place of any gradient.
-    pub fn whole(&mut self, backend: &mut dyn Backend, own: Floats) -> Result<Floats> {
+    /// All ranks' shards of an array. With several ranks, it lies in the gradient's buffer.
+    pub fn gather(&mut self, backend: &mut dyn Backend, what: &str, own: Floats) -> Result<Floats> {
         if self.ranks.count == 1 {
             return Ok(own);
         }
-        self.content = Content::Borrowed;
-        self.together(backend, |backend| backend.all_gather(&self.ranks, own, self.buffer))?;
+        self.lend_buffer();
+        self.together(backend, what, |backend| backend.all_gather(&self.ranks, own, self.buffer))?;
         Ok(self.buffer)
+    }
+
+    /// The same, for shards that the hosts hold.
+    pub fn gather_from_host(&mut self, backend: &mut dyn Backend, own: &[f32]) -> Result<Floats> {
+        self.lend_buffer();
+        backend.write_floats(self.state.gradients, own);
+        self.gather(backend, "the reference", self.state.gradients)
     }
 
     /// Makes `weights` those of the master.
     pub fn distribute(
         &mut self,
         backend: &mut dyn Backend,
-        flat: &Flat,
+        layout: &Layout,
         weights: &ComputeWeights,
     ) -> Result<()> {
-        self.whole(backend, self.state.weights).map(|master| weights.pack(backend, flat, master))
+        let master = self.gather(backend, "the new weights", self.state.weights)?;
+        weights.set_all(backend, layout, master);
+        Ok(())
     }
 
+    /// Takes a step along what was added up since [`Self::begin_gradient`].
     pub fn update(
         &mut self,
         backend: &mut dyn Backend,
-        flat: &Flat,
+        layout: &Layout,
         weights: &ComputeWeights,
         adamw: AdamW,
     ) -> Result<Update> {
         let grad_norm = self.reduce(backend)?;
         if !grad_norm.is_finite() {
-            self.content = Content::Borrowed;
             return Ok(Update { grad_norm, applied: false });
         }
         self.updates += 1;
@@ -118,30 +125,33 @@ impl Optimizer {
         let without_decay = AdamStep { decay: 0.0, ..step };
         if self.ranks.count == 1 {
             // A matrix is packed while it is still in the cache.
-            for &block in &flat.matrices {
-                backend.adamw(self.state.range(block.range()), step);
-                backend.pack(block.of(self.state.weights), weights.matrix(block), 0, &flat.stack(block));
+            for &matrix in &layout.matrices {
+                backend.adamw(self.state.range(matrix.range()), step);
+                weights.set_matrix(backend, layout, matrix, self.state.weights);
             }
-            let vectors = self.state.range(flat.vectors.clone());
+            let vectors = self.state.range(layout.vectors.clone());
             backend.adamw(vectors, without_decay);
-            weights.round_vectors(backend, flat, vectors.weights);
-            self.content = Content::Zeros;
+            weights.set_vectors(backend, layout, vectors.weights);
+            self.is_clear = true;
         } else {
-            let first_vector = flat.vectors.start.clamp(self.shard.start, self.shard.end) - self.shard.start;
+            let first_vector =
+                layout.vectors.start.clamp(self.shard.start, self.shard.end) - self.shard.start;
             backend.adamw(self.state.range(0..first_vector), step);
             backend.adamw(self.state.range(first_vector..self.shard.len()), without_decay);
-            self.distribute(backend, flat, weights)?;
+            self.distribute(backend, layout, weights)?;
         }
         Ok(Update { grad_norm, applied: true })
     }
 
     /// Sums the ranks' gradients into their shards, and gives the norm of the whole.
     fn reduce(&mut self, backend: &mut dyn Backend) -> Result<f64> {
-        let gradients = self.gradients(backend);
         if self.ranks.count > 1 {
-            self.together(backend, |backend| backend.reduce_scatter(&self.ranks, gradients))?;
+            self.together(backend, "the gradient", |backend| {
+                backend.reduce_scatter(&self.ranks, self.buffer)
+            })?;
         }
-        let squares = self.ranks.gather(&backend.sum_of_squares(self.state.gradients)?.to_ne_bytes())?;
+        let own = backend.sum_of_squares(self.state.gradients)?;
+        let squares = self.ranks.gather("the gradient's norm", &own.to_ne_bytes())?;
         Ok(squares.iter().map(|bytes| bytemuck::pod_read_unaligned::<f64>(bytes)).sum::<f64>().sqrt())
     }
 
@@ -160,8 +170,13 @@ impl Optimizer {
     }
 
     /// Runs a collective once every rank has said that it is well.
-    fn together(&self, backend: &mut dyn Backend, collective: impl FnOnce(&mut dyn Backend)) -> Result<()> {
-        backend.finish().and_then(|()| self.ranks.gather(&[]))?;
+    fn together(
+        &self,
+        backend: &mut dyn Backend,
+        what: &str,
+        collective: impl FnOnce(&mut dyn Backend),
+    ) -> Result<()> {
+        backend.finish().and_then(|()| self.ranks.gather(what, &[]))?;
         collective(backend);
         backend.finish().map_err(|error| self.ranks.abort(error))
     }

@@ -8,7 +8,8 @@ use std::ops::Range;
 
 use cohort_ops::Activations;
 
-use crate::workspace::{Kept, StashSpace};
+use crate::decoder::LayerSpace;
+use crate::memory::StashSpace;
 
 /// The row of a token's activations.
 pub type Slot = u32;
@@ -18,76 +19,92 @@ pub struct Stash {
     /// A token's slot, by that of the token before it and its own id.
     slots: HashMap<(Option<Slot>, u32), Slot>,
     used: usize,
-    is_filling: bool,
+    /// Once a pass has not fitted, later ones would lack their context.
+    is_full: bool,
+    /// Whether the trainer has had its turn since it was filled, so that what is sampled next is another batch.
+    is_spent: bool,
     pub reused_tokens: usize,
+}
+
+/// How far the stash has followed one sequence, so that each new token costs one look-up.
+#[derive(Clone, Copy, Default)]
+pub struct Trail {
+    tokens: usize,
+    last_slot: Option<Slot>,
+}
+
+/// The rows that one pass of the sampler computes into.
+pub struct StashRows<'a> {
+    space: &'a StashSpace,
+    rows: Range<usize>,
 }
 
 impl Stash {
     pub fn new(space: StashSpace) -> Self {
-        Self { space, slots: HashMap::new(), used: 0, is_filling: false, reused_tokens: 0 }
-    }
-
-    /// Takes what the sampler computes from now on.
-    pub fn open(&mut self) {
-        self.forget();
-        self.is_filling = true;
-    }
-
-    pub fn close(&mut self) {
-        self.is_filling = false;
+        Self { space, slots: HashMap::new(), used: 0, is_full: false, is_spent: false, reused_tokens: 0 }
     }
 
     /// For when its memory or the weights change.
     pub fn forget(&mut self) {
         self.slots.clear();
-        (self.used, self.is_filling) = (0, false);
+        self.used = 0;
+        self.is_full = false;
+        self.is_spent = false;
     }
 
-    /// Makes room for a pass, if it is open and has any. A span is a sequence, and how many of its last tokens are new.
-    pub fn admit<'a>(
-        &mut self,
-        rows: usize,
-        spans: impl Iterator<Item = (&'a [u32], usize)>,
-    ) -> Option<Shelf<'_>> {
-        self.is_filling &= self.used + rows <= self.space.tokens();
-        if !self.is_filling {
+    pub fn mark_spent(&mut self) {
+        self.is_spent = true;
+    }
+
+    /// Gets ready for more of the same batch, or for the next, if that one had no update.
+    pub fn open(&mut self) -> &mut Self {
+        if self.is_spent {
+            self.forget();
+        }
+        self
+    }
+
+    /// The slots for a pass of that many tokens, if there is room.
+    pub fn reserve(&mut self, tokens: usize) -> Option<Range<usize>> {
+        self.is_full |= self.used + tokens > self.space.tokens();
+        if self.is_full {
             return None;
         }
-        let start = self.used;
-        for (tokens, new) in spans {
-            let (known, new) = tokens.split_at(tokens.len() - new);
-            if let Some(mut last) =
-                known.iter().try_fold(None, |last, &token| self.find(last, token).map(Some))
-            {
-                for (slot, &token) in (self.used as Slot..).zip(new) {
-                    last = Some(*self.slots.entry((last, token)).or_insert(slot));
-                }
-            }
-            self.used += new.len();
+        self.used += tokens;
+        Some(self.used - tokens..self.used)
+    }
+
+    /// Notes that `slots` will hold the last of a sequence's `tokens`.
+    pub fn record(&mut self, trail: &mut Trail, tokens: &[u32], slots: Range<usize>) {
+        let first_new = tokens.len() - slots.len();
+        for (position, &token) in tokens.iter().enumerate().skip(trail.tokens) {
+            let key = (trail.last_slot, token);
+            trail.last_slot = Some(match position.checked_sub(first_new) {
+                Some(offset) => *self.slots.entry(key).or_insert((slots.start + offset) as Slot),
+                // It came from the cache, which only this stash's own passes have filled.
+                None => self.slots[&key],
+            });
+            trail.tokens += 1;
         }
-        Some(Shelf { space: &self.space, rows: start..self.used })
     }
 
     pub fn find(&self, before: Option<Slot>, token: u32) -> Option<Slot> {
         self.slots.get(&(before, token)).copied()
     }
+
+    pub fn rows(&self, rows: Range<usize>) -> StashRows<'_> {
+        StashRows { space: &self.space, rows }
+    }
 }
 
-/// The rows that one pass of the sampler computes into.
-pub struct Shelf<'a> {
-    space: &'a StashSpace,
-    rows: Range<usize>,
-}
-
-impl Shelf<'_> {
+impl StashRows<'_> {
     /// The residual stream before a layer, or after the last.
     pub fn stream(&self, layer: usize) -> Activations {
         self.space.streams[layer].rows(self.rows.clone())
     }
 
-    /// What a layer does not stash goes to `working`.
-    pub fn kept(&self, layer: usize, working: Kept) -> Kept {
-        let stashed = self.space.kept.get(layer);
-        stashed.map_or(working, |kept| Kept { attended: working.attended, ..kept.rows(self.rows.clone()) })
+    /// `None` for a layer of which only the input is stashed.
+    pub fn layer(&self, layer: usize) -> Option<LayerSpace> {
+        Some(self.space.layers.get(layer)?.rows(self.rows.clone()))
     }
 }

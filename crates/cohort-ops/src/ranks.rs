@@ -20,9 +20,35 @@ pub trait Collective: Send + Sync {
     fn abort(&self) -> !;
 }
 
-/// A message ends with one of these, or with the exit status of a failure.
+/// A rank's status is one of these, or the exit status of a failure.
 const WORKING: u8 = 0;
 const DONE: u8 = u8::MAX;
+/// The name of the exchange that [`Ranks::settle`] makes.
+const ENDING: &str = "the end of their work";
+
+/// What one rank brings to an exchange. It travels as its status, the length of its name, its name and its content.
+#[derive(PartialEq)]
+struct Message<'a> {
+    status: u8,
+    name: &'a [u8],
+    content: &'a [u8],
+}
+
+impl<'a> Message<'a> {
+    fn to_bytes(&self) -> Vec<u8> {
+        let name_len = u8::try_from(self.name.len()).expect("names are short");
+        [&[self.status, name_len], self.name, self.content].concat()
+    }
+
+    fn from_bytes(bytes: &'a [u8]) -> Self {
+        let [status, name_len, rest @ ..] = bytes else {
+            return Self { status: WORKING, name: &[], content: &[] };
+        };
+        // A rank of another version may send anything.
+        let (name, content) = rest.split_at(rest.len().min(usize::from(*name_len)));
+        Self { status: *status, name, content }
+    }
+}
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Failure {
@@ -66,15 +92,15 @@ impl Ranks {
         self.own == 0
     }
 
-    /// Every rank's message, by rank.
-    pub fn gather(&self, message: &[u8]) -> Result<Vec<Vec<u8>>> {
-        self.exchange(WORKING, message).ok_or(Error::Elsewhere)
+    /// Every rank's content, by rank. All must give the same `name`, which says what they exchange.
+    pub fn gather(&self, name: &str, content: &[u8]) -> Result<Vec<Vec<u8>>> {
+        self.exchange(&Message { status: WORKING, name: name.as_bytes(), content }).ok_or(Error::Elsewhere)
     }
 
     /// Ends a stretch of work on all ranks, and gives each the same verdict: the lowest rank's failure, if any.
     pub fn settle(&self, own: Option<(u8, String)>) -> Option<Failure> {
         let (status, message) = own.unwrap_or((DONE, String::new()));
-        self.exchange(status, message.as_bytes());
+        self.exchange(&Message { status, name: ENDING.as_bytes(), content: message.as_bytes() });
         self.failure.lock().expect("no holder panics").take()
     }
 
@@ -85,25 +111,33 @@ impl Ranks {
     }
 
     /// `None` once a rank has failed.
-    fn exchange(&self, status: u8, message: &[u8]) -> Option<Vec<Vec<u8>>> {
+    fn exchange(&self, own: &Message) -> Option<Vec<Vec<u8>>> {
         let mut failure = self.failure.lock().expect("no holder panics");
         if failure.is_some() {
             return None;
         }
-        let mut all = self.link.exchange(&[message, &[status]].concat());
-        let is_unanimous = all.iter().all(|other| *other == all[0]);
-        let statuses: Vec<u8> = all.iter_mut().filter_map(Vec::pop).collect();
-        if let Some(rank) = statuses.iter().position(|status| ![WORKING, DONE].contains(status)) {
-            let message = String::from_utf8_lossy(&all[rank]).into();
-            *failure =
-                Some(Failure { rank: (!is_unanimous).then_some(rank), status: statuses[rank], message });
-        } else if statuses.iter().any(|&other| other != status) {
-            let message =
-                "some ranks have finished while others work on; start them all with the same command".into();
-            *failure = Some(Failure { rank: None, status: 2, message });
-        }
-        failure.is_none().then_some(all)
+        let received = self.link.exchange(&own.to_bytes());
+        let all = Vec::from_iter(received.iter().map(|bytes| Message::from_bytes(bytes)));
+        *failure = reported_failure(&all).or_else(|| mismatch(&all));
+        failure.is_none().then(|| all.iter().map(|message| message.content.to_vec()).collect())
     }
+}
+
+fn reported_failure(all: &[Message]) -> Option<Failure> {
+    let rank = all.iter().position(|message| ![WORKING, DONE].contains(&message.status))?;
+    let is_unanimous = all.iter().all(|other| *other == all[0]);
+    let message = String::from_utf8_lossy(all[rank].content).into();
+    Some(Failure { rank: (!is_unanimous).then_some(rank), status: all[rank].status, message })
+}
+
+fn mismatch(all: &[Message]) -> Option<Failure> {
+    let rank = all.iter().position(|message| message.name != all[0].name)?;
+    let [leaders, others] = [0, rank].map(|rank| String::from_utf8_lossy(all[rank].name));
+    let message = format!(
+        "the ranks are out of step: rank 0 waits for {leaders}, and rank {rank} for {others}; start them all with the \
+         same command"
+    );
+    Some(Failure { rank: None, status: 2, message })
 }
 
 /// Threads need no transport: each leaves its message where the others look.
@@ -141,5 +175,33 @@ impl Collective for Mailbox {
 
     fn abort(&self) -> ! {
         std::process::exit(1)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn ranks_that_are_out_of_step_all_name_both_exchanges() {
+        let verdicts = std::thread::scope(|scope| {
+            let start = |ranks: Ranks| {
+                scope.spawn(move || {
+                    assert_eq!(ranks.gather("the budget", &[ranks.own as u8]).unwrap(), [[0], [1], [2]]);
+                    let name = if ranks.own == 2 { "the episodes" } else { "the gradient" };
+                    assert!(ranks.gather(name, &[]).is_err());
+                    ranks.settle(None)
+                })
+            };
+            let threads = Vec::from_iter(Ranks::of_threads(3).into_iter().map(start));
+            Vec::from_iter(threads.into_iter().map(|thread| thread.join().unwrap()))
+        });
+        for verdict in verdicts {
+            let message = verdict.unwrap().message;
+            assert!(
+                message.contains("rank 0 waits for the gradient, and rank 2 for the episodes"),
+                "{message}"
+            );
+        }
     }
 }

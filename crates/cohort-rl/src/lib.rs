@@ -2,43 +2,30 @@
 //!
 //! [`Training`] runs what `cohort train` runs, and also takes rewards written in Rust.
 
-// A tour: `cli` picks one of the `commands`. `settings` resolves what was typed, with `dialects` for other trainers'
-// names. `data`, `judge` and `model` check the tasks, the rewards and the model, which may come from the `hub`. A
-// `session` joins them to the engine and plays tasks, for `train`, a `preview` or an `evaluation`. What they find
-// goes to the `console`, the `run_folder`, its `report` and the `trackers`. `launch` starts the ranks, which meet as a `team`.
+// From the top down. A folder imports only those further down.
+//
+// - `commands` is the command line, and `library` is the same for a Rust program.
+// - `train` is the loop.
+// - `rollout` turns tasks into scored episodes.
+// - `model` loads a model onto its device, and `run_folder` holds what a run leaves.
+// - `ranks` share the work.
+// - `settings` resolves what was typed, and `hub` downloads.
+// - `support` is for all of them.
 
 #![warn(missing_docs)]
 
-mod checkpoint;
-mod cli;
 mod commands;
-mod console;
-mod data;
-mod device;
-mod dialects;
-mod error;
-mod evaluation;
-mod figures;
 mod hub;
-mod interrupt;
-mod jsonl;
-mod judge;
-mod launch;
 mod library;
-mod mishaps;
 mod model;
-mod preview;
-mod progress;
-mod random;
-mod report;
+mod ranks;
+mod rollout;
 mod run_folder;
-mod service;
-mod session;
 mod settings;
-mod team;
-mod trackers;
+mod support;
 mod train;
 
 #[doc(hidden)]
-pub use cli::main;
-pub use library::{Error, Outcome, Sample, Training};
+pub use commands::main;
+pub use library::{Error, Sample, Training};
+pub use train::Outcome;

@@ -5,9 +5,9 @@ use std::path::PathBuf;
 
 use cohort_tasks::{RewardSpec, Task};
 
+use crate::ranks::{Team, launch};
 use crate::settings::{Arguments, Purpose, Resolved};
-use crate::team::Team;
-use crate::{launch, train};
+use crate::train::{self, Outcome};
 
 /// A training run, set up as on the command line.
 ///
@@ -29,23 +29,9 @@ pub struct Sample<'a> {
     completion: &'a str,
 }
 
-/// How a run ended.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct Outcome {
-    /// The run folder.
-    pub folder: PathBuf,
-    /// How many steps it has taken.
-    pub steps: usize,
-    /// From 0 to 1 in the last evaluation, if accuracy was measured.
-    pub accuracy: Option<f64>,
-    /// The mean in the last evaluation, if there was one.
-    pub reward: Option<f64>,
-}
-
 /// Why a run could not start or go on. It displays as a message for a person.
 #[derive(Debug)]
-pub struct Error(crate::error::Error);
+pub struct Error(crate::support::error::Error);
 
 impl Training {
     /// `words` are those of `cohort train` without its flags: perhaps a recipe, and `key=value` settings.
@@ -110,7 +96,7 @@ impl Sample<'_> {
 impl Error {
     /// Whether the settings or the data are at fault.
     pub fn is_input(&self) -> bool {
-        matches!(self.0, crate::error::Error::Input(_))
+        matches!(self.0, crate::support::error::Error::Input(_))
     }
 }
 

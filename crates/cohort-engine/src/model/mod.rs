@@ -1,18 +1,11 @@
-//! A model at rest: its config, the order of its parameters, its files and its compute weights.
+//! A model from its folder to its device, and back: its `config`, its `parameters`, and `saving` them.
 
-mod adapter;
 mod config;
-mod files;
-mod layout;
+mod export;
 mod parameters;
-mod rope;
 mod saving;
-mod weights;
 
-pub use adapter::{ADAPTER_CONFIG, ADAPTER_WEIGHTS, Adapter, AdapterStart, BASE_CHECKSUM, PROJECTIONS};
 pub use config::ModelConfig;
-pub use files::WeightFiles;
-pub use layout::{Block, Flat, Layer, Layout, Linear, LowRank};
-pub use parameters::{NOT_TRAINING, Parameters};
-pub use saving::{save_adapter, save_array, save_model};
-pub use weights::ComputeWeights;
+pub use export::Export;
+pub use parameters::{Parameters, ReferencePlace, Weights};
+pub use saving::{STATE_FILES, Saver};

@@ -1,113 +1,158 @@
 //! Everything that a model holds on its device: what passes read, and what training changes.
 
+use std::ops::Range;
 use std::path::Path;
 
 use cohort_ops::{Backend, Ranks};
 
-use super::files::CHUNK_VALUES;
-use super::layout::Flat;
-use super::{ADAPTER_WEIGHTS, AdapterStart, ComputeWeights, Layout, ModelConfig, WeightFiles};
+use super::{ModelConfig, STATE_FILES};
+use crate::decoder::{Decoder, Inputs, Model};
 use crate::optimizer::Optimizer;
-use crate::{Error, MemoryPlan, Result, Weights, random_key, uniform};
+use crate::weights::{
+    ADAPTER_WEIGHTS, AdapterStart, CHUNK_VALUES, ComputeWeights, Layout, StoredTensors, WeightFiles,
+};
+use crate::{Error, Result, random_key, uniform};
 
-pub const NOT_TRAINING: Error = Error::Misuse("train under a plan for inference");
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Weights {
+    Policy,
+    /// The weights as they were loaded.
+    Reference,
+}
+
+/// Where the reference is, for a model that is trained.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum ReferencePlace {
+    Nowhere,
+    Device,
+    /// It waits in the host's memory, and takes the policy's place to score.
+    Host,
+}
 
 pub struct Parameters {
+    pub backend: Box<dyn Backend>,
+    pub decoder: Decoder,
     /// The model's own files, which an adapter is merged into.
     pub files: WeightFiles,
-    /// The weights under an adapter. Without one, all are in `trained`.
-    pub frozen: Option<ComputeWeights>,
-    pub trained: ComputeWeights,
-    /// `trained` as it was loaded.
-    pub reference: Option<ComputeWeights>,
-    /// Or this rank's shard of that, in the host's memory.
-    pub parked_reference: Option<Vec<f32>>,
+    /// `None` for a model that is not trained.
     pub optimizer: Option<Optimizer>,
+    pub trained: ComputeWeights,
+    /// The weights under an adapter. Without one, all are in `trained`.
+    frozen: Option<ComputeWeights>,
+    /// `trained` as it was loaded.
+    reference: Option<ComputeWeights>,
+    /// Or this rank's shard of that, in the host's memory.
+    parked_reference: Option<Vec<f32>>,
 }
 
 impl Parameters {
+    /// A model that is trained has `ranks`, among which its optimiser is shared out.
     pub fn load(
-        backend: &mut dyn Backend,
+        mut backend: Box<dyn Backend>,
         folder: &Path,
         config: &ModelConfig,
-        layout: &Layout,
-        plan: &MemoryPlan,
-        ranks: Ranks,
+        ranks: Option<Ranks>,
+        reference_place: ReferencePlace,
     ) -> Result<Self> {
-        let (files, flat) = (WeightFiles::of_model(folder, &layout.base)?, layout.trained());
-        let optimizer = plan.training.then(|| Optimizer::alloc(backend, flat.len, ranks)).transpose()?;
-        let trained = ComputeWeights::alloc(backend, flat)?;
-        let reference = (plan.reference && !plan.parks_reference)
-            .then(|| ComputeWeights::alloc(backend, flat))
-            .transpose()?;
-        let master = optimizer.as_ref();
-        let sets: Vec<_> = [&trained].into_iter().chain(&reference).collect();
+        let device = &mut *backend;
+        let decoder = config.decoder();
+        let layout = decoder.trained();
+        let files = StoredTensors::of_model(folder)?.laid_out(&decoder.base)?;
+        let optimizer = ranks.map(|ranks| Optimizer::alloc(device, layout.len, ranks)).transpose()?;
+        let trained = ComputeWeights::alloc(device, layout)?;
+        let has_copy = reference_place == ReferencePlace::Device;
+        let reference = has_copy.then(|| ComputeWeights::alloc(device, layout)).transpose()?;
+
+        let copies = Vec::from_iter([&trained].into_iter().chain(&reference));
+        let mut load_trained = |read: &dyn Fn(Range<usize>) -> Result<Vec<f32>>| {
+            ComputeWeights::load(device, layout, read, optimizer.as_ref().map(Optimizer::master), &copies)
+        };
         match config.adapter.as_ref().map(|adapter| &adapter.start) {
-            None => ComputeWeights::load(backend, flat, &|range| files.read(range), master, &sets),
+            None => load_trained(&|range| files.read(range))?,
             Some(AdapterStart::Folder(folder)) => {
-                let file = WeightFiles::open(&[folder.join(ADAPTER_WEIGHTS)], flat)?;
-                ComputeWeights::load(backend, flat, &|range| file.read(range), master, &sets)
+                let file = StoredTensors::of_file(&folder.join(ADAPTER_WEIGHTS))?.laid_out(layout)?;
+                load_trained(&|range| file.read(range))?;
             }
             Some(&AdapterStart::Fresh { seed }) => {
-                let values = fresh_adapter(flat, seed);
-                ComputeWeights::load(backend, flat, &|range| Ok(values[range].to_vec()), master, &sets)
+                let values = fresh_adapter(layout, seed);
+                load_trained(&|range| Ok(values[range].to_vec()))?;
             }
-        }?;
+        }
         let frozen =
-            config.adapter.as_ref().map(|_| ComputeWeights::alloc(backend, &layout.base)).transpose()?;
+            config.adapter.as_ref().map(|_| ComputeWeights::alloc(device, &decoder.base)).transpose()?;
         if let Some(frozen) = &frozen {
-            ComputeWeights::load(backend, &layout.base, &|range| files.read(range), None, &[frozen])?;
+            ComputeWeights::load(device, &decoder.base, &|range| files.read(range), None, &[frozen])?;
         }
-        let park = |Optimizer { shard, .. }: &Optimizer| {
-            let own = files.read(shard.start.min(flat.len)..shard.end.min(flat.len));
-            own.map(|mut values| {
-                values.resize(shard.len(), 0.0);
-                values
-            })
+        let parked_reference = match &optimizer {
+            Some(optimizer) if reference_place == ReferencePlace::Host => {
+                let mut shard = files.read(optimizer.shard.clone())?;
+                shard.resize(optimizer.shard.len(), 0.0);
+                Some(shard)
+            }
+            _ => None,
         };
-        let parked_reference = master.filter(|_| plan.parks_reference).map(park).transpose()?;
-        Ok(Self { files, frozen, trained, reference, parked_reference, optimizer })
+        Ok(Self { backend, decoder, files, optimizer, trained, frozen, reference, parked_reference })
     }
 
-    pub fn optimizer(&mut self) -> Result<&mut Optimizer> {
-        self.optimizer.as_mut().ok_or(NOT_TRAINING)
+    pub fn policy<'a>(&'a mut self, inputs: &'a Inputs) -> Model<'a> {
+        model(&mut *self.backend, &self.decoder, self.frozen.as_ref(), &self.trained, inputs)
     }
 
-    /// Puts a parked reference in the place of `trained`, by way of the idle gradient buffer, or brings `trained` back.
-    pub fn swap_in(&mut self, backend: &mut dyn Backend, flat: &Flat, weights: Weights) -> Result<()> {
-        let (Some(parked), Some(optimizer)) = (&self.parked_reference, &mut self.optimizer) else {
-            return Ok(());
-        };
-        if weights == Weights::Policy {
-            return optimizer.distribute(backend, flat, &self.trained);
+    /// Lends the reference. One that is parked comes to the device by way of the idle gradient buffer.
+    pub fn with_reference<T>(&mut self, inputs: &Inputs, work: impl FnOnce(Model) -> Result<T>) -> Result<T> {
+        let backend = &mut *self.backend;
+        if let Some(reference) = &self.reference {
+            return work(model(backend, &self.decoder, self.frozen.as_ref(), reference, inputs));
         }
-        optimizer.borrow()?;
-        backend.write_floats(optimizer.state.gradients, parked);
-        optimizer
-            .whole(backend, optimizer.state.gradients)
-            .map(|values| self.trained.pack(backend, flat, values))
+        let Some((parked, optimizer)) = self.parked_reference.as_ref().zip(self.optimizer.as_mut()) else {
+            return Err(Error::Unplanned("use a reference"));
+        };
+        let layout = self.decoder.trained();
+        let reference = optimizer.gather_from_host(backend, parked)?;
+        self.trained.set_all(backend, layout, reference);
+        let result = work(model(backend, &self.decoder, None, &self.trained, inputs))?;
+        optimizer.distribute(backend, layout, &self.trained)?;
+        Ok(result)
     }
 
-    /// Takes the master weights and Adam's two moments from their files. The reference stays.
-    pub fn restore(&self, backend: &mut dyn Backend, flat: &Flat, paths: [&Path; 3]) -> Result<()> {
-        let optimizer @ Optimizer { shard, state, .. } = self.optimizer.as_ref().ok_or(NOT_TRAINING)?;
-        let [weights, mean, variance] = paths.map(|path| WeightFiles::open(&[path.to_owned()], flat));
-        let (weights, end) = (weights?, shard.end.min(flat.len));
-        ComputeWeights::load(backend, flat, &|range| weights.read(range), Some(optimizer), &[&self.trained])?;
-        for (file, array) in [(mean?, state.mean), (variance?, state.variance)] {
-            for start in (shard.start..end).step_by(CHUNK_VALUES) {
-                let values = file.read(start..end.min(start + CHUNK_VALUES))?;
+    /// Takes the master weights and Adam's two moments from a checkpoint. The reference stays.
+    pub fn restore(&mut self, checkpoint: &Path, updates: i32) -> Result<()> {
+        let backend = &mut *self.backend;
+        let layout = self.decoder.trained();
+        let optimizer = self.optimizer.as_mut().ok_or(Error::NOT_TRAINING)?;
+        let [weights, mean, variance] =
+            STATE_FILES.map(|name| StoredTensors::of_file(&checkpoint.join(name))?.laid_out(layout));
+        let weights = weights?;
+        let master = Some(optimizer.master());
+        ComputeWeights::load(backend, layout, &|range| weights.read(range), master, &[&self.trained])?;
+
+        let shard = &optimizer.shard;
+        for (file, array) in [(mean?, optimizer.state.mean), (variance?, optimizer.state.variance)] {
+            for start in (shard.start..shard.end.min(layout.len)).step_by(CHUNK_VALUES) {
+                let values = file.read(start..shard.end.min(start + CHUNK_VALUES))?;
                 backend.write_floats(array.shaped(start - shard.start, 1, values.len()), &values);
             }
         }
+        optimizer.updates = updates;
         Ok(())
     }
 }
 
+/// `trained` is the adapter if there are `frozen` weights under it, and otherwise the whole model.
+fn model<'a>(
+    backend: &'a mut (dyn Backend + 'static),
+    decoder: &'a Decoder,
+    frozen: Option<&'a ComputeWeights>,
+    trained: &'a ComputeWeights,
+    inputs: &'a Inputs,
+) -> Model<'a> {
+    Model { backend, decoder, weights: frozen.unwrap_or(trained), adapter: frozen.map(|_| trained), inputs }
+}
+
 /// As PEFT starts: each A uniform within 1 / sqrt(inputs), and each B zero.
-fn fresh_adapter(flat: &Flat, seed: u64) -> Vec<f32> {
-    let mut values = vec![0.0; flat.len];
-    for tensor in flat.tensors.iter().filter(|tensor| tensor.name.ends_with("lora_A.weight")) {
+fn fresh_adapter(layout: &Layout, seed: u64) -> Vec<f32> {
+    let mut values = vec![0.0; layout.len];
+    for tensor in layout.tensors.iter().filter(|tensor| tensor.name.ends_with("lora_A.weight")) {
         let bound = (tensor.shape[1] as f64).sqrt().recip();
         for at in tensor.range.clone() {
             values[at] = ((2.0 * uniform(random_key(&[seed, at as u64])) - 1.0) * bound) as f32;

@@ -1,134 +1,110 @@
-//! Writes weights in chunks, so that saving adds nothing to peak memory. Each file appears whole or not at all.
+//! A model as transformers reads it, and an adapter as PEFT does.
 
-use std::fs::{self, File};
-use std::io::{self, Write};
 use std::ops::Range;
 use std::path::Path;
 
-use cohort_ops::{Backend, Dither, Floats, Precision};
-use safetensors::Dtype;
-use safetensors::tensor::{Metadata, TensorInfo};
-use serde_json::Value;
+use cohort_ops::Precision;
 
-use super::config::CONFIG_FILE;
-use super::files::{CHUNK_VALUES, WEIGHTS_FILE};
-use super::layout::{Flat, Tensor};
-use super::{ADAPTER_CONFIG, ADAPTER_WEIGHTS, Adapter, BASE_CHECKSUM, Layout, ModelConfig, WeightFiles};
-use crate::{Error, Result};
+use super::ModelConfig;
+use crate::Result;
+use crate::decoder::Decoder;
+use crate::weights::{
+    ADAPTER_CONFIG, ADAPTER_WEIGHTS, Adapter, BASE_CHECKSUM, CONFIG_FILE, Tensor, WEIGHTS_FILE, WeightFiles,
+    write_json, write_tensors,
+};
 
-/// The model in the compute precision, with its config. `trained` holds all weights, or the adapter's, which
-/// are then merged into those of `base`.
-pub fn save_model(
-    backend: &mut dyn Backend,
-    (config, layout): (&ModelConfig, &Layout),
-    base: &WeightFiles,
-    trained: Floats,
-    folder: &Path,
-) -> Result<()> {
-    let precision = backend.profile().precision;
-    write_tensors(&folder.join(WEIGHTS_FILE), &layout.base, precision, |tensor, range| {
-        match &config.adapter {
-            None => Ok(backend.read_floats(trained.flat(range))?),
-            Some(adapter) => {
-                let mut values = base.read(range.clone())?;
-                if let Some([a, b]) = layout.factors_of(tensor) {
-                    let first_row = (range.start - tensor.range.start) / tensor.shape[1];
-                    let (a, b) =
-                        (backend.read_floats(trained.flat(a))?, backend.read_floats(trained.flat(b))?);
-                    merge(&mut values, &a, &b[first_row * adapter.rank..], adapter);
-                }
-                Ok(values)
+/// A checkpoint's master weights, and Adam's two moments.
+pub const STATE_FILES: [&str; 3] =
+    ["weights.safetensors", "adam_mean.safetensors", "adam_variance.safetensors"];
+
+pub struct Saver<'a> {
+    pub config: &'a ModelConfig,
+    pub decoder: &'a Decoder,
+    /// The model's own files, which an adapter is merged into.
+    pub base: &'a WeightFiles,
+    /// Gives a range of an f32 array in the layout of what is trained, wherever that lies.
+    pub read_trained: &'a mut dyn FnMut(Range<usize>) -> Result<Vec<f32>>,
+}
+
+/// What an adapter adds to one matrix.
+struct Factors {
+    /// `[rank, inputs]`.
+    a: Vec<f32>,
+    /// `[outputs, rank]`.
+    b: Vec<f32>,
+}
+
+impl Saver<'_> {
+    /// The weights in `precision`, with any adapter merged, and the config.
+    pub fn save_model(&mut self, folder: &Path, precision: Precision) -> Result<()> {
+        let path = folder.join(WEIGHTS_FILE);
+        match &self.config.adapter {
+            None => {
+                write_tensors(&path, &self.decoder.base, precision, |_, range| (self.read_trained)(range))?
             }
+            Some(adapter) => self.save_merged(&path, adapter, precision)?,
         }
-    })?;
-
-    let mut source = config.source.clone();
-    // transformers 5 reads the first name, and 4 the second.
-    let keys: Vec<&str> =
-        ["dtype", "torch_dtype"].into_iter().filter(|key| source.contains_key(*key)).collect();
-    for key in if keys.is_empty() { vec!["torch_dtype"] } else { keys } {
-        source.insert(key.into(), if precision == Precision::Bf16 { "bfloat16" } else { "float32" }.into());
-    }
-    write_json(&folder.join(CONFIG_FILE), &source.into())
-}
-
-pub fn save_adapter(
-    backend: &mut dyn Backend,
-    adapter: &Adapter,
-    flat: &Flat,
-    trained: Floats,
-    folder: &Path,
-) -> Result<()> {
-    save_array(backend, flat, trained, &folder.join(ADAPTER_WEIGHTS))?;
-    write_json(&folder.join(BASE_CHECKSUM), &adapter.base_checksum.into())?;
-    write_json(&folder.join(ADAPTER_CONFIG), &adapter.peft_config())
-}
-
-/// One of the optimiser's arrays, exactly.
-pub fn save_array(backend: &mut dyn Backend, flat: &Flat, array: Floats, path: &Path) -> Result<()> {
-    write_tensors(path, flat, Precision::F32, |_, range| Ok(backend.read_floats(array.flat(range))?))
-}
-
-/// Adds `scale * B A` to whole rows of a matrix. `b` begins at the first of those rows.
-fn merge(rows: &mut [f32], a: &[f32], b: &[f32], adapter: &Adapter) {
-    let cols = a.len() / adapter.rank;
-    let mut change = vec![0.0; cols];
-    for (row, b) in rows.chunks_mut(cols).zip(b.chunks(adapter.rank)) {
-        change.fill(0.0);
-        for (&b, a) in b.iter().zip(a.chunks(cols)) {
-            change.iter_mut().zip(a).for_each(|(change, a)| *change += b * a);
+        let mut source = self.config.source.clone();
+        // transformers 5 reads the first name, and 4 the second.
+        let keys =
+            Vec::from_iter(["dtype", "torch_dtype"].into_iter().filter(|key| source.contains_key(*key)));
+        for key in if keys.is_empty() { vec!["torch_dtype"] } else { keys } {
+            source
+                .insert(key.into(), if precision == Precision::Bf16 { "bfloat16" } else { "float32" }.into());
         }
-        row.iter_mut().zip(&change).for_each(|(weight, change)| *weight += adapter.scale() * change);
+        write_json(&folder.join(CONFIG_FILE), &source.into())
     }
-}
 
-/// `read` is asked for whole rows of one tensor at a time, by their range in the flat layout.
-fn write_tensors(
-    path: &Path,
-    flat: &Flat,
-    precision: Precision,
-    mut read: impl FnMut(&Tensor, Range<usize>) -> Result<Vec<f32>>,
-) -> Result<()> {
-    let dtype = if precision == Precision::Bf16 { Dtype::BF16 } else { Dtype::F32 };
-    write_whole(path, |file| {
-        let tensors = flat.tensors.iter().map(|tensor| {
-            let data_offsets = (tensor.range.start * precision.bytes(), tensor.range.end * precision.bytes());
-            (tensor.name.clone(), TensorInfo { dtype, shape: tensor.shape.clone(), data_offsets })
-        });
-        let header = Metadata::new(Some([("format".into(), "pt".into())].into()), tensors.collect());
-        let mut header = serde_json::to_vec(&header.map_err(io::Error::other)?)?;
-        header.resize(header.len().next_multiple_of(8), b' ');
-        file.write_all(&(header.len() as u64).to_le_bytes())?;
-        file.write_all(&header)?;
-        for tensor in &flat.tensors {
-            let chunk = CHUNK_VALUES.next_multiple_of(tensor.shape[tensor.shape.len() - 1]);
-            for start in tensor.range.clone().step_by(chunk) {
-                let values =
-                    read(tensor, start..tensor.range.end.min(start + chunk)).map_err(io::Error::other)?;
-                file.write_all(&match precision {
-                    Precision::Bf16 => bf16_bytes(&values, tensor.dither.skip(start - tensor.range.start)),
-                    Precision::F32 => values.iter().flat_map(|x| x.to_le_bytes()).collect(),
-                })?;
+    /// Does nothing for a model without one.
+    pub fn save_adapter(&mut self, folder: &Path) -> Result<()> {
+        let Some(adapter) = &self.config.adapter else { return Ok(()) };
+        self.save_exactly(&folder.join(ADAPTER_WEIGHTS))?;
+        write_json(&folder.join(BASE_CHECKSUM), &adapter.base_checksum.into())?;
+        write_json(&folder.join(ADAPTER_CONFIG), &adapter.peft_config())
+    }
+
+    /// The array as it is, in f32.
+    pub fn save_exactly(&mut self, path: &Path) -> Result<()> {
+        write_tensors(path, self.decoder.trained(), Precision::F32, |_, range| (self.read_trained)(range))
+    }
+
+    fn save_merged(&mut self, path: &Path, adapter: &Adapter, precision: Precision) -> Result<()> {
+        let mut factors = None;
+        write_tensors(path, &self.decoder.base, precision, |tensor, range| {
+            if range.start == tensor.range.start {
+                factors = self.factors_of(tensor)?;
             }
+            let mut rows = self.base.read(range.clone())?;
+            if let Some(factors) = &factors {
+                factors.merge_into(&mut rows, (range.start - tensor.range.start) / tensor.shape[1], adapter);
+            }
+            Ok(rows)
+        })
+    }
+
+    fn factors_of(&mut self, weight: &Tensor) -> Result<Option<Factors>> {
+        let module = weight.name.trim_end_matches(".weight");
+        let factor = |letter| self.decoder.trained().tensor(&Adapter::factor_name(module, letter));
+        let Some((a, b)) = factor('A').zip(factor('B')) else { return Ok(None) };
+        Ok(Some(Factors {
+            a: (self.read_trained)(a.range.clone())?,
+            b: (self.read_trained)(b.range.clone())?,
+        }))
+    }
+}
+
+impl Factors {
+    /// Adds `scale * B A` to whole rows of the matrix, from `first_row` on.
+    fn merge_into(&self, rows: &mut [f32], first_row: usize, adapter: &Adapter) {
+        let cols = self.a.len() / adapter.rank;
+        let scale = adapter.scale();
+        let mut change = vec![0.0; cols];
+        for (row, b) in rows.chunks_mut(cols).zip(self.b.chunks(adapter.rank).skip(first_row)) {
+            change.fill(0.0);
+            for (&b, a) in b.iter().zip(self.a.chunks(cols)) {
+                change.iter_mut().zip(a).for_each(|(change, a)| *change += b * a);
+            }
+            row.iter_mut().zip(&change).for_each(|(weight, change)| *weight += scale * change);
         }
-        Ok(())
-    })
-}
-
-fn bf16_bytes(weights: &[f32], dither: Dither) -> Vec<u8> {
-    let high_half = |(i, &weight): (usize, &f32)| (dither.skip(i).round(weight).to_bits() >> 16) as u16;
-    weights.iter().enumerate().map(high_half).flat_map(u16::to_le_bytes).collect()
-}
-
-fn write_json(path: &Path, value: &Value) -> Result<()> {
-    write_whole(path, |file| writeln!(file, "{value:#}"))
-}
-
-fn write_whole(path: &Path, write: impl FnOnce(&mut File) -> io::Result<()>) -> Result<()> {
-    let partial = path.with_extension("partial");
-    path.parent()
-        .map_or(Ok(()), fs::create_dir_all)
-        .and_then(|()| write(&mut File::create(&partial)?))
-        .and_then(|()| fs::rename(&partial, path))
-        .map_err(|cause| Error::Write { path: path.to_owned(), cause })
+    }
 }

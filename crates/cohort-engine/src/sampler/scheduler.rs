@@ -8,7 +8,8 @@ use std::collections::BTreeMap;
 use cohort_ops::{PAGE_TOKENS, Span};
 
 use super::pages::{PageId, Pages};
-use super::{RequestId, SamplerStats, Sampling};
+use super::{Request, RequestId, SamplerStats, Sampling};
+use crate::stash::Trail;
 
 pub struct Sequence {
     pub id: RequestId,
@@ -21,13 +22,38 @@ pub struct Sequence {
     /// How many of `tokens` the pages hold.
     pub cached: usize,
     pub pages: Vec<PageId>,
+    pub trail: Trail,
+}
+
+impl Sequence {
+    pub fn new(id: RequestId, request: Request) -> Self {
+        Self {
+            id,
+            sampling: request.sampling,
+            key: request.key,
+            tokens: request.prompt,
+            logprobs: Vec::new(),
+            cached: 0,
+            pages: Vec::new(),
+            trail: Trail::default(),
+        }
+    }
+
+    pub fn completion(&self) -> &[u32] {
+        &self.tokens[self.tokens.len() - self.logprobs.len()..]
+    }
+}
+
+pub struct PageCopy {
+    pub from: PageId,
+    pub to: PageId,
 }
 
 /// The work of one pass.
 #[derive(Default)]
-pub struct Batch {
-    /// Pages to copy, from and to, in this order and before the pass.
-    pub copies: Vec<(PageId, PageId)>,
+pub struct ScheduledPass {
+    /// To be made in this order, before the pass.
+    pub copies: Vec<PageCopy>,
     pub tokens: Vec<u32>,
     pub positions: Vec<u32>,
     pub spans: Vec<Span>,
@@ -37,7 +63,7 @@ pub struct Batch {
     pub last_rows: Vec<u32>,
 }
 
-impl Batch {
+impl ScheduledPass {
     /// Whether each sequence adds one token and draws the next. Such passes differ only in their buffers' contents.
     pub fn only_decodes(&self) -> bool {
         self.drawing.len() == self.tokens.len()
@@ -45,7 +71,8 @@ impl Batch {
 
     /// Adds rows that belong to no sequence, so that fewer sizes of pass occur.
     pub fn pad(&mut self, multiple: usize) {
-        let (end, rows) = (self.tokens.len() as u32, self.tokens.len().next_multiple_of(multiple));
+        let end = self.tokens.len() as u32;
+        let rows = self.tokens.len().next_multiple_of(multiple);
         self.spans.resize(rows, Span { start: end, end, position: 0, table: 0 });
         for words in [&mut self.tokens, &mut self.positions, &mut self.last_rows] {
             words.resize(rows, 0);
@@ -64,17 +91,18 @@ pub struct Scheduler {
 
 impl Scheduler {
     pub fn new(pages: usize, most_running: usize, pass_tokens: usize) -> Self {
-        let (stats, pages) = (SamplerStats::default(), Pages::new(pages));
-        Self { waiting: BTreeMap::new(), running: Vec::new(), stats, pages, most_running, pass_tokens }
+        Self {
+            waiting: BTreeMap::new(),
+            running: Vec::new(),
+            stats: SamplerStats::default(),
+            pages: Pages::new(pages),
+            most_running,
+            pass_tokens,
+        }
     }
 
     pub fn is_idle(&self) -> bool {
         self.waiting.is_empty() && self.running.is_empty()
-    }
-
-    /// For when the cache's memory or the weights have changed. Only while idle.
-    pub fn forget_pages(&mut self) {
-        self.pages = Pages::new(self.pages.len());
     }
 
     /// Takes a sequence out, wherever it is.
@@ -87,12 +115,13 @@ impl Scheduler {
         Some(sequence)
     }
 
-    pub fn next_batch(&mut self) -> Batch {
+    pub fn next_pass(&mut self) -> ScheduledPass {
         self.pages.begin_pass();
-        let (mut batch, preemptions) = (Batch::default(), self.stats.preemptions);
+        let mut pass = ScheduledPass::default();
+        let preemptions = self.stats.preemptions;
         let mut index = 0;
         while index < self.running.len() {
-            if self.schedule(index, &mut batch) {
+            if self.schedule(index, &mut pass) {
                 index += 1;
             } else if let Some(youngest) =
                 self.running.last().map(|last| last.id).and_then(|id| self.remove(id))
@@ -102,14 +131,14 @@ impl Scheduler {
             }
         }
         if self.stats.preemptions == preemptions {
-            self.admit(&mut batch);
+            self.admit(&mut pass);
         }
-        self.stats.computed_tokens += batch.tokens.len();
+        self.stats.computed_tokens += pass.tokens.len();
         self.stats.peak_pages = self.stats.peak_pages.max(self.pages.len() - self.pages.available());
-        batch
+        pass
     }
 
-    fn admit(&mut self, batch: &mut Batch) {
+    fn admit(&mut self, pass: &mut ScheduledPass) {
         let candidates: Vec<RequestId> =
             self.waiting.keys().take(self.most_running - self.running.len()).copied().collect();
         for id in candidates {
@@ -122,16 +151,17 @@ impl Scheduler {
             let shared = prefix.whole.iter().filter(|&&page| self.pages.is_held(page)).count();
             // A spare page for each running sequence, or the newcomer would be sent back at once.
             let needed = tokens.len().div_ceil(PAGE_TOKENS) - shared + self.running.len();
-            if batch.tokens.len() == self.pass_tokens || needed > self.pages.available() {
+            if pass.tokens.len() == self.pass_tokens || needed > self.pages.available() {
                 return;
             }
             let mut sequence = self.waiting.remove(&id).expect("a candidate is waiting");
             prefix.whole.iter().for_each(|&page| self.pages.hold(page));
-            (sequence.cached, sequence.pages) = (prefix.whole.len() * PAGE_TOKENS, prefix.whole);
+            sequence.cached = prefix.whole.len() * PAGE_TOKENS;
+            sequence.pages = prefix.whole;
             if let Some((from, len)) = prefix.partial
                 && let Some(to) = self.pages.extend(&mut sequence.pages)
             {
-                batch.copies.extend((from != to).then_some((from, to)));
+                pass.copies.extend((from != to).then_some(PageCopy { from, to }));
                 self.pages.append(
                     &sequence.pages,
                     sequence.cached,
@@ -140,12 +170,12 @@ impl Scheduler {
                 sequence.cached += len;
             }
             self.running.push(sequence);
-            assert!(self.schedule(self.running.len() - 1, batch), "its pages were counted");
+            assert!(self.schedule(self.running.len() - 1, pass), "its pages were counted");
         }
     }
 
-    /// Adds as much of a running sequence to the batch as fits. False when it lacks pages.
-    fn schedule(&mut self, index: usize, batch: &mut Batch) -> bool {
+    /// Adds as much of a running sequence to the pass as fits. False when it lacks pages.
+    fn schedule(&mut self, index: usize, pass: &mut ScheduledPass) -> bool {
         let sequence = &mut self.running[index];
         while sequence.pages.len() * PAGE_TOKENS < sequence.tokens.len() {
             if self.pages.extend(&mut sequence.pages).is_none() {
@@ -153,20 +183,21 @@ impl Scheduler {
             }
         }
         // Only the youngest can have more than one token left, so there is always room for at least one.
-        let (start, position) = (batch.tokens.len(), sequence.cached);
+        let start = pass.tokens.len();
+        let position = sequence.cached;
         sequence.cached = sequence.tokens.len().min(position + self.pass_tokens - start);
         let tokens = &sequence.tokens[position..sequence.cached];
         self.pages.append(&sequence.pages, position, tokens);
 
-        batch.tokens.extend(tokens);
-        batch.positions.extend(position as u32..sequence.cached as u32);
-        let [start, end, position, table] =
-            [start, batch.tokens.len(), position, batch.tables.len()].map(|x| x as u32);
-        batch.spans.push(Span { start, end, position, table });
-        batch.tables.extend(&sequence.pages);
+        pass.tokens.extend(tokens);
+        pass.positions.extend(position as u32..sequence.cached as u32);
+        let end = pass.tokens.len() as u32;
+        let table = pass.tables.len() as u32;
+        pass.spans.push(Span { start: start as u32, end, position: position as u32, table });
+        pass.tables.extend(&sequence.pages);
         if sequence.cached == sequence.tokens.len() {
-            batch.drawing.push(index);
-            batch.last_rows.push(end - 1);
+            pass.drawing.push(index);
+            pass.last_rows.push(end - 1);
         }
         true
     }

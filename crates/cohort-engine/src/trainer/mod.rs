@@ -1,22 +1,26 @@
 //! The trainer's passes over a batch: log-probabilities forward, and gradients back. It knows no algorithm.
+//!
+//! Rows become a token `tree` for each micro-batch. `layers` takes it through the decoder, and `head` scores its
+//! `targets`, which are the tokens of the completions.
 
+mod head;
+mod layers;
 mod targets;
 mod tree;
 
-use std::ops::Range;
+use cohort_ops::{Backend, Branch, Draw, Floats, Slope, Tree, Words};
 
-use bytemuck::cast_slice;
-use cohort_ops::{Activations, Backend, Branch, Draw, Floats, Score, Slope, Tree, Words};
-
+use self::head::{HeadInput, HeadRunner};
+use self::layers::{Layers, Source};
 use self::targets::Targets;
 use self::tree::{TokenTree, leaves, micro_batches};
-use crate::decoder::{Context, Decoder, width};
+use crate::decoder::{Context, Decoder, Gradients, Model, Pass, words_in};
+use crate::memory::TrainerSpace;
 use crate::stash::Stash;
-use crate::workspace::{Backward, Kept, StashSpace, TrainerSpace};
-use crate::{MemoryPlan, ModelConfig, Result};
+use crate::{Error, MemoryPlan, Result};
 
 #[derive(Clone, Copy, Debug)]
-pub struct Row<'a> {
+pub struct TokenRow<'a> {
     pub prompt: &'a [u32],
     pub completion: &'a [u32],
 }
@@ -37,221 +41,126 @@ pub struct Slopes {
 
 pub struct Trainer {
     space: TrainerSpace,
+    head: HeadRunner,
     micro_batch_tokens: usize,
     branches: Words,
     subtree_ends: Words,
+    /// Where each node of a tree lies in the stash.
     slots: Words,
-    /// Attention's, for each layer.
+    /// For each attention layer.
     log_sums: Vec<Floats>,
-    /// These three serve one chunk of the head.
-    targets: Words,
-    scores: Floats,
-    slopes: Floats,
+    discarded_gradient: Floats,
+}
+
+/// What [`Trainer::learn`] adds to and reads from.
+pub struct Learning<'a> {
+    /// In the layout of what is trained.
+    pub gradient: Floats,
+    pub stash: &'a mut Stash,
+    /// Is given a row's place among the rows, and its scores.
+    pub slopes: &'a mut dyn FnMut(usize, Scores) -> Slopes,
 }
 
 impl Trainer {
     pub fn alloc(
         backend: &mut dyn Backend,
-        config: &ModelConfig,
+        decoder: &Decoder,
         plan: &MemoryPlan,
         space: TrainerSpace,
     ) -> Result<Self> {
-        let (tokens, chunk) = (plan.tree_tokens(), space.forward.head.logits.rows);
-        let log_sums = backend.alloc_floats(config.layers * tokens * config.heads)?;
-        let of_layer = |layer| log_sums.shaped(layer * tokens * config.heads, tokens, config.heads);
+        let tokens = plan.tree_tokens();
+        let heads = Vec::from_iter(decoder.needs.attention_layers.iter().map(|shape| shape.heads));
+        let all_log_sums = backend.alloc_floats(tokens * heads.iter().sum::<usize>())?;
+        let of_layer =
+            |i: usize| all_log_sums.shaped(tokens * heads[..i].iter().sum::<usize>(), tokens, heads[i]);
         Ok(Self {
+            head: HeadRunner::alloc(backend, space.pass.head)?,
             space,
-            micro_batch_tokens: plan.micro_batch_tokens,
-            branches: backend.alloc_words(tokens * width::<Branch>())?,
+            micro_batch_tokens: plan.split.micro_batch_tokens,
+            branches: backend.alloc_words(tokens * words_in::<Branch>())?,
             subtree_ends: backend.alloc_words(tokens)?,
             slots: backend.alloc_words(tokens)?,
-            log_sums: (0..config.layers).map(of_layer).collect(),
-            targets: backend.alloc_words(chunk)?,
-            scores: backend.alloc_floats(chunk * width::<Score>())?.shaped(0, chunk, width::<Score>()),
-            slopes: backend.alloc_floats(chunk * width::<Slope>())?.shaped(0, chunk, width::<Slope>()),
+            log_sums: (0..heads.len()).map(of_layer).collect(),
+            discarded_gradient: backend.alloc_floats(decoder.needs.widest_norm)?,
         })
     }
 
-    /// Shows each row's scores to `judge`. Given `learning`, adds to those gradients by the slopes that it answers with.
-    pub fn run(
-        &self,
-        decoder: &mut Decoder,
-        rows: &[Row],
-        temperature: f32,
-        mut learning: Option<(Floats, &mut Stash)>,
-        judge: &mut dyn FnMut(usize, Scores) -> Slopes,
-    ) -> Result<()> {
-        for (index, _) in rows.iter().enumerate().filter(|(_, row)| row.completion.is_empty()) {
-            judge(index, Scores::default());
-        }
-        let gradients = learning.as_ref().map(|&(gradients, _)| gradients);
-        let (leaves, backward) = (leaves(rows), self.space.backward.as_ref().zip(gradients));
-        for batch in micro_batches(&leaves, self.micro_batch_tokens) {
-            let (leaves, scale) = (&leaves[batch], Draw::logit_scale(temperature));
-            let nodes = TokenTree::new(leaves);
-            let tree = Tree {
-                branches: decoder.upload(self.branches, &nodes.branches),
-                subtree_ends: decoder.upload(self.subtree_ends, &nodes.subtree_ends),
-            };
-            let stashed = learning.as_mut().and_then(|(_, stash)| self.look_up(decoder, &nodes, stash));
-            let mut pass =
-                Pass { trainer: self, decoder, tree, tokens: nodes.tokens.len(), scale, backward, stashed };
-            pass.forward(&nodes);
-            for targets in Targets::sets(&nodes, leaves, self.targets.len()) {
-                pass.head(&targets, judge)?;
+    /// The forward pass alone.
+    pub fn score(&self, mut model: Model, rows: &[TokenRow], temperature: f32) -> Result<Vec<Scores>> {
+        let decoder = model.decoder;
+        let scale = Draw::logit_scale(temperature);
+        let leaves = leaves(rows);
+        let mut all = vec![Scores::default(); rows.len()];
+        for micro_batch in micro_batches(&leaves, self.micro_batch_tokens) {
+            let leaves = &leaves[micro_batch];
+            let tree = TokenTree::new(leaves);
+            let pass = &mut self.begin_pass(&mut model, &tree);
+            let stream = Layers { decoder, working: &self.space.pass }.forward(pass, None);
+            for targets in Targets::sets(&tree, leaves, self.head.chunk_len()) {
+                let input = HeadInput { head: &decoder.head, stream, targets: &targets, scale };
+                let scores = self.head.score(pass, input)?;
+                targets.rows.iter().for_each(|row| all[row.index] = row.scores(&scores));
             }
-            pass.backward();
+        }
+        Ok(all)
+    }
+
+    /// Forward, the slopes of each row, and backward.
+    pub fn learn(
+        &self,
+        mut model: Model,
+        rows: &[TokenRow],
+        temperature: f32,
+        learning: Learning,
+    ) -> Result<()> {
+        let decoder = model.decoder;
+        let backward = self.space.backward.as_ref().ok_or(Error::NOT_TRAINING)?;
+        let layers = Layers { decoder, working: &self.space.pass };
+        let gradients = Gradients::new(decoder, learning.gradient, self.discarded_gradient);
+        let scale = Draw::logit_scale(temperature);
+        for (index, _) in rows.iter().enumerate().filter(|(_, row)| row.completion.is_empty()) {
+            (learning.slopes)(index, Scores::default());
+        }
+        let leaves = leaves(rows);
+        for micro_batch in micro_batches(&leaves, self.micro_batch_tokens) {
+            let leaves = &leaves[micro_batch];
+            let tree = TokenTree::new(leaves);
+            let pass = &mut self.begin_pass(&mut model, &tree);
+            let source = self.source(pass, &tree, learning.stash);
+            let stream = layers.output(pass, source, backward);
+
+            let d_stream = backward.d_stream.top(pass.tokens);
+            pass.backend.clear(d_stream);
+            for targets in Targets::sets(&tree, leaves, self.head.chunk_len()) {
+                let input = HeadInput { head: &decoder.head, stream, targets: &targets, scale };
+                let scores = self.head.score(pass, input)?;
+                let mut slopes = vec![Slope::default(); scores.len()];
+                for row in &targets.rows {
+                    row.add_slopes(&(learning.slopes)(row.index, row.scores(&scores)), &mut slopes);
+                }
+                self.head.backward(pass, input, &slopes, d_stream, gradients);
+            }
+            layers.backward(pass, source, backward, gradients);
         }
         Ok(())
+    }
+
+    fn begin_pass<'p>(&'p self, model: &'p mut Model, tree: &TokenTree) -> Pass<'p> {
+        let branches = model.upload(self.branches, &tree.branches);
+        let subtree_ends = model.upload(self.subtree_ends, &tree.subtree_ends);
+        let context = Context::Tree { tree: Tree { branches, subtree_ends }, log_sums: &self.log_sums };
+        let mut pass = model.begin_pass(&tree.tokens, &tree.positions, context, self.space.pass.low_rank);
+        pass.compute_rotations();
+        pass
     }
 
     /// A micro-batch that is not all in the stash runs its own forward pass, which overwrites the stash.
-    fn look_up<'s>(
-        &self,
-        decoder: &mut Decoder,
-        nodes: &TokenTree,
-        stash: &'s mut Stash,
-    ) -> Option<(&'s StashSpace, Words)> {
-        let Some(slots) = nodes.slots(stash) else {
+    fn source<'s>(&self, pass: &mut Pass, tree: &TokenTree, stash: &'s mut Stash) -> Source<'s> {
+        let Some(slots) = tree.slots(stash) else {
             stash.forget();
-            return None;
+            return Source::ForwardPass;
         };
         stash.reused_tokens += slots.len();
-        Some((&stash.space, decoder.upload(self.slots, &slots)))
-    }
-}
-
-/// One micro-batch on its way through the decoder.
-struct Pass<'a, 'd> {
-    trainer: &'a Trainer,
-    decoder: &'a mut Decoder<'d>,
-    tree: Tree,
-    tokens: usize,
-    scale: f32,
-    /// With the flat array that gradients are added to.
-    backward: Option<(&'a Backward, Floats)>,
-    /// With each node's slot.
-    stashed: Option<(&'a StashSpace, Words)>,
-}
-
-impl Pass<'_, '_> {
-    /// The residual stream before a layer, or after the last.
-    fn stream(&self, layer: usize) -> Activations {
-        let kept =
-            self.backward.filter(|_| self.stashed.is_none()).and_then(|(space, _)| space.inputs.get(layer));
-        kept.unwrap_or(&self.trainer.space.forward.stream).top(self.tokens)
-    }
-
-    fn log_sums(&self, layer: usize) -> Floats {
-        self.trainer.log_sums[layer].top(self.tokens)
-    }
-
-    fn forward(&mut self, nodes: &TokenTree) {
-        let (layout, space) = (self.decoder.layout, self.trainer.space.forward);
-        self.decoder.feed(&nodes.tokens, &nodes.positions);
-        self.decoder.embed(self.stream(0));
-        if let Some((stash, slots)) = self.stashed {
-            let output = self.stream(layout.layers.len());
-            self.decoder.backend.gather(stash.streams[layout.layers.len()], slots, output);
-        } else {
-            for (i, layer) in layout.layers.iter().enumerate() {
-                let kept = *self.backward.and_then(|(space, _)| space.kept.get(i)).unwrap_or(&space.kept);
-                let context = Context::Tree(self.tree, self.log_sums(i));
-                self.decoder.layer(
-                    layer,
-                    self.stream(i),
-                    context,
-                    kept,
-                    space.passing,
-                    Some(self.stream(i + 1)),
-                );
-            }
-        }
-        if let Some((space, _)) = self.backward {
-            self.decoder.backend.clear(space.gradients.middle.top(self.tokens));
-        }
-    }
-
-    fn backward(&mut self) {
-        let Some((space, gradients)) = self.backward else { return };
-        let (layout, passing) = (self.decoder.layout, self.trainer.space.forward.passing);
-        for (i, layer) in layout.layers.iter().enumerate().rev() {
-            let (kept, context) = (self.recall(i, space), (self.tree, self.log_sums(i)));
-            self.decoder.layer_backward(
-                layer,
-                self.stream(i),
-                context,
-                [kept, space.gradients],
-                passing,
-                gradients,
-            );
-        }
-        self.decoder.embed_backward(space.gradients.middle.top(self.tokens), gradients);
-    }
-
-    /// What layer `i` computed: kept by the forward pass, stashed by the sampler, or else computed again.
-    fn recall(&mut self, i: usize, space: &Backward) -> Kept {
-        let (x, log_sums, working) = (self.stream(i), self.log_sums(i), self.trainer.space.forward);
-        if let Some((stash, slots)) = self.stashed {
-            self.decoder.backend.gather(stash.streams[i], slots, x);
-            if let Some(&stashed) = stash.kept.get(i) {
-                self.decoder.recall_layer(stashed, slots, (self.tree, log_sums), working.kept);
-                return working.kept;
-            }
-        } else if let Some(&kept) = space.kept.get(i) {
-            return kept;
-        }
-        let (layer, context) = (&self.decoder.layout.layers[i], Context::Tree(self.tree, log_sums));
-        self.decoder.layer(layer, x, context, working.kept, working.passing, None);
-        working.kept
-    }
-
-    /// Scores the targets, and takes their slopes back as far as the last layer's output.
-    fn head(&mut self, targets: &Targets, judge: &mut dyn FnMut(usize, Scores) -> Slopes) -> Result<()> {
-        let (trainer, chunks) = (self.trainer, targets.chunks(self.trainer.targets.len()));
-        let mut scores: Vec<Score> = Vec::new();
-        for chunk in &chunks {
-            self.score(targets, chunk.clone());
-            scores.extend(cast_slice(&self.decoder.backend.read_floats(trainer.scores.top(chunk.len()))?));
-        }
-
-        let mut slopes = vec![Slope::default(); scores.len()];
-        for (index, places) in &targets.rows {
-            let (logp, entropy) =
-                places.iter().map(|&place| (scores[place].logp, scores[place].entropy)).unzip();
-            let row = judge(*index, Scores { logp, entropy });
-            assert!([&row.logp, &row.entropy].iter().all(|x| x.is_empty() || x.len() == places.len()));
-            places.iter().zip(row.logp).for_each(|(&place, slope)| slopes[place].logp += slope);
-            places.iter().zip(row.entropy).for_each(|(&place, slope)| slopes[place].entropy += slope);
-        }
-
-        let Some((space, gradients)) = self.backward else { return Ok(()) };
-        for chunk in chunks.into_iter().rev() {
-            if chunk.end < slopes.len() {
-                self.score(targets, chunk.clone());
-            }
-            let (len, head) = (chunk.len(), trainer.space.forward.head);
-            let (logits, tokens) = (head.logits.top(len), trainer.targets.flat(0..len));
-            let backend = &mut self.decoder.backend;
-            backend.write_floats(trainer.slopes.top(len), cast_slice(&slopes[chunk]));
-            backend.log_probs_backward(
-                logits,
-                tokens,
-                self.scale,
-                trainer.scores.top(len),
-                trainer.slopes.top(len),
-            );
-            self.decoder.head_backward(logits, head, space.gradients.middle.top(self.tokens), gradients);
-        }
-        Ok(())
-    }
-
-    /// Leaves a chunk's logits, tokens and scores in their buffers.
-    fn score(&mut self, targets: &Targets, chunk: Range<usize>) {
-        let (trainer, output) = (self.trainer, self.stream(self.decoder.config.layers));
-        let picks = self.decoder.pick(&targets.nodes[chunk.clone()]);
-        let tokens = self.decoder.upload(trainer.targets, &targets.tokens[chunk]);
-        let logits = self.decoder.head(output, picks, trainer.space.forward.head);
-        self.decoder.backend.log_probs(logits, tokens, self.scale, trainer.scores.top(logits.rows));
+        Source::Stash { stash: &stash.space, slots: pass.upload(self.slots, &slots) }
     }
 }

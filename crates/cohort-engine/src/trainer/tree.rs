@@ -6,7 +6,7 @@ use std::ops::Range;
 
 use cohort_ops::Branch;
 
-use super::Row;
+use super::TokenRow;
 use crate::stash::{Slot, Stash};
 
 /// What one more micro-batch costs besides its repeated tokens, in tokens: the weights are read again.
@@ -23,8 +23,8 @@ pub struct Leaf<'a> {
     shared: usize,
 }
 
-pub fn leaves<'a>(rows: &[Row<'a>]) -> Vec<Leaf<'a>> {
-    let leaf = |(index, row): (usize, &Row<'a>)| {
+pub fn leaves<'a>(rows: &[TokenRow<'a>]) -> Vec<Leaf<'a>> {
+    let leaf = |(index, row): (usize, &TokenRow<'a>)| {
         let (_, completion_inputs) = row.completion.split_last()?;
         Some(Leaf {
             index,
@@ -44,29 +44,37 @@ pub fn leaves<'a>(rows: &[Row<'a>]) -> Vec<Leaf<'a>> {
 
 /// Cuts the leaves into trees of at most `limit` tokens, where the least has to be repeated.
 pub fn micro_batches(leaves: &[Leaf], limit: usize) -> Vec<Range<usize>> {
-    // For the first `end` leaves: the least cost, and where their last micro-batch then starts.
-    let mut best = vec![(0, 0)];
+    /// The best way to cut some first leaves.
+    #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+    struct Cut {
+        cost: usize,
+        last_start: usize,
+    }
+    // For each number of first leaves.
+    let mut best = vec![Cut { cost: 0, last_start: 0 }];
     for end in 1..=leaves.len() {
-        let (mut new_tokens, mut choice) = (0, (usize::MAX, 0));
+        let mut new_tokens = 0;
+        let mut choice = Cut { cost: usize::MAX, last_start: 0 };
         for (start, leaf) in leaves[..end].iter().enumerate().rev() {
             new_tokens += leaf.inputs.len() - leaf.shared;
             if new_tokens + leaf.shared > limit && start + 1 < end {
                 break;
             }
-            choice = choice.min((best[start].0 + leaf.shared + BATCH_COST, start));
+            choice = choice.min(Cut { cost: best[start].cost + leaf.shared + BATCH_COST, last_start: start });
         }
         best.push(choice);
     }
-    let (mut batches, mut end) = (Vec::new(), leaves.len());
+    let mut batches = Vec::new();
+    let mut end = leaves.len();
     while end > 0 {
-        batches.push(best[end].1..end);
-        end = best[end].1;
+        batches.push(best[end].last_start..end);
+        end = best[end].last_start;
     }
     batches.reverse();
     batches
 }
 
-/// One micro-batch. A node is a row of the activations.
+/// One micro-batch. A node is one token, and one row of the activations.
 #[derive(Default)]
 pub struct TokenTree {
     pub tokens: Vec<u32>,
@@ -79,13 +87,14 @@ pub struct TokenTree {
 
 impl TokenTree {
     pub fn new(leaves: &[Leaf]) -> Self {
-        let (mut tree, mut path) = (Self::default(), Vec::<u32>::new());
+        let mut tree = Self::default();
+        let mut path = Vec::<u32>::new();
         for leaf in leaves {
             // The first leaf's predecessor is in another micro-batch.
             let shared = leaf.shared.min(path.len());
             tree.close(path.drain(shared..));
-            let (start, end) =
-                (tree.tokens.len() as u32, (tree.tokens.len() + leaf.inputs.len() - shared) as u32);
+            let start = tree.tokens.len() as u32;
+            let end = start + (leaf.inputs.len() - shared) as u32;
             if start < end {
                 let fork = path.last().map_or(0, |parent| parent + 1);
                 let parent = tree.branches.partition_point(|branch| branch.end < fork) as u32;
@@ -127,7 +136,7 @@ mod tests {
     #[test]
     fn shared_tokens_are_one_node() {
         let rows = [&[5, 6, 9][..], &[7], &[5, 8, 9], &[5, 6, 4]]
-            .map(|completion| Row { prompt: &[1, 2], completion });
+            .map(|completion| TokenRow { prompt: &[1, 2], completion });
         let tree = TokenTree::new(&leaves(&rows));
         assert_eq!(tree.tokens, [1, 2, 5, 6, 8]);
         assert_eq!(tree.positions, [0, 1, 2, 3, 3]);
@@ -137,10 +146,11 @@ mod tests {
 
     #[test]
     fn cuts_fall_between_groups_even_when_another_row_would_fit() {
-        let (prompts, completions) = ([[1; 30], [2; 30]], [[3; 6], [4; 6], [5; 6]]);
-        let rows: Vec<Row> = prompts
+        let prompts = [[1; 30], [2; 30]];
+        let completions = [[3; 6], [4; 6], [5; 6]];
+        let rows: Vec<TokenRow> = prompts
             .iter()
-            .flat_map(|prompt| completions.iter().map(|completion| Row { prompt, completion }))
+            .flat_map(|prompt| completions.iter().map(|completion| TokenRow { prompt, completion }))
             .collect();
         assert_eq!(micro_batches(&leaves(&rows), 85), [0..3, 3..6]);
         assert_eq!(micro_batches(&leaves(&rows), 1).len(), 6);

@@ -1,6 +1,6 @@
 //! However a batch is cut up, it has one set of scores and one gradient.
 
-use cohort_engine::{MemoryPlan, Precision, Row, Slopes, Weights};
+use cohort_engine::{MemoryPlan, Precision, Slopes, Split, TokenRow, Weights};
 
 use crate::compare::{assert_each_within, assert_identical, assert_refused, bits};
 use crate::fixtures::{Example, FAMILIES, random_batch, recorded, wide_model};
@@ -50,16 +50,19 @@ fn a_batch_split_1_3_and_7_ways_has_one_gradient() {
 fn micro_batches_and_recomputation_change_nothing() {
     type Adjust = fn(&mut MemoryPlan);
     let plans: [(&str, Adjust); 4] = [
-        ("micro-batches of 200", |plan| plan.micro_batch_tokens = 200),
-        ("micro-batches shorter than a row", |plan| plan.micro_batch_tokens = 16),
-        ("recomputation", |plan| plan.recompute = true),
-        ("both", |plan| (plan.micro_batch_tokens, plan.recompute) = (90, true)),
+        ("micro-batches of 200", |plan| plan.split.micro_batch_tokens = 200),
+        ("micro-batches shorter than a row", |plan| plan.split.micro_batch_tokens = 16),
+        ("recomputation", |plan| plan.split.recompute = true),
+        ("both", |plan| plan.split = Split { micro_batch_tokens: 90, recompute: true }),
     ];
     for family in FAMILIES {
         let batch = [random_batch(3, 4), recorded(family).rows].concat();
         let whole = Setup::of(family);
         let plan = whole.plan().unwrap();
-        assert!(!plan.recompute && plan.micro_batch_tokens > 200, "nothing to compare with: {plan}");
+        assert!(
+            !plan.split.recompute && plan.split.micro_batch_tokens > 200,
+            "nothing to compare with: {plan}"
+        );
         let scores = |setup: &Setup| bits(&log_probs(&mut setup.load(), &batch, Weights::Policy));
         for (name, adjust_plan) in plans {
             let (name, cut) = (format!("{family}, {name}"), Setup { adjust_plan, ..whole.clone() });
@@ -72,11 +75,12 @@ fn micro_batches_and_recomputation_change_nothing() {
 #[test]
 fn slopes_are_asked_for_once_for_each_row_with_its_scores() {
     let batch = recorded("qwen3").rows;
-    let adjust_plan: fn(&mut MemoryPlan) = |plan| plan.micro_batch_tokens = 100;
+    let adjust_plan: fn(&mut MemoryPlan) = |plan| plan.split.micro_batch_tokens = 100;
     let mut engine = Setup { precision: Precision::Bf16, adjust_plan, ..Setup::of("qwen3") }.load();
     let expected = engine.score(&rows(&batch), TEMPERATURE, Weights::Policy).unwrap();
     let mut asked = vec![0; batch.len()];
-    let outcome = engine.accumulate(&rows(&batch), TEMPERATURE, |row, scores| {
+    let mut gradient = engine.gradient().unwrap();
+    let outcome = gradient.accumulate(&rows(&batch), TEMPERATURE, |row, scores| {
         asked[row] += 1;
         assert_eq!(bits(&scores.logp), bits(&expected[row].logp));
         assert_eq!(bits(&scores.entropy), bits(&expected[row].entropy));
@@ -84,7 +88,7 @@ fn slopes_are_asked_for_once_for_each_row_with_its_scores() {
     });
     outcome.unwrap();
     assert_eq!(asked, vec![1; batch.len()]);
-    assert!(engine.gradients().unwrap().values().flatten().all(|&gradient| gradient == 0.0));
+    assert!(gradient.values().unwrap().values().flatten().all(|&gradient| gradient == 0.0));
 }
 
 #[test]
@@ -109,7 +113,7 @@ fn rows_that_cannot_be_run_are_refused() {
     let setup = Setup::of("llama");
     let mut engine = setup.load();
     let mut score = |prompt: &[u32], completion: &[u32]| {
-        engine.score(&[Row { prompt, completion }], 1.0, Weights::Policy)
+        engine.score(&[TokenRow { prompt, completion }], 1.0, Weights::Policy)
     };
     assert_refused(score(&[], &[1]), "empty");
     assert_refused(score(&[1, 291], &[1]), "291");

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use cohort_engine::{Engine, Row, Sampling, Weights, random_key, uniform};
+use cohort_engine::{Engine, Sampling, TokenRow, Weights, random_key, uniform};
 
 use crate::fixtures::TOKENIZER_SIZE;
 use crate::setup::{Setup, group, plain, sample};
@@ -13,7 +13,7 @@ const DRAWS: usize = 4000;
 /// Each id that can be decoded, likeliest first, with its share of the whole output layer's probability.
 fn next_tokens(engine: &mut Engine, temperature: f32) -> Vec<(u32, f64)> {
     let ids: Vec<u32> = (0..TOKENIZER_SIZE as u32).collect();
-    let rows: Vec<_> = ids.chunks(1).map(|completion| Row { prompt: &PROMPT, completion }).collect();
+    let rows: Vec<_> = ids.chunks(1).map(|completion| TokenRow { prompt: &PROMPT, completion }).collect();
     let scores = engine.score(&rows, temperature, Weights::Policy).unwrap();
     let mut tokens: Vec<_> = (0..).zip(scores.iter().map(|scores| f64::from(scores.logp[0]).exp())).collect();
     tokens.sort_by(|a, b| b.1.total_cmp(&a.1));

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fs;
 
-use cohort_engine::{ModelConfig, Precision, Weights};
+use cohort_engine::{Export, ModelConfig, Precision, Weights};
 use cohort_ops::Dither;
 use safetensors::Dtype;
 use serde_json::json;
@@ -13,7 +13,7 @@ use crate::compare::{assert_identical, assert_refused, assert_same_samples, bits
 use crate::fixtures::{
     FAMILIES, Weight, edited, model, random_batch, read_json, read_weights, recorded_tensors, write_weights,
 };
-use crate::setup::{Setup, group, log_probs, plain, sample, train};
+use crate::setup::{PRECISIONS, Setup, group, log_probs, plain, sample, train};
 
 #[test]
 fn after_an_update_sampling_equals_sampling_from_the_saved_model() {
@@ -28,7 +28,7 @@ fn after_an_update_sampling_equals_sampling_from_the_saved_model() {
         // This leaves the prompt in the cache, as the old weights saw it.
         let before = sample(&mut engine, &requests);
         (0..3).for_each(|_| train(&mut engine, &batch));
-        engine.save(folder.path()).unwrap();
+        engine.save_model(Some(folder.path())).unwrap();
 
         let mut reloaded = Setup { precision, ..Setup::at(&folder) }.load();
         let after = sample(&mut engine, &requests);
@@ -104,6 +104,51 @@ fn a_tied_model_may_store_its_output_layer_too() {
         weights.insert("lm_head.weight".into(), weights["model.embed_tokens.weight"].clone());
     });
     assert_runs_like("qwen3", &folder);
+}
+
+#[test]
+fn tied_weights_may_be_stored_as_the_output_layer_alone() {
+    let folder = with_weights("qwen3", |weights| {
+        let embedding = weights.remove("model.embed_tokens.weight").unwrap();
+        weights.insert("lm_head.weight".into(), embedding);
+    });
+    assert_runs_like("qwen3", &folder);
+}
+
+/// transformers then leaves the two apart.
+#[test]
+fn a_stored_output_layer_wins_over_a_config_that_ties_it() {
+    let folder = edited("llama", json!({"tie_word_embeddings": true}));
+    assert!(ModelConfig::read_with_weights(folder.path()).unwrap().has_wrong_tie);
+    assert_runs_like("llama", &folder);
+
+    let saved = TempDir::new().unwrap();
+    Setup::at(&folder).load().save_model(Some(saved.path())).unwrap();
+    assert_eq!(read_json(&saved.path().join("config.json"))["tie_word_embeddings"], false);
+    assert_runs_like("llama", &saved);
+}
+
+#[test]
+fn an_exported_checkpoint_is_the_model_that_the_run_would_have_saved() {
+    for precision in PRECISIONS {
+        let [saved, checkpoint, exported] = [(); 3].map(|()| TempDir::new().unwrap());
+        let setup = Setup { precision, ..Setup::of("qwen2") };
+        let mut engine = setup.load();
+        train(&mut engine, &random_batch(2, 3));
+        engine.save_model(Some(saved.path())).unwrap();
+        engine.save_state(Some(checkpoint.path())).unwrap();
+        let export = Export {
+            config: engine.config(),
+            model: &setup.folder,
+            checkpoint: checkpoint.path(),
+            precision,
+        };
+        export.write(exported.path(), exported.path()).unwrap();
+        for name in ["model.safetensors", "config.json"] {
+            let read = |folder: &TempDir| fs::read(folder.path().join(name)).unwrap();
+            assert!(read(&exported) == read(&saved), "{name} in {precision:?}");
+        }
+    }
 }
 
 #[test]

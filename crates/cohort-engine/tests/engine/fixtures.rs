@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use cohort_engine::Row;
+use cohort_engine::TokenRow;
+use half::{bf16, f16};
 use safetensors::tensor::TensorView;
 use safetensors::{Dtype, SafeTensors};
 use serde::Deserialize;
@@ -35,8 +36,8 @@ pub struct Example {
 }
 
 impl Example {
-    pub fn row(&self) -> Row<'_> {
-        Row { prompt: &self.prompt, completion: &self.completion }
+    pub fn row(&self) -> TokenRow<'_> {
+        TokenRow { prompt: &self.prompt, completion: &self.completion }
     }
 
     pub fn scaled(&self, factor: f32) -> Self {
@@ -138,6 +139,28 @@ pub fn edited(family: &str, changes: Value) -> TempDir {
     config.as_object_mut().unwrap().extend(changes.as_object().unwrap().clone());
     fs::write(file, config.to_string()).unwrap();
     copy
+}
+
+/// A copy of a fixture whose weights are rounded to the nearest bf16, as PyTorch does on loading. Cohort would dither
+/// them, which is right for training but adds error of its own.
+pub fn in_bf16_files(family: &str) -> TempDir {
+    let folder = edited(family, json!({}));
+    let files = fs::read_dir(folder.path()).unwrap().map(|entry| entry.unwrap().path());
+    for file in files.filter(|file| file.extension().is_some_and(|end| end == "safetensors")) {
+        let mut weights = read_weights(&file);
+        for weight in weights.values_mut().filter(|weight| weight.dtype != Dtype::BF16) {
+            let values = match weight.dtype {
+                Dtype::F16 => {
+                    weight.bytes.as_chunks().0.iter().map(|&x| f16::from_le_bytes(x).to_f32()).collect()
+                }
+                _ => floats(&weight.bytes),
+            };
+            weight.bytes = values.into_iter().flat_map(|value| bf16::from_f32(value).to_le_bytes()).collect();
+            weight.dtype = Dtype::BF16;
+        }
+        write_weights(&file, &weights);
+    }
+    folder
 }
 
 /// A random model with the head size of real ones, and wide enough that kernels cut its products into blocks

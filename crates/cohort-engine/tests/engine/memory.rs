@@ -23,7 +23,7 @@ fn the_smallest_budget_that_fits_gives_the_same_results() {
             tight = smaller;
         }
     }
-    assert!(tight.plan().unwrap().recompute);
+    assert!(tight.plan().unwrap().split.recompute);
 
     let batch = random_batch(7, 5);
     assert_each_within("gradient", &tight.gradient([&batch[..]]), &roomy.gradient([&batch[..]]), 2e-5);

@@ -2,10 +2,11 @@
 
 use cohort_engine::{AdamW, Engine, Precision, Weights};
 use cohort_ops::Reference;
+use serde_json::json;
 
 use crate::compare::{assert_each_within, assert_within, difference, largest_gap, norm};
-use crate::fixtures::{FAMILIES, recorded, recorded_bf16_error, recorded_tensors};
-use crate::setup::{Setup, accumulate, rows};
+use crate::fixtures::{FAMILIES, edited, in_bf16_files, recorded, recorded_bf16_error, recorded_tensors};
+use crate::setup::{Setup, gradient_of, rows};
 
 /// Runs `check(name, family, engine)` for each family, on some backends.
 type Backends = fn(Precision, &dyn Fn(&str, &str, &mut Engine));
@@ -13,7 +14,9 @@ type Backends = fn(Precision, &dyn Fn(&str, &str, &mut Engine));
 /// Each instruction set, and the plain backend.
 fn on_cpu(precision: Precision, check: &dyn Fn(&str, &str, &mut Engine)) {
     for family in FAMILIES {
-        let setup = Setup { precision, ..Setup::of(family) };
+        let folder =
+            if precision == Precision::Bf16 { in_bf16_files(family) } else { edited(family, json!({})) };
+        let setup = Setup { precision, ..Setup::at(&folder) };
         let mut plain = setup.load_with(Box::new(Reference::new(precision)), setup.plan().unwrap()).unwrap();
         check(&format!("{family} {precision:?} reference"), family, &mut plain);
         for (name, setup) in setup.on_every_isa() {
@@ -51,9 +54,9 @@ fn check_scores(backends: Backends, precision: Precision, limit: f64) {
 fn check_gradients(backends: Backends, precision: Precision, limit: f64) {
     backends(precision, &|name, family, engine| {
         let recorded = recorded(family);
-        accumulate(engine, &recorded.rows, recorded.gradient_temperature);
+        let gradient = gradient_of(engine, &recorded.rows, recorded.gradient_temperature).values().unwrap();
         let expected = recorded_tensors(family, "gradient");
-        assert_each_within(&format!("{name}, gradient"), &engine.gradients().unwrap(), &expected, limit);
+        assert_each_within(&format!("{name}, gradient"), &gradient, &expected, limit);
     });
 }
 
@@ -97,16 +100,18 @@ fn a_gpu_keeps_the_same_limits_in_f32() {
 fn a_gpu_loses_no_more_in_bf16_than_pytorch_does() {
     let (mut errors, mut gradient_errors) = (Vec::new(), Vec::new());
     for family in FAMILIES {
-        let mut engine = Setup { precision: Precision::Bf16, on_gpu: true, ..Setup::of(family) }.load();
+        let folder = in_bf16_files(family);
+        let mut engine = Setup { precision: Precision::Bf16, on_gpu: true, ..Setup::at(&folder) }.load();
         let recorded = recorded(family);
         for exact in &recorded.scores {
             let scores = engine.score(&rows(&recorded.rows), exact.temperature, Weights::Policy).unwrap();
             let pairs = scores.iter().flat_map(|row| &row.logp).zip(exact.logp.concat());
             errors.extend(pairs.map(|(ours, exact)| f64::from(ours - exact).abs()));
         }
-        accumulate(&mut engine, &recorded.rows, recorded.gradient_temperature);
+        let gradient =
+            gradient_of(&mut engine, &recorded.rows, recorded.gradient_temperature).values().unwrap();
         let exact = recorded_tensors(family, "gradient");
-        let gaps = difference(&engine.gradients().unwrap(), &exact);
+        let gaps = difference(&gradient, &exact);
         gradient_errors.extend(gaps.iter().map(|(name, gap)| norm(gap) / norm(&exact[name])));
     }
     for (kind, errors) in [("logp", errors), ("gradient", gradient_errors)] {
@@ -126,8 +131,8 @@ fn check_steps(backends: Backends) {
         let start = engine.parameters().unwrap();
         for step in &recorded.steps {
             let batch: Vec<_> = step.rows.iter().map(|&row| recorded.rows[row].scaled(step.scale)).collect();
-            accumulate(engine, &batch, recorded.gradient_temperature);
-            let norm = engine.update(adamw).unwrap().grad_norm;
+            let norm =
+                gradient_of(engine, &batch, recorded.gradient_temperature).apply(adamw).unwrap().grad_norm;
             assert!(
                 (norm / step.grad_norm - 1.0).abs() < 1e-3,
                 "{name}: norm {norm}, not {}",

@@ -6,7 +6,7 @@ use serde_json::json;
 
 use crate::compare::{Tensors, assert_each_within, assert_within, bits, difference, largest_gap};
 use crate::fixtures::{Example, edited, random_batch};
-use crate::setup::{ADAMW, Setup, TEMPERATURE, accumulate, group, log_probs, plain, sample};
+use crate::setup::{ADAMW, Setup, group, log_probs, plain, sample, update};
 
 /// Takes three steps on its share of the rows, sampling and scoring in between. Gives the change in the weights,
 /// and the policy's log-probabilities.
@@ -16,8 +16,7 @@ fn train(setup: &Setup, rows: &[Example]) -> (Tensors, Vec<f32>) {
     for _ in 0..3 {
         sample(&mut engine, &group(&[1, 2, 3], plain(20), 2));
         assert_eq!(bits(&log_probs(&mut engine, &probe, Weights::Reference)), bits(&reference));
-        accumulate(&mut engine, rows, TEMPERATURE);
-        assert!(engine.update(AdamW { weight_decay: 0.5, ..ADAMW }).unwrap().applied);
+        assert!(update(&mut engine, rows, AdamW { weight_decay: 0.5, ..ADAMW }).applied);
     }
     (difference(&engine.parameters().unwrap(), &start), log_probs(&mut engine, &probe, Weights::Policy))
 }
@@ -27,7 +26,9 @@ fn shards_a_parked_reference_and_a_cache_in_the_gradients_change_nothing() {
     let (batch, setup) = (random_batch(3, 3), Setup { longest_row: 200, ..Setup::of("qwen2") });
     let (change, logp) = train(&setup, &batch);
     let adjust_plan = |plan: &mut MemoryPlan| {
-        (plan.parks_reference, plan.cache_in_gradients, plan.cache_pages) = (true, true, 13);
+        plan.parks_reference = true;
+        plan.cache_in_gradients = true;
+        plan.cache_pages = 13;
     };
     // The last of three ranks has no rows.
     for shares in [&[&batch[..]][..], &[&batch[..3], &batch[3..], &[]]] {

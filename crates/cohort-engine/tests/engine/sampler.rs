@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use cohort_engine::{Finish, Precision, Request, Row, Sampling, Weights};
+use cohort_engine::{Finish, Precision, Request, Sampling, TokenRow, Weights};
 use cohort_ops::PAGE_TOKENS;
 
 use crate::compare::{assert_refused, assert_same_samples, assert_within, bits, largest_gap};
 use crate::fixtures::{FAMILIES, random_ids, wide_model};
-use crate::setup::{PRECISIONS, Setup, drain, group, plain, sample, submit};
+use crate::setup::{PRECISIONS, Setup, drain, group, plain, sample, sample_with, submit};
 
 const GROUP: usize = 2;
 
@@ -38,7 +38,7 @@ fn assert_trainer_agrees(model: &str, setup: &Setup, requests: &[Request]) {
         for (requests, results) in requests.chunks(GROUP).zip(results.chunks(GROUP)) {
             let Request { prompt, sampling, .. } = &requests[0];
             let rows: Vec<_> =
-                results.iter().map(|sampled| Row { prompt, completion: &sampled.ids }).collect();
+                results.iter().map(|sampled| TokenRow { prompt, completion: &sampled.ids }).collect();
             let scores = engine.score(&rows, sampling.temperature, Weights::Policy).unwrap();
             for (sampled, scores) in results.iter().zip(scores) {
                 assert_eq!(sampled.logprobs.len(), sampling.max_tokens);
@@ -84,16 +84,17 @@ fn results_do_not_depend_on_batching_or_order() {
     assert_same_samples("three at once", &few_at_once, &together);
 
     let mut engine = setup.load();
+    let mut sampler = engine.sampler();
     let mut finished = BTreeMap::new();
     for request in requests.chunks(1) {
-        submit(&mut engine, request);
-        finished.extend(engine.poll().unwrap());
+        submit(&mut sampler, request);
+        finished.extend(sampler.poll().unwrap());
     }
-    finished.extend(drain(&mut engine));
+    finished.extend(drain(&mut sampler));
     assert_same_samples("joining midway", &Vec::from_iter(finished.into_values()), &together);
 
     requests.reverse();
-    let mut reversed = sample(&mut engine, &requests);
+    let mut reversed = sample_with(&mut sampler, &requests);
     reversed.reverse();
     assert_same_samples("reversed, in a used cache", &reversed, &together);
 }
@@ -109,7 +110,8 @@ fn shared_prefixes_are_computed_and_stored_once() {
         requests.extend(group(&prompt, plain(new_tokens), samples));
     }
     let mut engine = Setup::of("llama").load();
-    sample(&mut engine, &requests);
+    let mut sampler = engine.sampler();
+    sample_with(&mut sampler, &requests);
 
     let distinct = system_len + prompts * question_len + requests.len() * new_tokens;
     // A page is shared if it is full of shared tokens.
@@ -117,7 +119,7 @@ fn shared_prefixes_are_computed_and_stored_once() {
     let own_pages = (prompt_len % PAGE_TOKENS + new_tokens).div_ceil(PAGE_TOKENS);
     let pages =
         system_pages + prompts * (prompt_len / PAGE_TOKENS - system_pages) + requests.len() * own_pages;
-    let stats = engine.sampler_stats();
+    let stats = sampler.stats();
     println!(
         "{} tokens computed of {distinct} distinct, in {} pages",
         stats.computed_tokens, stats.peak_pages
@@ -131,8 +133,9 @@ fn shared_prefixes_are_computed_and_stored_once() {
 fn a_group_waits_one_pass_for_its_prompt() {
     let prompt = random_ids(&mut fastrand::Rng::with_seed(4), 2 * PAGE_TOKENS + 2);
     let mut engine = Setup::of("llama").load();
-    let requests = submit(&mut engine, &group(&prompt, plain(10), 4));
-    let finished: usize = (0..11).map(|_| engine.poll().unwrap().len()).sum();
+    let mut sampler = engine.sampler();
+    let requests = submit(&mut sampler, &group(&prompt, plain(10), 4));
+    let finished: usize = (0..11).map(|_| sampler.poll().unwrap().len()).sum();
     assert_eq!(finished, requests.len());
 }
 
@@ -145,10 +148,15 @@ fn a_small_cache_preempts_without_changing_results() {
     let mut roomy = Setup { longest_row: 128, ..bf16("qwen2") }.load();
     let mut tight =
         Setup { longest_row: 128, adjust_plan: |plan| plan.cache_pages = PAGES, ..bf16("qwen2") }.load();
-    assert_same_samples("in a small cache", &sample(&mut tight, &requests), &sample(&mut roomy, &requests));
-    assert_eq!(roomy.sampler_stats().preemptions, 0);
-    assert!(tight.sampler_stats().preemptions > 0);
-    assert!(tight.sampler_stats().peak_pages <= PAGES);
+    let [mut roomy, mut tight] = [roomy.sampler(), tight.sampler()];
+    assert_same_samples(
+        "in a small cache",
+        &sample_with(&mut tight, &requests),
+        &sample_with(&mut roomy, &requests),
+    );
+    assert_eq!(roomy.stats().preemptions, 0);
+    assert!(tight.stats().preemptions > 0);
+    assert!(tight.stats().peak_pages <= PAGES);
 }
 
 #[test]
@@ -158,13 +166,14 @@ fn cancelling_drops_only_that_request() {
     // The first of each group goes: it is the one whose prompt the others wait for.
     for passes_before in [0, 1, 3] {
         let mut engine = setup.load();
-        let ids = submit(&mut engine, &requests);
-        let mut finished: BTreeMap<_, _> = (0..passes_before).flat_map(|_| engine.poll().unwrap()).collect();
+        let mut sampler = engine.sampler();
+        let ids = submit(&mut sampler, &requests);
+        let mut finished: BTreeMap<_, _> = (0..passes_before).flat_map(|_| sampler.poll().unwrap()).collect();
         for id in ids.iter().step_by(GROUP) {
-            engine.cancel(*id);
+            sampler.cancel(*id);
             finished.remove(id);
         }
-        finished.extend(drain(&mut engine));
+        finished.extend(drain(&mut sampler));
         let survivors: Vec<_> = expected.iter().skip(1).step_by(GROUP).cloned().collect();
         assert_same_samples("after cancelling", &Vec::from_iter(finished.into_values()), &survivors);
     }
@@ -175,13 +184,14 @@ fn cancelling_frees_the_cache() {
     let rng = &mut fastrand::Rng::with_seed(5);
     let mut engine =
         Setup { longest_row: 128, adjust_plan: |plan| plan.cache_pages = 12, ..bf16("llama") }.load();
+    let mut sampler = engine.sampler();
     for _ in 0..10 {
-        let ids = submit(&mut engine, &group(&random_ids(rng, 70), plain(50), 2));
-        assert!((0..3).all(|_| engine.poll().unwrap().is_empty()));
-        ids.into_iter().for_each(|id| engine.cancel(id));
-        assert!(!engine.is_sampling());
+        let ids = submit(&mut sampler, &group(&random_ids(rng, 70), plain(50), 2));
+        assert!((0..3).all(|_| sampler.poll().unwrap().is_empty()));
+        ids.into_iter().for_each(|id| sampler.cancel(id));
+        assert!(sampler.is_idle());
     }
-    assert_eq!(sample(&mut engine, &group(&random_ids(rng, 70), plain(58), 1))[0].ids.len(), 58);
+    assert_eq!(sample_with(&mut sampler, &group(&random_ids(rng, 70), plain(58), 1))[0].ids.len(), 58);
 }
 
 #[test]
@@ -203,14 +213,18 @@ fn every_end_token_stops_a_completion_and_is_its_last_id() {
 fn requests_that_cannot_be_run_are_refused() {
     let setup = Setup::of("llama");
     let mut engine = setup.load();
+    let mut sampler = engine.sampler();
     let mut submit =
-        |prompt: &[u32], max_tokens| engine.submit(group(prompt, plain(max_tokens), 1).remove(0));
+        |prompt: &[u32], max_tokens| sampler.submit(group(prompt, plain(max_tokens), 1).remove(0));
     assert_refused(submit(&[], 1), "empty");
     assert_refused(submit(&[1, 291], 1), "291");
     assert_refused(submit(&vec![1; setup.longest_row - 2], 3), &setup.longest_row.to_string());
     assert_refused(submit(&[1], usize::MAX), "context");
-    assert!(!engine.is_sampling());
-    assert_eq!(sample(&mut engine, &group(&vec![1; setup.longest_row - 2], plain(2), 1))[0].ids.len(), 2);
+    assert!(sampler.is_idle());
+    assert_eq!(
+        sample_with(&mut sampler, &group(&vec![1; setup.longest_row - 2], plain(2), 1))[0].ids.len(),
+        2
+    );
 }
 
 /// Prompts that share whole and partial pages, every way to narrow a draw, graphs of two sizes, and a cache so
@@ -225,10 +239,12 @@ fn a_gpu_draws_what_the_cpu_draws() {
         group(&prompt[..len], Sampling { temperature, top_p, top_k, max_tokens: 45 - len }, 5)
     });
     let mut gpu = Setup { on_gpu: true, ..cpu.clone() }.load();
-    let [ours, expected] = [&mut gpu, &mut cpu.load()].map(|engine| sample(engine, &requests.concat()));
+    let mut gpu = gpu.sampler();
+    let ours = sample_with(&mut gpu, &requests.concat());
+    let expected = sample(&mut cpu.load(), &requests.concat());
     for (ours, expected) in ours.iter().zip(&expected) {
         assert_eq!(ours.ids, expected.ids);
         assert_within("logp", largest_gap(&ours.logprobs, &expected.logprobs), 1e-4);
     }
-    assert!(gpu.sampler_stats().preemptions > 0);
+    assert!(gpu.stats().preemptions > 0);
 }

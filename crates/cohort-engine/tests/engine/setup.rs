@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use cohort_cpu::{Cpu, Isa};
 use cohort_cuda::{Cuda, Gpu};
 use cohort_engine::{
-    AdamW, Backend, Engine, Error, MemoryPlan, ModelConfig, Precision, Profile, Ranks, Request, RequestId,
-    Row, Sampled, Sampling, Slopes, Vocabulary, Weights, Workload,
+    AdamW, Backend, Engine, Error, Gradient, MemoryPlan, ModelConfig, Precision, Profile, Ranks, Request,
+    RequestId, Sampled, Sampler, Sampling, Slopes, TokenRow, Update, Vocabulary, Weights, Workload,
 };
 
 use crate::compare::Tensors;
@@ -73,8 +73,13 @@ impl Setup {
             fresh_tokens: self.fresh_tokens,
         };
         let profile = if self.on_gpu { Cuda::profile_for } else { Profile::cpu }(self.precision);
-        let mut plan =
-            MemoryPlan::new(&ModelConfig::read(&self.folder)?, profile, &workload, self.budget_bytes, None)?;
+        let mut plan = MemoryPlan::new(
+            &ModelConfig::read_with_weights(&self.folder)?,
+            profile,
+            &workload,
+            self.budget_bytes,
+            None,
+        )?;
         (self.adjust_plan)(&mut plan);
         Ok(plan)
     }
@@ -84,7 +89,7 @@ impl Setup {
         Engine::load(
             backend,
             &self.folder,
-            ModelConfig::read(&self.folder)?,
+            ModelConfig::read_with_weights(&self.folder)?,
             plan,
             vocabulary,
             self.ranks.clone(),
@@ -115,14 +120,15 @@ impl Setup {
     /// The gradient of a fresh engine after one call to the trainer for each of `calls`.
     pub fn gradient<'a>(&self, calls: impl IntoIterator<Item = &'a [Example]>) -> Tensors {
         let mut engine = self.load();
+        let mut gradient = engine.gradient().unwrap();
         for examples in calls {
-            accumulate(&mut engine, examples, TEMPERATURE);
+            accumulate(&mut gradient, examples, TEMPERATURE);
         }
-        engine.gradients().unwrap()
+        gradient.values().unwrap()
     }
 }
 
-pub fn rows(examples: &[Example]) -> Vec<Row<'_>> {
+pub fn rows(examples: &[Example]) -> Vec<TokenRow<'_>> {
     examples.iter().map(Example::row).collect()
 }
 
@@ -132,17 +138,26 @@ pub fn log_probs(engine: &mut Engine, examples: &[Example], weights: Weights) ->
     scores.into_iter().flat_map(|scores| scores.logp).collect()
 }
 
-pub fn accumulate(engine: &mut Engine, examples: &[Example], temperature: f32) {
+fn accumulate(gradient: &mut Gradient, examples: &[Example], temperature: f32) {
     let slopes_of = |example: &Example| Slopes {
         logp: example.logp_slopes.clone(),
         entropy: example.entropy_slopes.clone(),
     };
-    engine.accumulate(&rows(examples), temperature, |row, _| slopes_of(&examples[row])).unwrap();
+    gradient.accumulate(&rows(examples), temperature, |row, _| slopes_of(&examples[row])).unwrap();
+}
+
+pub fn gradient_of<'a>(engine: &'a mut Engine, examples: &[Example], temperature: f32) -> Gradient<'a> {
+    let mut gradient = engine.gradient().unwrap();
+    accumulate(&mut gradient, examples, temperature);
+    gradient
+}
+
+pub fn update(engine: &mut Engine, examples: &[Example], adamw: AdamW) -> Update {
+    gradient_of(engine, examples, TEMPERATURE).apply(adamw).unwrap()
 }
 
 pub fn train(engine: &mut Engine, examples: &[Example]) {
-    accumulate(engine, examples, TEMPERATURE);
-    assert!(engine.update(ADAMW).unwrap().applied);
+    assert!(update(engine, examples, ADAMW).applied);
 }
 
 pub fn plain(max_tokens: usize) -> Sampling {
@@ -156,18 +171,18 @@ pub fn group(prompt: &[u32], sampling: Sampling, count: usize) -> Vec<Request> {
     (0..count as u64).map(request).collect()
 }
 
-pub fn submit(engine: &mut Engine, requests: &[Request]) -> Vec<RequestId> {
-    requests.iter().map(|request| engine.submit(request.clone()).unwrap()).collect()
+pub fn submit(sampler: &mut Sampler, requests: &[Request]) -> Vec<RequestId> {
+    requests.iter().map(|request| sampler.submit(request.clone()).unwrap()).collect()
 }
 
 /// Polls until the sampler is idle.
-pub fn drain(engine: &mut Engine) -> BTreeMap<RequestId, Sampled> {
+pub fn drain(sampler: &mut Sampler) -> BTreeMap<RequestId, Sampled> {
     let mut finished = BTreeMap::new();
     for _ in 0..100_000 {
-        if !engine.is_sampling() {
+        if sampler.is_idle() {
             return finished;
         }
-        for (id, sampled) in engine.poll().unwrap() {
+        for (id, sampled) in sampler.poll().unwrap() {
             assert!(finished.insert(id, sampled).is_none(), "a request finished twice");
         }
     }
@@ -176,8 +191,12 @@ pub fn drain(engine: &mut Engine) -> BTreeMap<RequestId, Sampled> {
 
 /// The results in the order of `requests`.
 pub fn sample(engine: &mut Engine, requests: &[Request]) -> Vec<Sampled> {
-    let ids = submit(engine, requests);
-    let finished = drain(engine);
+    sample_with(&mut engine.sampler(), requests)
+}
+
+pub fn sample_with(sampler: &mut Sampler, requests: &[Request]) -> Vec<Sampled> {
+    let ids = submit(sampler, requests);
+    let finished = drain(sampler);
     assert!(finished.keys().eq(&ids));
     finished.into_values().collect()
 }

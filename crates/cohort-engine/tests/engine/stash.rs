@@ -4,7 +4,9 @@ use cohort_engine::{Engine, MemoryPlan, Weights};
 
 use crate::compare::{assert_identical, bits};
 use crate::fixtures::{Example, FAMILIES, random_ids};
-use crate::setup::{ADAMW, PRECISIONS, Setup, TEMPERATURE, accumulate, group, log_probs, plain, sample};
+use crate::setup::{
+    ADAMW, PRECISIONS, Setup, TEMPERATURE, gradient_of, group, log_probs, plain, sample_with, train,
+};
 
 const FRESH_TOKENS: usize = 1000;
 
@@ -14,13 +16,12 @@ fn roll_out(engine: &mut Engine) -> Vec<Example> {
     let start = random_ids(&mut rng, 21);
     let prompts = [3, 30, 9].map(|len| [&start[..], &random_ids(&mut rng, len)].concat());
     let requests = prompts.map(|prompt| group(&prompt, plain(24), 4)).concat();
-    engine.expect_update().unwrap();
     let example = |(request, sampled): (_, cohort_engine::Sampled)| {
         let cohort_engine::Request { prompt, .. } = request;
         let logp_slopes = sampled.ids.iter().map(|_| rng.f32() - 0.5).collect();
         Example { prompt, completion: sampled.ids, logp_slopes, entropy_slopes: Vec::new() }
     };
-    let sampled = sample(engine, &requests);
+    let sampled = sample_with(&mut engine.sampler_for_update(), &requests);
     requests.into_iter().zip(sampled).map(example).collect()
 }
 
@@ -33,9 +34,9 @@ fn reused(stashing: &Setup, between: fn(&mut Engine, &mut Vec<Example>)) -> usiz
             let mut batch = roll_out(engine);
             between(engine, &mut batch);
             let reference = bits(&log_probs(engine, &batch, Weights::Reference));
-            accumulate(engine, &batch, TEMPERATURE);
-            let gradients = engine.gradients().unwrap();
-            engine.update(ADAMW).unwrap();
+            let mut gradient = gradient_of(engine, &batch, TEMPERATURE);
+            let gradients = gradient.values().unwrap();
+            gradient.apply(ADAMW).unwrap();
             (gradients, reference)
         });
         assert_identical("gradient", &with.0, &without.0);
@@ -46,7 +47,7 @@ fn reused(stashing: &Setup, between: fn(&mut Engine, &mut Vec<Example>)) -> usiz
 }
 
 fn small_batches(plan: &mut MemoryPlan) {
-    plan.micro_batch_tokens = 150;
+    plan.split.micro_batch_tokens = 150;
 }
 
 fn stashing(family: &str) -> Setup {
@@ -57,8 +58,15 @@ fn stashing(family: &str) -> Setup {
 fn the_gradient_is_the_same_to_the_bit_however_much_is_stashed() {
     let plans: [fn(&mut MemoryPlan); 3] = [
         small_batches,
-        |plan| (plan.micro_batch_tokens, plan.stash_layers) = (150, 1),
-        |plan| (plan.micro_batch_tokens, plan.stash_layers, plan.cache_pages) = (150, 0, 0),
+        |plan| {
+            small_batches(plan);
+            plan.stash_layers = 1;
+        },
+        |plan| {
+            small_batches(plan);
+            plan.stash_layers = 0;
+            plan.cache_pages = 0;
+        },
     ];
     for (family, precision) in
         FAMILIES.into_iter().flat_map(|family| PRECISIONS.map(|precision| (family, precision)))
@@ -82,11 +90,33 @@ fn what_the_stash_lacks_is_computed() {
 
 #[test]
 fn an_update_outdates_the_stash() {
-    let update_first = |engine: &mut Engine, batch: &mut Vec<Example>| {
-        accumulate(engine, batch, TEMPERATURE);
-        engine.update(ADAMW).unwrap();
-    };
+    let update_first = |engine: &mut Engine, batch: &mut Vec<Example>| train(engine, batch);
     assert!(reused(&stashing("llama"), update_first) > 0);
+}
+
+#[test]
+fn a_batch_that_had_no_update_leaves_the_stash_to_the_next() {
+    let setup = Setup { fresh_tokens: 450, ..stashing("llama") };
+    let mut engine = setup.load();
+    sample_with(&mut engine.sampler_for_update(), &group(&[1, 2, 3], plain(100), 4));
+    log_probs(&mut engine, &[], Weights::Policy);
+    let batch = roll_out(&mut engine);
+    train(&mut engine, &batch);
+    assert!(engine.reused_tokens() > 300, "{}", engine.reused_tokens());
+}
+
+#[test]
+fn sequences_that_were_preempted_are_found_in_the_stash() {
+    let few_pages = |plan: &mut MemoryPlan| {
+        small_batches(plan);
+        plan.cache_pages = 0;
+    };
+    let setup = Setup { longest_row: 80, fresh_tokens: 5000, adjust_plan: few_pages, ..Setup::of("qwen3") };
+    let mut engine = setup.load();
+    let mut sampler = engine.sampler_for_update();
+    sample_with(&mut sampler, &group(&[1, 2, 3], plain(60), 4));
+    assert!(sampler.stats().preemptions > 0);
+    assert_eq!(reused(&setup, |_, _| ()), reused(&stashing("qwen3"), |_, _| ()));
 }
 
 #[test]

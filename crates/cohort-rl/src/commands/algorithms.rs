@@ -3,8 +3,8 @@
 use cohort_algo::{PRESETS, Preset, Settings};
 use serde_json::Value;
 
-use crate::console::print;
-use crate::error::{Error, Result};
+use crate::support::console::print;
+use crate::support::error::{Error, Result};
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -8,10 +8,10 @@ use cohort_ops::conformance::{self, Agreement};
 use cohort_ops::timing::{self, Shape, Timing, Work};
 use cohort_ops::{Backend, Precision};
 
-use crate::console::print;
-use crate::device::cores;
-use crate::error::{Error, Result};
-use crate::figures::counted;
+use crate::model::cores;
+use crate::support::console::print;
+use crate::support::error::{Error, Result};
+use crate::support::figures::counted;
 
 #[derive(clap::Args)]
 pub struct Args {

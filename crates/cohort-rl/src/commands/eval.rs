@@ -6,17 +6,18 @@ use std::path::Path;
 use cohort_engine::Workload;
 use cohort_tasks::printable;
 
-use crate::console::{print, tell};
-use crate::data::{Problems, Reading};
-use crate::error::{Error, Result};
-use crate::evaluation::{Evaluation, Standing};
-use crate::judge::{Judge, is_users_own};
+use super::saved_by_run::SavedByRun;
 use crate::model::Model;
+use crate::ranks::{Team, launch};
+use crate::rollout::evaluation::Evaluation;
+use crate::rollout::judge::{Judge, is_users_own};
+use crate::rollout::tasks::{Reading, TaskSet};
+use crate::rollout::{RolloutWorker, tasks};
 use crate::run_folder::{unwritable, write_lines};
-use crate::session::Session;
 use crate::settings::{Arguments, Purpose, Resolved, Settings};
-use crate::team::Team;
-use crate::{data, interrupt, jsonl, launch};
+use crate::support::console::{print, tell};
+use crate::support::error::{Error, Result};
+use crate::support::{interrupt, jsonl};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -35,25 +36,26 @@ pub fn run(args: Args, team: &Team) -> Result<()> {
 
 fn evaluate(resolved: &Resolved, json: bool, team: &Team) -> Result<()> {
     let settings = &resolved.settings;
-    team.check_same(resolved.common_to_ranks())?;
+    team.check_same("the settings", resolved.common_to_ranks())?;
     settings.eval.results.as_deref().filter(|_| team.is_leader()).map_or(Ok(()), check_results_path)?;
-    let standing = Standing::of(settings);
+    let saved_by_run = SavedByRun::of(settings);
     // The prompts decide what is held out, so another reading of them would test on rows that were trained on.
-    let split_by_run = standing.as_ref().filter(|_| settings.data.holdout.is_some());
-    let reading = split_by_run.map_or(Reading::LATEST, Standing::reading);
-    let test = team.leader_first(|| data::read_test(settings, reading))?;
+    let split_by_run = saved_by_run.as_ref().filter(|_| settings.data.holdout.is_some());
+    let reading = split_by_run.map_or(Reading::LATEST, SavedByRun::reading);
+    let test = team.leader_first("the data's download", || tasks::read_test(settings, reading))?;
     let mut judge = Judge::start(settings, &test, &[])?;
     let model = Model::open(settings, team)?;
-    let problems = data::prepare_test(test, settings, &model, &judge)?;
+    let problems = tasks::prepare_test(test, settings, &model, &judge)?;
     if team.count() > 1 {
-        team.check_same([
-            ("the weights' checksum", model.checksum()?),
-            ("the tasks' checksum", problems.checksum()),
-        ])?;
+        team.check_same(
+            "the checksums",
+            [("the weights' checksum", model.checksum()?), ("the tasks' checksum", problems.checksum())],
+        )?;
     }
     if settings.reward.iter().chain(&settings.eval.metric).any(is_users_own) {
-        let done = standing.as_ref().map_or(0, Standing::steps);
-        let train = team.leader_first(|| Ok(training_tasks(settings, &model, &judge)))?;
+        let done = saved_by_run.as_ref().map_or(0, SavedByRun::steps);
+        let train = team
+            .leader_first("the training data's download", || Ok(training_tasks(settings, &model, &judge)))?;
         let length = train.as_ref().map(|train| train.run_length(settings)).or(settings.steps);
         judge.set_progress(done, length.unwrap_or(1).max(done));
         judge.set_steps_per_epoch(train.map_or(0, |train| train.draws_per_epoch(settings)));
@@ -62,21 +64,21 @@ fn evaluate(resolved: &Resolved, json: bool, team: &Team) -> Result<()> {
         longest_row: problems.limits.row,
         sequences: (problems.all.len() * settings.eval.samples).min(model.device.profile.busy_sequences),
     };
-    let plan = data::Held::new(&model, [&problems]).plan(&model, &workload, None)?;
-    let mut session = Session::load(settings, model, plan, judge, &problems.all[0])?;
+    let plan = tasks::DataMemory::new(&model, [&problems]).plan(&model, &workload, None)?;
+    let (mut worker, mut engine) = RolloutWorker::start(settings, model, plan, judge, &problems.all[0])?;
 
-    let evaluation = Evaluation::run(&mut session, settings, &problems)?;
-    session.progress.clear();
+    let evaluation = Evaluation::run(&mut worker, &mut engine, settings, &problems)?;
+    worker.progress.clear();
     if !team.is_leader() {
         return Ok(());
     }
     let saved = settings.eval.results.as_deref().map_or(Ok(()), |path| {
         let file = File::create_new(path);
-        file.and_then(|file| write_lines(file, evaluation.lines(&session.judge)))
+        file.and_then(|file| write_lines(file, evaluation.lines(&worker.judge)))
             .map_err(|e| unwritable(path, e))
     });
     // The figures are worth having even if the file could not be written.
-    let report = evaluation.report(settings, &session.judge);
+    let report = evaluation.report(settings, &worker.judge);
     if report.overall.count == 0 {
         return Err(Error::input("no task could be scored: the checks failed or had no opinion"));
     }
@@ -85,13 +87,13 @@ fn evaluate(resolved: &Resolved, json: bool, team: &Team) -> Result<()> {
 }
 
 /// An evaluation does not fail for want of training data.
-fn training_tasks(settings: &Settings, model: &Model, judge: &Judge) -> Option<Problems> {
+fn training_tasks(settings: &Settings, model: &Model, judge: &Judge) -> Option<TaskSet> {
     let explain = |cause: &Error| {
         if settings.data.train.is_some() {
             tell(format!("note: rewards are not told how many steps an epoch has, since {cause}"));
         }
     };
-    data::training_tasks(settings, model, judge).inspect_err(explain).ok()
+    tasks::training_tasks(settings, model, judge).inspect_err(explain).ok()
 }
 
 /// Finds out before the work that its results can be written, and that they replace nothing.

@@ -2,16 +2,15 @@
 
 use std::path::PathBuf;
 
-use cohort_engine::Workload;
-
-use crate::console::tell;
-use crate::error::{Error, Result};
 use crate::model::Model;
-use crate::run_folder::{ADAPTER, is_cohorts, replace_folder};
+use crate::ranks::Team;
+use crate::run_folder::{checkpoint, is_cohorts, replace_folder};
+use crate::settings;
 use crate::settings::DeviceKind;
-use crate::team::Team;
+use crate::support::console::tell;
+use crate::support::error::{Error, Result};
+use crate::support::interrupt;
 use crate::train::State;
-use crate::{checkpoint, interrupt, settings};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -49,26 +48,16 @@ pub fn run(Args { checkpoint: path, output, model }: Args) -> Result<()> {
     let mut settings = settings::of_run(&run)?.settings;
     settings.model = model.unwrap_or(settings.model);
     // Nothing is computed, and the GPU that the run had may be busy or elsewhere.
-    (settings.device, settings.memory) = (DeviceKind::Cpu, None);
+    settings.device = DeviceKind::Cpu;
     let settings = &settings;
     interrupt::listen()?;
     let model = Model::open(settings, &Team::alone())?;
-    State::read(&source)?.ground.check_model_is(model.checksum()?)?;
-    let plan = model.plan(
-        &Workload::Training { longest_row: 1, sequences: 1, reference: false, ranks: 1, fresh_tokens: 0 },
-        None,
-    )?;
-    let (mut engine, tokenizer) = model.load(settings, plan)?;
-    engine.restore(&source, 0)?;
+    State::read(&source)?.fingerprint.check_model_is(model.checksum()?)?;
 
     let beside = std::path::absolute(&output).map_err(Error::input)?.with_file_name("");
     std::fs::create_dir_all(&beside)
         .map_err(|error| Error::input(format!("cannot make {}: {error}", beside.display())))?;
-    replace_folder(&beside, &output, |new| {
-        engine.save(new)?;
-        engine.save_adapter(&new.join(ADAPTER))?;
-        Ok(tokenizer.save(new)?)
-    })?;
+    replace_folder(&beside, &output, |new| model.export(&source, new))?;
     tell(format!("exported {} to {}", source.display(), output.display()));
     Ok(())
 }

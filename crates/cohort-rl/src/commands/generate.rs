@@ -8,14 +8,14 @@ use cohort_tasks::{Finish, Prompt};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::error::{Error, Result};
 use crate::model::Model;
-use crate::random::Stream;
-use crate::service::finish;
-use crate::session::sampling;
+use crate::ranks::Team;
+use crate::rollout::sampling;
+use crate::rollout::service::finish;
 use crate::settings::{Arguments, Purpose};
-use crate::team::Team;
-use crate::{interrupt, jsonl};
+use crate::support::error::{Error, Result};
+use crate::support::random::Stream;
+use crate::support::{interrupt, jsonl};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -49,31 +49,33 @@ pub fn run(args: Args) -> Result<()> {
     let prompts = reader.read_all(|input| prompt_ids(&model, input))?;
 
     // A completion ends where the context does.
-    let context = model.config.context;
+    let context = model.config.context();
     let row = |prompt: &Vec<u32>| (prompt.len() + settings.rollout.max_tokens).min(context);
     let Some(longest_row) = prompts.iter().map(row).max() else { return Ok(()) };
     let workload = Workload::Inference {
         longest_row,
         sequences: prompts.len().min(model.device.profile.busy_sequences),
     };
-    let plan = model.plan(&workload, None)?;
+    let plan = model.plan(&workload)?;
     let (mut engine, tokenizer) = model.load(settings, plan)?;
 
+    let mut sampler = engine.sampler();
     let mut requests = Vec::new();
     for (position, prompt) in prompts.into_iter().enumerate() {
         let sampling = Sampling { max_tokens: row(&prompt) - prompt.len(), ..sampling(settings) };
         let key = Stream::Generation.key(settings.seed, &[position]);
-        requests.push((engine.submit(Request { prompt: prompt.clone(), sampling, key })?, prompt));
+        requests.push((sampler.submit(Request { prompt: prompt.clone(), sampling, key })?, prompt));
     }
     let mut finished = BTreeMap::new();
     for (request, prompt_ids) in requests {
         let sampled = loop {
             match finished.remove(&request) {
                 Some(sampled) => break sampled,
-                None => finished.extend(engine.poll()?),
+                None => finished.extend(sampler.poll()?),
             }
         };
-        let (text, finish) = (tokenizer.decode(&sampled.ids)?, finish(&sampled));
+        let text = tokenizer.decode(&sampled.ids)?;
+        let finish = finish(&sampled);
         jsonl::print(&Output { text, ids: sampled.ids, logprobs: sampled.logprobs, finish, prompt_ids })?;
     }
     Ok(())
@@ -83,7 +85,7 @@ fn prompt_ids(model: &Model, input: Input) -> Result<Vec<u32>> {
     let ids = match (input.prompt_ids, input.prompt) {
         (Some(ids), _) => ids,
         (None, Some(prompt)) => {
-            let context = model.config.context;
+            let context = model.config.context();
             let too_long = || {
                 Error::input(format!(
                     "the prompt is too long for the model's context of {context} tokens; shorten it"
@@ -93,6 +95,6 @@ fn prompt_ids(model: &Model, input: Input) -> Result<Vec<u32>> {
         }
         (None, None) => return Err(Error::input("expected `prompt` (text or messages) or `prompt_ids`")),
     };
-    model.check_row(&ids, &[], 1)?;
+    model.config.check_row(&ids, &[], 1)?;
     Ok(ids)
 }

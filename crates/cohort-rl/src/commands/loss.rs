@@ -6,8 +6,8 @@ use cohort_algo::{Aggregate, BatchLoss, Preset, Row, Settings};
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use crate::error::{Error, Result};
-use crate::jsonl;
+use crate::support::error::{Error, Result};
+use crate::support::jsonl;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -1,14 +1,19 @@
-//! One module for each command: its arguments, and `run`.
+//! The command line. `cli` picks a command, and each has a module with its arguments and its `run`.
 
-pub mod algorithms;
-pub mod doctor;
-pub mod eval;
-pub mod export;
-pub mod generate;
-pub mod loss;
-pub mod recipes;
-pub mod report;
-pub mod score;
-pub mod serve;
-pub mod train;
-pub mod verify;
+mod algorithms;
+mod cli;
+mod doctor;
+mod eval;
+mod export;
+mod generate;
+mod loss;
+mod preview;
+mod recipes;
+mod report;
+mod saved_by_run;
+mod score;
+mod serve;
+mod train;
+mod verify;
+
+pub use cli::main;

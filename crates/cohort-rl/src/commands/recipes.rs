@@ -1,8 +1,8 @@
 //! `cohort recipes`: lists the built-in recipes, or prints one.
 
-use crate::console::print;
-use crate::error::Result;
 use crate::settings::{RECIPES, Recipe};
+use crate::support::console::print;
+use crate::support::error::Result;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -2,10 +2,9 @@
 
 use std::path::PathBuf;
 
-use crate::console::print;
-use crate::error::{Error, Result};
-use crate::report;
-use crate::run_folder::REPORT;
+use crate::run_folder::{REPORT, report};
+use crate::support::console::print;
+use crate::support::error::{Error, Result};
 
 #[derive(clap::Args)]
 pub struct Args {

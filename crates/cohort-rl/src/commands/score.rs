@@ -2,14 +2,14 @@
 
 use std::path::PathBuf;
 
-use cohort_engine::{Row, Weights, Workload};
+use cohort_engine::{TokenRow, Weights, Workload};
 use serde::{Deserialize, Serialize};
 
-use crate::error::Result;
 use crate::model::Model;
+use crate::ranks::Team;
 use crate::settings::{Arguments, Purpose};
-use crate::team::Team;
-use crate::{interrupt, jsonl};
+use crate::support::error::Result;
+use crate::support::{interrupt, jsonl};
 
 /// Lines that are scored together, and so share their prefixes, before they are printed.
 const LINES_AT_ONCE: usize = 64;
@@ -40,16 +40,17 @@ pub fn run(args: Args) -> Result<()> {
     let reader = jsonl::Reader::open(args.input.as_deref())?;
     let model = Model::open(settings, &Team::alone())?;
     let inputs = reader.read_all(|input: Input| {
-        model.check_row(&input.prompt_ids, &input.completion_ids, 0).map(|()| input)
+        model.config.check_row(&input.prompt_ids, &input.completion_ids, 0)?;
+        Ok(input)
     })?;
-    let rows: Vec<Row> = inputs
+    let rows: Vec<TokenRow> = inputs
         .iter()
-        .map(|input| Row { prompt: &input.prompt_ids, completion: &input.completion_ids })
+        .map(|input| TokenRow { prompt: &input.prompt_ids, completion: &input.completion_ids })
         .collect();
 
     let lengths = rows.iter().map(|row| row.prompt.len() + row.completion.len());
     let Some(longest_row) = lengths.max() else { return Ok(()) };
-    let plan = model.plan(&Workload::Inference { longest_row, sequences: 1 }, None)?;
+    let plan = model.plan(&Workload::Inference { longest_row, sequences: 1 })?;
     let (mut engine, _) = model.load(settings, plan)?;
     for rows in rows.chunks(LINES_AT_ONCE) {
         for scores in engine.score(rows, settings.rollout.temperature, Weights::Policy)? {

@@ -6,15 +6,15 @@ use std::sync::Arc;
 use cohort_engine::{Request, Sampling, Workload};
 use cohort_tasks::{Endpoint, Limits, Policy};
 
-use crate::console::tell;
-use crate::error::{Error, Result};
-use crate::interrupt;
 use crate::model::{Model, USUAL_PROMPT_TOKENS};
-use crate::random::Stream;
-use crate::service::Service;
-use crate::session::sampling;
+use crate::ranks::Team;
+use crate::rollout::sampling;
+use crate::rollout::service::SamplerService;
 use crate::settings::{Arguments, Purpose};
-use crate::team::Team;
+use crate::support::console::tell;
+use crate::support::error::{Error, Result};
+use crate::support::interrupt;
+use crate::support::random::Stream;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -46,18 +46,17 @@ pub fn run(args: Args) -> Result<()> {
     model.tokenizer.require_chat_template()?;
     let rollout = &settings.rollout;
     let prompt = rollout.max_prompt_tokens.unwrap_or(0).max(USUAL_PROMPT_TOKENS);
-    let row = (prompt + rollout.max_tokens).min(model.config.context);
-    let plan = model.plan(
-        &Workload::Inference { longest_row: row, sequences: model.device.profile.busy_sequences },
-        None,
-    )?;
+    let row = (prompt + rollout.max_tokens).min(model.config.context());
+    let plan = model
+        .plan(&Workload::Inference { longest_row: row, sequences: model.device.profile.busy_sequences })?;
     let (mut engine, tokenizer) = model.load(settings, plan)?;
 
     let limits = Limits { prompt: prompt.min(row - 1), completion: row, row };
     let (policy, events) = Policy::new(Arc::new(tokenizer), limits);
     let endpoint = Endpoint::for_clients(listener, settings.model.clone(), policy, key)?;
     tell(format!("serving at {}; Ctrl-C stops it", endpoint.base_url()));
-    let (mut service, usual) = (Service::new(&mut engine, events), sampling(settings));
+    let mut service = SamplerService::new(engine.sampler(), events);
+    let usual = sampling(settings);
     loop {
         service.advance(|call| Request {
             prompt: call.prompt_ids.clone(),

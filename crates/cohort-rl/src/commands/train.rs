@@ -2,11 +2,13 @@
 
 use std::path::PathBuf;
 
-use crate::console::print;
-use crate::error::Result;
+use crate::commands::preview;
+use crate::ranks::{Team, launch};
 use crate::settings::{Arguments, Purpose};
-use crate::team::Team;
-use crate::{interrupt, launch, preview, train};
+use crate::support::console::print;
+use crate::support::error::Result;
+use crate::support::interrupt;
+use crate::train;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -6,9 +6,9 @@ use cohort_verify::{Kind, Verdict, Verifier};
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::console::tell;
-use crate::error::{Error, Result};
-use crate::jsonl;
+use crate::support::console::tell;
+use crate::support::error::{Error, Result};
+use crate::support::jsonl;
 
 #[derive(clap::Args)]
 pub struct Args {

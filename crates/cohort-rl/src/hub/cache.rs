@@ -17,7 +17,7 @@ use serde_json::Value;
 
 use super::fault::Fault;
 use super::transfer::Transfer;
-use crate::console::tell;
+use crate::support::console::tell;
 
 pub const BRANCH: &str = "main";
 

@@ -6,7 +6,7 @@ use reqwest::{Response, StatusCode};
 
 use super::environment::Hub;
 use super::http::header;
-use crate::console::tell;
+use crate::support::console::tell;
 
 const LONGEST_PAUSE_SECONDS: u32 = 8;
 /// A server that asks for a longer wait is given up on. The hub's rate limits last five minutes.

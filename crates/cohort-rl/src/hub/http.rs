@@ -7,7 +7,7 @@ use tokio::runtime::{self, Runtime};
 
 use super::environment::Hub;
 use super::fault::Fault;
-use crate::error::{Error, Result};
+use crate::support::error::{Error, Result};
 
 const MOST_REDIRECTS: usize = 20;
 /// The hub's name for a file's content, on an answer that sends the request on to where that is stored.

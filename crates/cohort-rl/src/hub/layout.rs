@@ -8,7 +8,7 @@ use globset::{GlobBuilder, GlobSet};
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::error::{Error, Result};
+use crate::support::error::{Error, Result};
 
 /// The extensions of each format that can be read, the preferred one first.
 const FORMATS: [&[&str]; 4] = [&["parquet"], &["jsonl", "json"], &["csv"], &["tsv"]];

@@ -18,8 +18,8 @@ use cohort_engine::{ADAPTER_CONFIG, ADAPTER_WEIGHTS, BASE_CHECKSUM, ModelConfig}
 use cohort_tasks::{ChatOptions, TOKENIZER_FILES, Tokenizer};
 use serde::Deserialize;
 
-use crate::console::tell;
-use crate::error::{Error, Result};
+use crate::support::console::tell;
+use crate::support::error::{Error, Result};
 use environment::Hub;
 use repo::{DATASET, MODEL, Repo, Snapshot};
 
@@ -33,7 +33,6 @@ const CARD: &str = "README.md";
 /// It may hold only an adapter.
 pub fn model_folder(id_or_folder: &str) -> Result<PathBuf> {
     let path = Path::new(id_or_folder);
-    crate::settings::run_layout::refuse_checkpoint(path)?;
     if path.is_dir() {
         Ok(path.into())
     } else if path.exists() {

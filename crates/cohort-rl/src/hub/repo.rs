@@ -11,8 +11,8 @@ use super::environment::Hub;
 use super::fault::{Fault, Patience};
 use super::http::Http;
 use super::transfer::Transfer;
-use crate::console::tell;
-use crate::error::{Error, Result};
+use crate::support::console::tell;
+use crate::support::error::{Error, Result};
 
 /// How models and data sets differ, in addresses and in messages.
 pub struct Kind {

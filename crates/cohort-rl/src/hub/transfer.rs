@@ -9,7 +9,7 @@ use reqwest::{Response, StatusCode, Url};
 
 use super::fault::{Fault, Patience};
 use super::http::{Http, LINKED_ETAG, header};
-use crate::console::tell;
+use crate::support::console::tell;
 
 /// Smaller files arrive too quickly to be worth a word.
 const LARGE_BYTES: u64 = 1_000_000;

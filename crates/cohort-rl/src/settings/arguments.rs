@@ -6,9 +6,9 @@ use super::layer::{Entry, Layer, Origin, Source};
 use super::resolved::Resolved;
 use super::run_layout::{ADAPTER, CONFIG as RUN_CONFIG, MODEL};
 use super::schema::is_setting;
-use crate::console::tell;
-use crate::dialects;
-use crate::error::{Error, Result};
+use crate::settings::dialects;
+use crate::support::console::tell;
+use crate::support::error::{Error, Result};
 
 /// Stands for the value of a bare `--key`, which is true but is no text. No argument can hold this character.
 const BARE: &str = "\0";

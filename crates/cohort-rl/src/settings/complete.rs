@@ -9,7 +9,7 @@ use super::arguments::Purpose;
 use super::layer::{Layer, Source};
 use super::merge::Merged;
 use super::paths;
-use crate::error::{Error, Result};
+use crate::support::error::{Error, Result};
 
 const GROUP_BY: &str = "algorithm.group_by";
 const WEIGHTS: &str = "algorithm.reward_weights";

@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::layer::{Entry, Layer, Source};
 use super::merge::Merged;
 use super::yaml;
-use crate::error::Result;
+use crate::support::error::Result;
 
 pub fn settle_corrections(layers: &mut [Layer], notes: &mut Vec<String>) -> Result<()> {
     if let Some(config) = resumed_config(layers) {

@@ -11,8 +11,8 @@ use serde_json::Value;
 use super::kind::Kind;
 use super::recipes::Recipe;
 use super::{doubts, run_layout, schema, yaml};
-use crate::console::tell;
-use crate::error::{Error, Result};
+use crate::support::console::tell;
+use crate::support::error::{Error, Result};
 
 const FILE_LIMIT_MB: u64 = 1;
 const EXTENDS_LIMIT: usize = 16;

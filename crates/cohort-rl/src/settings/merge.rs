@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::layer::{Entry, Layer, Source};
 use super::paths;
 use super::schema::{self, PRESET};
-use crate::error::{Error, Result};
+use crate::support::error::{Error, Result};
 
 /// The pipeline's settings that belong to the task rather than to a preset, and so outlast naming one.
 pub(super) const TASK_STAGES: [&str; 11] = [

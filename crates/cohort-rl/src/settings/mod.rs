@@ -7,6 +7,7 @@
 mod arguments;
 mod complete;
 mod corrections;
+mod dialects;
 mod doubts;
 mod kind;
 mod layer;

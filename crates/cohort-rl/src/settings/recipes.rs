@@ -1,7 +1,7 @@
 //! The recipes that are compiled into the binary.
 
 use super::schema::nearest;
-use crate::error::{Error, Result};
+use crate::support::error::{Error, Result};
 
 pub struct Recipe {
     pub name: &'static str,

@@ -195,11 +195,6 @@ impl Settings {
         self.eval.temperature.unwrap_or(if self.eval.samples == 1 { 0.0 } else { self.rollout.temperature })
     }
 
-    /// Whether each batch is trained on by the weights that sampled it, and has a size that can be planned for.
-    pub fn can_stash(&self) -> bool {
-        self.sync.interval == 1 && self.sync.offset == 0 && self.workflow.is_single()
-    }
-
     pub fn eval_max_tokens(&self) -> usize {
         self.eval.max_tokens.unwrap_or(self.rollout.max_tokens)
     }
@@ -209,6 +204,18 @@ impl Settings {
         let (history, timeout) =
             (history.as_u64().map(|turns| turns as usize), Duration::from_secs_f64(timeout));
         WorkflowOptions { max_turns, history, timeout, workers, python: self.python.clone() }
+    }
+}
+
+impl Sync {
+    /// Whether each batch is trained on by the weights that sampled it.
+    pub fn is_on_policy(&self) -> bool {
+        self.interval == 1 && self.offset == 0
+    }
+
+    /// How many steps the weights have taken when they sample the batch of `step`, which counts from 1.
+    pub fn sampling_version(&self, step: usize) -> usize {
+        (step - 1).saturating_sub(self.offset) / self.interval * self.interval
     }
 }
 

@@ -14,7 +14,7 @@ use super::record::{Lora, Settings};
 use super::run_layout::{MARK, MODEL};
 use super::schema::{PRESET, SETTINGS, Setting};
 use super::{paths, yaml};
-use crate::error::{Error, Result};
+use crate::support::error::{Error, Result};
 
 /// The column at which `--dry-run` starts its comments.
 const COMMENT_COLUMN: usize = 34;

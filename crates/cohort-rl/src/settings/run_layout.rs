@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use crate::error::{Error, Result};
+use crate::support::error::{Error, Result};
 
 pub const CONFIG: &str = "config.yaml";
 /// The first line of a run's [`CONFIG`]. It tells `--resume` that the folder is not somebody else's.

@@ -8,7 +8,7 @@ use super::kind::Kind;
 use super::layer::Entry;
 use super::record::Settings;
 use super::yaml;
-use crate::error::Error;
+use crate::support::error::Error;
 
 pub const PRESET: &str = "algorithm.preset";
 pub const TEMPLATE_OPTIONS: &str = "chat_template_kwargs";

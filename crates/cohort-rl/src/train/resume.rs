@@ -4,12 +4,11 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::state::State;
-use crate::checkpoint;
-use crate::console::tell;
-use crate::error::{Error, Result};
-use crate::run_folder::{BEST, CHECKPOINTS, CONFIG, MODEL, RunFolder, is_cohorts};
+use super::State;
+use crate::run_folder::{BEST, CHECKPOINTS, CONFIG, MODEL, RunFolder, checkpoint, is_cohorts};
 use crate::settings::{Arguments, Purpose, Resolved, Settings};
+use crate::support::console::tell;
+use crate::support::error::{Error, Result};
 
 /// The settings of `run`, under `arguments`. Its `config.yaml` may have been edited, so they are held against a
 /// checkpoint's copy of it.

@@ -21,6 +21,7 @@ mod rounding;
 mod runs;
 mod saving;
 mod settings;
+mod structure;
 mod support;
 mod surface;
 mod train;

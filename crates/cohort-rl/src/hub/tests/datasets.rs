@@ -2,8 +2,8 @@ use std::fs;
 
 use super::fails;
 use super::mock::{ID, Mock, Mode};
-use crate::error::Result;
 use crate::hub::{Hub, download_dataset, layout};
+use crate::support::error::Result;
 
 const TWO_SUBSETS: &str = "---
 license: mit

@@ -5,7 +5,7 @@ mod transfers;
 
 use std::fmt::Debug;
 
-use crate::error::Result;
+use crate::support::error::Result;
 
 /// Asserts the exit status of an error, and that its message has each of `words`.
 #[track_caller]

@@ -1,0 +1,253 @@
+//! Grouped-query attention: over the token tree for the trainer, and over the paged cache for the sampler.
+
+use std::sync::Arc;
+
+use cohort_ops::{Activations, Floats, PAGE_TOKENS, PagedCache, Qkv, Start, Tree};
+
+use super::block::{Block, BlockSpec, Output};
+use super::builder::Builder;
+use super::linear::{Linear, Projection};
+use super::norm::Norm;
+use super::space::Buffer;
+use super::{Carver, Context, Gradients, LayerSpace, Lifetime, Pass};
+use crate::weights::VectorParam;
+
+#[derive(Clone, Debug)]
+pub struct AttentionSpec {
+    pub shape: AttentionShape,
+    /// Multiplies the products of queries and keys.
+    pub scale: f32,
+    pub qkv_bias: bool,
+    pub norm: Option<QueryKeyNorm>,
+    /// The frequencies of the rotary embedding, if it has one.
+    pub rope: Option<Arc<[f32]>>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct AttentionShape {
+    pub heads: usize,
+    pub kv_heads: usize,
+    pub head_dim: usize,
+}
+
+/// What a norm of the queries, and one of the keys, spans.
+#[derive(Clone, Copy, Debug)]
+pub enum QueryKeyNorm {
+    EachHead,
+}
+
+struct Attention {
+    shape: AttentionShape,
+    scale: f32,
+    /// Its number among the attention layers, which finds its cache and its log-sums.
+    index: usize,
+    rope: Option<usize>,
+    qkv: Linear,
+    bias: Option<VectorParam>,
+    norms: Option<Norms>,
+    out: Linear,
+    /// Queries, keys and values, side by side. Without norms, RoPE turns them in place.
+    projected: Buffer,
+    d_projected: Buffer,
+    attended: Buffer,
+    d_attended: Buffer,
+}
+
+struct Norms {
+    /// For the queries, and for the keys.
+    weights: [Norm; 2],
+    /// Queries and keys, normalised and then turned. The norms' backward needs `projected` as it was.
+    normed: Buffer,
+    d_normed: Buffer,
+}
+
+/// The keys and values of all attention layers, in pages of [`PAGE_TOKENS`] tokens.
+#[derive(Clone, Copy)]
+pub struct KvCache {
+    /// A row for each page of each layer.
+    rows: Activations,
+    pages: usize,
+}
+
+impl AttentionShape {
+    fn q_width(&self) -> usize {
+        self.heads * self.head_dim
+    }
+
+    fn kv_width(&self) -> usize {
+        self.kv_heads * self.head_dim
+    }
+
+    fn qk_width(&self) -> usize {
+        self.q_width() + self.kv_width()
+    }
+
+    /// The queries' columns, and the keys'.
+    fn split(&self, x: Activations) -> [Activations; 2] {
+        [x.columns(0..self.q_width()), x.columns(self.q_width()..self.qk_width())]
+    }
+}
+
+impl KvCache {
+    pub fn carve(carver: &mut Carver, layers: &[AttentionShape], pages: usize) -> Self {
+        let kv_width = layers.iter().map(AttentionShape::kv_width).max().unwrap_or(0);
+        Self { rows: carver.take(layers.len() * pages, 2 * PAGE_TOKENS * kv_width), pages }
+    }
+
+    pub fn page_in_every_layer(&self, page: u32) -> Activations {
+        self.rows.every(page as usize, self.pages)
+    }
+
+    fn pages_of_layer(&self, index: usize) -> Activations {
+        self.rows.rows(index * self.pages..(index + 1) * self.pages)
+    }
+}
+
+impl BlockSpec for AttentionSpec {
+    fn build(&self, builder: &mut Builder) -> Box<dyn Block> {
+        let shape = self.shape;
+        let hidden = builder.hidden;
+        let projected_width = shape.qk_width() + shape.kv_width();
+        let qkv = [
+            Projection { module: "self_attn.q_proj", outputs: shape.q_width() },
+            Projection { module: "self_attn.k_proj", outputs: shape.kv_width() },
+            Projection { module: "self_attn.v_proj", outputs: shape.kv_width() },
+        ];
+        let out = [Projection { module: "self_attn.o_proj", outputs: hidden }];
+        let biases = qkv.map(|projection| projection.part(builder, "bias"));
+        let index = builder.needs.attention_layers.len();
+        builder.needs.attention_layers.push(shape);
+        Box::new(Attention {
+            shape,
+            scale: self.scale,
+            index,
+            rope: self.rope.as_ref().map(|frequencies| builder.rope(frequencies)),
+            qkv: Linear::new(builder, &qkv, hidden),
+            bias: self.qkv_bias.then(|| builder.base_params.vector(biases)),
+            norms: self.norm.map(|span| Norms::new(builder, shape, span)),
+            out: Linear::new(builder, &out, shape.q_width()),
+            projected: builder.buffer(projected_width, Lifetime::Stashed),
+            d_projected: builder.buffer(projected_width, Lifetime::Gradient),
+            attended: builder.buffer(shape.q_width(), Lifetime::Kept),
+            d_attended: builder.buffer(shape.q_width(), Lifetime::Gradient),
+        })
+    }
+}
+
+impl Norms {
+    fn new(builder: &mut Builder, shape: AttentionShape, span: QueryKeyNorm) -> Self {
+        let [q_width, k_width] = match span {
+            QueryKeyNorm::EachHead => [shape.head_dim; 2],
+        };
+        Self {
+            weights: [
+                Norm::new(builder, "self_attn.q_norm", q_width),
+                Norm::new(builder, "self_attn.k_norm", k_width),
+            ],
+            normed: builder.buffer(shape.qk_width(), Lifetime::Stashed),
+            d_normed: builder.buffer(shape.qk_width(), Lifetime::Gradient),
+        }
+    }
+}
+
+impl Block for Attention {
+    fn forward(&self, pass: &mut Pass, x: Activations, space: &LayerSpace, output: Option<Output>) {
+        let projected = space[self.projected];
+        let start = self.bias.map_or(Start::Zero, |bias| Start::Bias(pass.weights.vector(bias)));
+        self.qkv.forward(pass, x, Output { start, to: projected });
+
+        let turned = self.turned(space);
+        for (part, norm) in self.norms.iter().flat_map(|norms| &norms.weights).enumerate() {
+            norm.forward(pass, self.shape.split(projected)[part], self.shape.split(turned)[part]);
+        }
+        if let Some(rope) = self.rope {
+            pass.backend.rope(turned, pass.rotations(rope));
+        }
+        self.attend(pass, space);
+        if let Some(output) = output {
+            self.out.forward(pass, space[self.attended], output);
+        }
+    }
+
+    /// The sampler's attention leaves no log-sums, which the backward pass needs.
+    fn restore(&self, pass: &mut Pass, space: &LayerSpace) {
+        self.attend(pass, space);
+    }
+
+    fn backward(
+        &self,
+        pass: &mut Pass,
+        x: Activations,
+        space: &LayerSpace,
+        d_out: Activations,
+        d_x: Activations,
+        gradients: Gradients,
+    ) {
+        let Context::Tree { tree, log_sums } = pass.context else {
+            panic!("the sampler has no backward pass")
+        };
+        self.out.backward(pass, space[self.attended], d_out, space[self.d_attended], gradients);
+        self.attend_backward(pass, space, tree, log_sums[self.index].top(pass.tokens));
+
+        let d_turned = self.d_turned(space);
+        if let Some(rope) = self.rope {
+            pass.backend.rope_backward(d_turned, pass.rotations(rope));
+        }
+        let d_projected = space[self.d_projected];
+        for (part, norm) in self.norms.iter().flat_map(|norms| &norms.weights).enumerate() {
+            let part_of = |x| self.shape.split(x)[part];
+            pass.backend.clear(part_of(d_projected));
+            norm.backward(
+                pass,
+                part_of(space[self.projected]),
+                part_of(d_turned),
+                part_of(d_projected),
+                gradients,
+            );
+        }
+        if let Some(d_bias) = self.bias.and_then(|bias| gradients.of_vector(bias)) {
+            pass.backend.linear_backward_bias(d_projected, d_bias);
+        }
+        self.qkv.backward(pass, x, d_projected, d_x, gradients);
+    }
+}
+
+impl Attention {
+    fn attend(&self, pass: &mut Pass, space: &LayerSpace) {
+        let qkv = self.operands(self.turned(space), space[self.projected]);
+        let out = space[self.attended];
+        match pass.context {
+            Context::Tree { tree, log_sums } => {
+                pass.backend.tree_attention(qkv, tree, out, log_sums[self.index].top(pass.tokens));
+            }
+            Context::Cache { cache, spans, tables } => {
+                let pages = cache.pages_of_layer(self.index);
+                pass.backend.paged_attention(qkv, PagedCache { pages, spans, tables }, out);
+            }
+        }
+    }
+
+    fn attend_backward(&self, pass: &mut Pass, space: &LayerSpace, tree: Tree, log_sums: Floats) {
+        let qkv = self.operands(self.turned(space), space[self.projected]);
+        let d_qkv = self.operands(self.d_turned(space), space[self.d_projected]);
+        let d_out = space[self.d_attended];
+        pass.backend.tree_attention_backward(qkv, tree, space[self.attended], log_sums, d_out, d_qkv);
+    }
+
+    /// The queries and keys as attention reads them.
+    fn turned(&self, space: &LayerSpace) -> Activations {
+        let buffer = self.norms.as_ref().map_or(self.projected, |norms| norms.normed);
+        space[buffer].columns(0..self.shape.qk_width())
+    }
+
+    fn d_turned(&self, space: &LayerSpace) -> Activations {
+        let buffer = self.norms.as_ref().map_or(self.d_projected, |norms| norms.d_normed);
+        space[buffer].columns(0..self.shape.qk_width())
+    }
+
+    fn operands(&self, turned: Activations, projected: Activations) -> Qkv {
+        let [q, k] = self.shape.split(turned);
+        let v = projected.columns(self.shape.qk_width()..projected.cols);
+        Qkv { q, k, v, head_dim: self.shape.head_dim, scale: self.scale }
+    }
+}

@@ -1,0 +1,230 @@
+//! Turns a memory budget into a plan. It ignores the thread count, so that a run repeats on any number of threads.
+//!
+//! It takes the first strategy that fits, with the largest micro-batch that helps. What is left goes to the KV cache,
+//! and then to the stash.
+
+use std::ops::RangeInclusive;
+
+use cohort_ops::{PAGE_TOKENS, Profile};
+
+use super::{MemoryPlan, Split, Workload, Workspace};
+use crate::decoder::Decoder;
+use crate::optimizer::shard_len;
+use crate::{Error, ModelConfig, Result};
+
+/// A way to run the trainer.
+struct Strategy {
+    micro_batch_tokens: RangeInclusive<usize>,
+    recompute: bool,
+    parks_reference: bool,
+}
+
+struct Planner {
+    decoder: Decoder,
+    budget_bytes: u64,
+}
+
+impl MemoryPlan {
+    /// `split` is an earlier plan's, for a run that must round as it did.
+    pub fn new(
+        config: &ModelConfig,
+        profile: Profile,
+        workload: &Workload,
+        budget_bytes: u64,
+        split: Option<Split>,
+    ) -> Result<Self> {
+        let planner = Planner { decoder: config.decoder(), budget_bytes };
+        let outline = planner.outline(profile, workload);
+        planner.refuse_impossible(&outline, config.context())?;
+
+        let strategies =
+            split.map_or_else(|| planner.strategies(&outline), |split| vec![Strategy::fixed(split)]);
+        let Some(plan) = strategies.iter().find_map(|strategy| planner.largest_batch(outline, strategy))
+        else {
+            let thriftiest = strategies.last().expect("there is a strategy");
+            let least = planner.measured(thriftiest.apply(outline, *thriftiest.micro_batch_tokens.start()));
+            return Err(least.too_large(budget_bytes, outline.training && config.adapter.is_none()));
+        };
+        let plan = planner.with_cache(plan);
+        Ok(match *workload {
+            Workload::Training { fresh_tokens: fresh_tokens @ 1.., .. } if profile.is_exact => {
+                planner.with_stash(plan, fresh_tokens)
+            }
+            _ => plan,
+        })
+    }
+}
+
+impl Strategy {
+    fn fixed(split: Split) -> Self {
+        let Split { micro_batch_tokens, recompute } = split;
+        Self {
+            micro_batch_tokens: micro_batch_tokens..=micro_batch_tokens,
+            recompute,
+            parks_reference: false,
+        }
+    }
+
+    fn apply(&self, plan: MemoryPlan, micro_batch_tokens: usize) -> MemoryPlan {
+        let split = Split { micro_batch_tokens, recompute: self.recompute };
+        MemoryPlan { split, parks_reference: self.parks_reference, ..plan }
+    }
+}
+
+impl Planner {
+    /// What follows from the workload alone, with a cache for one sequence.
+    fn outline(&self, profile: Profile, workload: &Workload) -> MemoryPlan {
+        let (Workload::Inference { longest_row, sequences }
+        | Workload::Training { longest_row, sequences, .. }) = *workload;
+        let longest_row = longest_row.max(1);
+        let inference = MemoryPlan {
+            split: Split::default(),
+            cache_pages: longest_row.div_ceil(PAGE_TOKENS),
+            cache_in_gradients: false,
+            parks_reference: false,
+            stash_tokens: 0,
+            stash_layers: 0,
+            longest_row,
+            sequences: sequences.clamp(1, profile.most_sequences),
+            training: false,
+            reference: false,
+            ranks: 1,
+            weight_bytes: 0,
+            gradient_bytes: 0,
+            optimizer_bytes: 0,
+            workspace_bytes: 0,
+            other_bytes: profile.reserve_bytes,
+            profile,
+        };
+        let Workload::Training { reference, ranks, .. } = *workload else { return inference };
+        let shard_bytes = (shard_len(self.decoder.trained().len, ranks) * size_of::<f32>()) as u64;
+        MemoryPlan {
+            training: true,
+            reference,
+            ranks,
+            gradient_bytes: shard_bytes * ranks as u64,
+            optimizer_bytes: 3 * shard_bytes,
+            other_bytes: profile.reserve_bytes + if ranks > 1 { profile.link_bytes } else { 0 },
+            ..inference
+        }
+    }
+
+    fn refuse_impossible(&self, outline: &MemoryPlan, context: usize) -> Result<()> {
+        let largest_head = outline.profile.largest_head;
+        if let Some(shape) =
+            self.decoder.needs.attention_layers.iter().find(|shape| shape.head_dim > largest_head)
+        {
+            return Err(Error::Refused(format!(
+                "the model's `head_dim` is {}, and this device takes at most {largest_head}; set `device=cpu`",
+                shape.head_dim
+            )));
+        }
+        if outline.longest_row > context {
+            return Err(Error::Refused(format!(
+                "{} tokens of prompt and completion exceed the model's context of {context}; \
+                 shorten the prompt or lower `rollout.max_tokens`",
+                outline.longest_row
+            )));
+        }
+        Ok(())
+    }
+
+    /// The fastest first. Fetching the reference from the host costs less than computing every layer twice, and that
+    /// costs less than a micro-batch of very few tokens.
+    fn strategies(&self, outline: &MemoryPlan) -> Vec<Strategy> {
+        let MemoryPlan { profile, longest_row, training, .. } = *outline;
+        let has_adapter = self.decoder.adapter.is_some();
+        let ample = if has_adapter { profile.ample_tokens_with_adapter } else { profile.ample_tokens };
+        let from = |fewest: usize| longest_row.max(fewest)..=longest_row.max(ample);
+        let mut strategies = vec![
+            Strategy {
+                micro_batch_tokens: from(profile.few_tokens),
+                recompute: false,
+                parks_reference: false,
+            },
+            Strategy {
+                micro_batch_tokens: from(profile.few_tokens),
+                recompute: false,
+                parks_reference: true,
+            },
+            Strategy { micro_batch_tokens: from(1), recompute: training, parks_reference: false },
+            Strategy { micro_batch_tokens: from(1), recompute: training, parks_reference: true },
+        ];
+        let can_park = outline.reference && profile.has_own_memory && !has_adapter;
+        strategies.retain(|strategy| can_park || !strategy.parks_reference);
+        strategies
+    }
+
+    fn largest_batch(&self, outline: MemoryPlan, strategy: &Strategy) -> Option<MemoryPlan> {
+        self.largest(strategy.micro_batch_tokens.clone(), |tokens| strategy.apply(outline, tokens))
+    }
+
+    /// With room for as many sequences at once as fit, in the workspace or else in the gradient's buffer.
+    fn with_cache(&self, plan: MemoryPlan) -> MemoryPlan {
+        let wanted = plan.cache_pages * plan.sequences;
+        let grown = self.largest(plan.cache_pages..=wanted, |cache_pages| MemoryPlan { cache_pages, ..plan });
+        let grown = grown.unwrap_or(plan);
+        let cache_pages = wanted.min(self.pages_in_gradients(&plan));
+        if cache_pages <= grown.cache_pages {
+            return grown;
+        }
+        self.measured(MemoryPlan { cache_pages, cache_in_gradients: true, ..plan })
+    }
+
+    /// With as many layers stashed as fit. The stash at most doubles the plan, and adds nothing to an adapter's.
+    fn with_stash(&self, plan: MemoryPlan, stash_tokens: usize) -> MemoryPlan {
+        let growth = if self.decoder.adapter.is_some() { 1 } else { 2 };
+        let limit = self.budget_bytes.min(growth * plan.total_bytes());
+        // The cache cannot lie where the stash does. It keeps what those tokens need, or what costs nothing, and
+        // at least half, since an evaluation may need much more than a step.
+        let needed_pages = stash_tokens.max(plan.longest_row).div_ceil(PAGE_TOKENS) + 3 * plan.sequences;
+        let free_pages = self.pages_in_gradients(&plan);
+        let cache_pages = needed_pages.max(free_pages).clamp(plan.cache_pages / 2, plan.cache_pages);
+        let cache_in_gradients = cache_pages <= free_pages;
+        let stashing = |stash_layers| {
+            self.measured(MemoryPlan { stash_tokens, stash_layers, cache_pages, cache_in_gradients, ..plan })
+        };
+        let mut plans = (0..=self.decoder.layers.len()).rev().map(stashing);
+        plans.find(|plan| plan.total_bytes() <= limit).unwrap_or(plan)
+    }
+
+    fn pages_in_gradients(&self, plan: &MemoryPlan) -> usize {
+        plan.gradient_buffer_len() / Workspace::measure_page(&plan.profile, &self.decoder)
+    }
+
+    /// The plan for the largest of `sizes` that fits the budget, by bisection.
+    fn largest(
+        &self,
+        sizes: RangeInclusive<usize>,
+        plan_for: impl Fn(usize) -> MemoryPlan,
+    ) -> Option<MemoryPlan> {
+        let mut untried = *sizes.start()..sizes.end() + 1;
+        let mut best = None;
+        while !untried.is_empty() {
+            let size = untried.start.midpoint(untried.end);
+            let plan = self.measured(plan_for(size));
+            if plan.total_bytes() <= self.budget_bytes {
+                untried.start = size + 1;
+                best = Some(plan);
+            } else {
+                untried.end = size;
+            }
+        }
+        best
+    }
+
+    /// With the bytes that follow from its choices.
+    fn measured(&self, plan: MemoryPlan) -> MemoryPlan {
+        let decoder = &self.decoder;
+        let frozen = if decoder.adapter.is_some() { decoder.base.len } else { 0 };
+        let copies = 1 + usize::from(plan.reference && !plan.parks_reference);
+        let weight_bytes = (frozen + copies * decoder.trained().len) * plan.profile.precision.bytes();
+        let activation_bytes = Workspace::measure(&plan, decoder) * plan.profile.activations.bytes();
+        let float_bytes = plan.tree_tokens() * decoder.needs.floats_per_token() * size_of::<f32>();
+        MemoryPlan {
+            weight_bytes: weight_bytes as u64,
+            workspace_bytes: (activation_bytes + float_bytes) as u64,
+            ..plan
+        }
+    }
+}

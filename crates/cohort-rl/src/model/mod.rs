@@ -1,0 +1,174 @@
+//! A model before its weights load: everything that can be checked cheaply, and then the engine.
+
+mod device;
+mod locate;
+
+use std::cell::Cell;
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use cohort_engine::{Adapter, AdapterStart, Engine, Export, MemoryPlan, ModelConfig, Vocabulary, Workload};
+use cohort_tasks::{ChatOptions, Tokenizer, TokenizerFiles};
+
+pub use self::device::{Device, cores};
+use self::locate::{Located, locate};
+use crate::ranks::Team;
+use crate::settings::run_layout::ADAPTER;
+use crate::settings::{Chat, Settings};
+use crate::support::checksum::checksum;
+use crate::support::console::{is_silent, tell};
+use crate::support::error::{Error, Result};
+
+/// The room for prompts that are not known beforehand, unless `rollout.max_prompt_tokens` says otherwise.
+pub const USUAL_PROMPT_TOKENS: usize = 4096;
+
+pub struct Model {
+    folder: PathBuf,
+    /// Of the weights in `folder`, once they have been read for it.
+    base_checksum: Cell<Option<u32>>,
+    pub config: ModelConfig,
+    pub tokenizer: Tokenizer,
+    pub device: Device,
+}
+
+impl Model {
+    /// Downloads the model if need be, and reads all but its weights.
+    pub fn open(settings: &Settings, team: &Team) -> Result<Self> {
+        let device = Device::choose(settings, team)?;
+        let Located { folder, adapter } = team.leader_first("the model's download", || locate(settings))?;
+        let mut config = ModelConfig::read_with_weights(&folder)?;
+        config.adapter = adapter;
+        let options = ChatOptions {
+            chat: (settings.data.chat != Chat::Auto).then_some(settings.data.chat == Chat::True),
+            system_prompt: settings.system_prompt.clone(),
+            template_kwargs: settings.chat_template_kwargs.clone(),
+            may_train_on_tools: settings.workflow.agent.is_some(),
+            // Notes come from any thread, and only this one knows whether its rank speaks.
+            tell: if is_silent() { None } else { Some(|note| tell(format!("note: {note}"))) },
+        };
+        let mut files = TokenizerFiles::read(&folder)?;
+        if let Some(Adapter { start: AdapterStart::Folder(own), .. }) = &config.adapter {
+            files = files.under_adapter(own)?;
+        }
+        let tokenizer = Tokenizer::new(files, options)?;
+        Self { folder, base_checksum: Cell::default(), config, tokenizer, device }.checked_across_ranks()
+    }
+
+    /// The weights are compared later, since reading them is slow.
+    fn checked_across_ranks(self) -> Result<Self> {
+        if self.device.team.count() > 1 {
+            let checksums = self.description_checksums().into_iter();
+            self.device.team.check_same(
+                "the model's files",
+                checksums.map(|(name, sum)| (format!("the checksum of {name}"), sum)),
+            )?;
+        }
+        Ok(self)
+    }
+
+    /// Of its config, tokenizer and chat template as they are used, by file name.
+    pub fn description_checksums(&self) -> BTreeMap<String, u32> {
+        self.tokenizer
+            .files()
+            .in_use()
+            .map(|(name, bytes)| (name.to_owned(), crc32fast::hash(bytes)))
+            .collect()
+    }
+
+    /// Takes the shape in which a checkpoint was trained.
+    pub fn fit_to_checkpoint(&mut self, checkpoint: &Path) -> Result<()> {
+        if self.config.tie_as_in_checkpoint(checkpoint)? {
+            tell(
+                "note: an earlier version of Cohort began this run, and passed over the model's lm_head.weight, since \
+                 its config ties that to the embedding. The run keeps them tied; a new run would use the stored one.",
+            );
+        }
+        Ok(())
+    }
+
+    pub fn plan(&self, workload: &Workload) -> Result<MemoryPlan> {
+        let plan = MemoryPlan::new(&self.config, self.device.profile, workload, self.device.budget, None);
+        plan.map_err(|error| self.device.explain(error))
+    }
+
+    pub fn load(mut self, settings: &Settings, plan: MemoryPlan) -> Result<(Engine, Tokenizer)> {
+        self.check_adapters_base()?;
+        let adapter = self.config.adapter.as_ref().map_or_else(String::new, |adapter| {
+            format!(
+                " and {:.1}M in an adapter of rank {}",
+                self.config.trained_parameters() as f64 / 1e6,
+                adapter.rank
+            )
+        });
+        tell(format!(
+            "model: {}, {:.1}M parameters{adapter}, on {}",
+            settings.model,
+            self.config.parameters() as f64 / 1e6,
+            self.device
+        ));
+        if self.config.has_wrong_tie {
+            tell(
+                "note: the model's config.json ties its output layer to its embedding, but its files hold a different \
+                 lm_head.weight. That is used, as in transformers.",
+            );
+        }
+        let end_tokens = self.tokenizer.end_tokens().to_vec();
+        let vocabulary = Vocabulary { end_tokens, decodable: self.tokenizer.decodable() };
+        let backend = self.device.start(settings, plan.training)?;
+        let ranks = self.device.team.ranks;
+        Ok((Engine::load(backend, &self.folder, self.config, plan, vocabulary, ranks)?, self.tokenizer))
+    }
+
+    /// Writes what a run on this model would have saved at `checkpoint`. No weights are loaded.
+    pub fn export(mut self, checkpoint: &Path, folder: &Path) -> Result<()> {
+        self.fit_to_checkpoint(checkpoint)?;
+        self.check_adapters_base()?;
+        let precision = self.device.profile.precision;
+        let adapter_folder = folder.join(ADAPTER);
+        Export { config: &self.config, model: &self.folder, checkpoint, precision }
+            .write(folder, &adapter_folder)?;
+        if self.config.adapter.is_some() {
+            self.tokenizer.save_beside_adapter(&adapter_folder)?;
+        }
+        Ok(self.tokenizer.save(folder)?)
+    }
+
+    /// Of the weights that it starts from, wherever they lie.
+    pub fn checksum(&self) -> Result<u32> {
+        match self.config.adapter.as_ref().map(|adapter| &adapter.start) {
+            Some(AdapterStart::Folder(folder)) => Ok(self.base_checksum()? ^ weights_checksum(folder)?),
+            _ => self.base_checksum(),
+        }
+    }
+
+    fn base_checksum(&self) -> Result<u32> {
+        let checksum = self.base_checksum.get().map_or_else(|| weights_checksum(&self.folder), Ok)?;
+        self.base_checksum.set(Some(checksum));
+        Ok(checksum)
+    }
+
+    /// Another base than the adapter was trained on may be meant, so that is no error. Whatever goes on to
+    /// save the adapter has asked for `checksum`, and the adapter takes this base's with it.
+    fn check_adapters_base(&mut self) -> Result<()> {
+        if let Some(Adapter { base_checksum: Some(trained_on), base, .. }) = &self.config.adapter
+            && *trained_on != self.base_checksum()?
+        {
+            tell(format!(
+                "warning: the adapter was trained on other weight files than {base} now has. For the model \
+                 as it was trained, give the merged one that was saved with the adapter, and no lora.adapter"
+            ));
+        }
+        if let Some(adapter) = &mut self.config.adapter {
+            adapter.base_checksum = self.base_checksum.get();
+        }
+        Ok(())
+    }
+}
+
+fn weights_checksum(folder: &Path) -> Result<u32> {
+    let paths = folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
+    paths.filter(|path| path.extension().is_some_and(|end| end == "safetensors")).try_fold(0, |sum, path| {
+        let unreadable = |error| Error::input(format!("cannot read {}: {error}", path.display()));
+        Ok(sum ^ checksum(&path).map_err(unreadable)?)
+    })
+}

@@ -1,0 +1,180 @@
+//! The rewards that teach, and the metric behind accuracy.
+
+use std::time::Duration;
+
+use cohort_tasks::{Episode, Group, Outcome, Part, RewardOptions, RewardSpec, Rewards, Turn};
+use serde_json::{Value, json};
+
+use crate::rollout::tasks::LoadedData;
+use crate::settings::Settings;
+use crate::support::console::tell;
+use crate::support::error::{Error, Result};
+use crate::support::interrupt;
+use crate::support::progress::Progress;
+
+/// How many letters `choice` knows when it is not told.
+const USUAL_OPTIONS: usize = 5;
+
+pub struct Judge {
+    pub rewards: Rewards,
+    pub metric: Option<Rewards>,
+    /// Whether the metric is a built-in answer check, which costs next to nothing and finds answers.
+    checks_answers: bool,
+    /// Whether an environment says which episodes succeeded. That is the verdict when there is no metric.
+    has_environment: bool,
+    /// The run's algorithm, with each reward's own weight multiplied into `reward_weights`.
+    pub algorithm: cohort_algo::Settings,
+}
+
+impl Judge {
+    /// `graded` is the data that accuracy is wanted for. `own` are a program's rewards, after those of the settings.
+    pub fn start(settings: &Settings, graded: &LoadedData, own: &[RewardSpec]) -> Result<Self> {
+        let parse = |setting| RewardSpec::parse(&with_letters(setting, graded.dataset.most_options));
+        let named = settings.reward.iter().map(parse);
+        let specs = named.chain(own.iter().cloned().map(Ok)).collect::<Result<Vec<_>, _>>()?;
+        let mut metric = settings.eval.metric.as_ref().map(parse).transpose()?;
+        // A recipe's check may outlive the data that it was meant for.
+        let has_answers = graded.dataset.tasks.iter().any(|task| task.answer.is_some());
+        if metric.take_if(|metric| metric.is_answer_check() && !has_answers).is_some() {
+            tell("note: the data has no answers for eval.metric to check, so accuracy is not measured");
+        }
+        let most_options = graded.dataset.most_options;
+        if settings
+            .reward
+            .iter()
+            .chain(&settings.eval.metric)
+            .any(|given| with_letters(given, most_options) != *given)
+        {
+            tell(format!(
+                "note: `choice` takes the first {most_options} letters, since a question has that many options"
+            ));
+        }
+        let given = settings.algorithm.reward_weights.iter().flatten().chain(std::iter::repeat(&1.0));
+        let weights = specs.iter().zip(given).map(|(spec, given)| spec.weight() * given);
+        // The last is for an environment's or an agent's own reward.
+        let reward_weights = Some(weights.chain([1.0]).collect());
+        let timeout = Duration::from_secs_f64(settings.reward_timeout);
+        let options = RewardOptions { timeout, python: settings.python.clone() };
+        Ok(Self {
+            rewards: Rewards::start(&specs, &options)?,
+            checks_answers: metric.as_ref().is_some_and(RewardSpec::is_answer_check),
+            has_environment: settings.workflow.env.is_some(),
+            metric: metric.map(|metric| Rewards::start(&[metric], &options)).transpose()?,
+            algorithm: cohort_algo::Settings { reward_weights, ..settings.algorithm.clone() },
+        })
+    }
+
+    /// Tells the rewards and the metric how much of the run's `length` is `done`.
+    pub fn set_progress(&mut self, done: usize, length: usize) {
+        self.both().for_each(|rewards| rewards.set_progress(done, length));
+    }
+
+    pub fn set_steps_per_epoch(&mut self, steps: usize) {
+        self.both().for_each(|rewards| rewards.set_steps_per_epoch(steps));
+    }
+
+    fn both(&mut self) -> impl Iterator<Item = &mut Rewards> {
+        [&mut self.rewards].into_iter().chain(&mut self.metric)
+    }
+
+    pub fn measures_accuracy(&self) -> bool {
+        self.metric.is_some() || self.has_environment
+    }
+
+    /// Whether a verdict costs next to nothing, and so can be had for every training episode.
+    pub fn grades_cheaply(&self) -> bool {
+        self.checks_answers || self.has_environment && self.metric.is_none()
+    }
+
+    /// The reward of one turn, which differs from its episode's when an agent gives one for each role.
+    pub fn reward_of(&self, episode: &Episode, turn: &Turn) -> Option<f64> {
+        self.algorithm.total_reward(&reward_values(episode, episode.ending.reward_of(&turn.role)))
+    }
+
+    /// Waits for the groups that were submitted to `rewards`, and returns them in that order.
+    pub fn collect(&mut self, progress: &Progress) -> Result<Vec<Group>> {
+        let mut groups = wait(&mut self.rewards, progress)?;
+        for episode in groups.iter_mut().flat_map(|group| &mut group.episodes) {
+            episode.score.total =
+                self.algorithm.total_reward(&reward_values(episode, episode.ending.overall()));
+        }
+        Ok(groups)
+    }
+
+    /// The metric's verdict on each episode of each group. Without a metric, the environment's.
+    pub fn grade<'a>(
+        &mut self,
+        groups: impl Iterator<Item = &'a Group>,
+        progress: &Progress,
+    ) -> Result<Vec<Vec<Part>>> {
+        let Some(metric) = &mut self.metric else {
+            let verdict = |episode: &Episode| Part {
+                correct: self.has_environment.then_some(episode.ending.success == Some(true)),
+                ..Outcome::NoOpinion.into()
+            };
+            return Ok(groups.map(|group| group.episodes.iter().map(verdict).collect()).collect());
+        };
+        // In the portions that the rewards get, so that `reward_timeout` means the same.
+        groups.for_each(|group| metric.submit(vec![group.clone()]));
+        let verdicts = |group: Group| group.episodes.into_iter().flat_map(|e| e.score.parts).collect();
+        Ok(wait(metric, progress)?.into_iter().map(verdicts).collect())
+    }
+
+    /// Each reward's name with its value, before weighting.
+    pub fn named(&self, value: impl Fn(usize) -> Option<f64>) -> serde_json::Map<String, Value> {
+        self.rewards
+            .names()
+            .into_iter()
+            .enumerate()
+            .map(|(k, name)| (name.to_owned(), value(k).into()))
+            .collect()
+    }
+}
+
+/// The name or the path in a reward's setting. A command has none.
+fn used(setting: &Value) -> Option<&str> {
+    setting.as_str().or(setting["use"].as_str()).map(str::trim)
+}
+
+pub fn is_choice(setting: &Value) -> bool {
+    used(setting) == Some("choice")
+}
+
+/// A built-in's name is one word, unlike a function's or a command's.
+pub fn is_users_own(setting: &Value) -> bool {
+    used(setting).is_none_or(|name| name.contains([':', '/', ' ']))
+}
+
+/// `setting`, with a letter for each of the data's `options` if it is `choice` and names no letters itself.
+fn with_letters(setting: &Value, options: usize) -> Value {
+    if !is_choice(setting) || options <= USUAL_OPTIONS || !setting["choices"].is_null() {
+        return setting.clone();
+    }
+    let mut widened = if setting.is_object() { setting.clone() } else { json!({"use": setting}) };
+    widened["choices"] = String::from_iter(('A'..='Z').take(options)).into();
+    widened
+}
+
+/// The rewards as the algorithm takes them: a failure is NaN, which leaves the whole row unscored.
+/// `own` is the reward from an environment or an agent.
+pub fn reward_values(episode: &Episode, own: Option<f64>) -> Vec<Option<f64>> {
+    let value =
+        |part: &Part| if part.outcome == Outcome::Failed { Some(f64::NAN) } else { part.outcome.value() };
+    episode.score.parts.iter().map(value).chain([own]).collect()
+}
+
+/// How correct each attempt of a group was that can be judged. One that came to no end gave no right answer.
+pub fn credits<'a>(group: &Group, verdicts: &'a [Part]) -> impl Iterator<Item = f64> + use<'a> {
+    verdicts.iter().filter_map(correctness).chain(std::iter::repeat_n(0.0, group.failures.len()))
+}
+
+/// How correct a verdict says its episode is, from 0 to 1.
+pub fn correctness(verdict: &Part) -> Option<f64> {
+    verdict.correct.map(f64::from).or(verdict.outcome.value().map(|value| value.clamp(0.0, 1.0)))
+}
+
+fn wait(rewards: &mut Rewards, progress: &Progress) -> Result<Vec<Group>> {
+    let groups = rewards.collect(|| interrupt::check().is_err());
+    rewards.take_warnings().iter().for_each(|warning| progress.warn(warning));
+    groups?.ok_or(Error::Interrupted)
+}

@@ -1,0 +1,17 @@
+//! From tasks to scored episodes.
+//!
+//! `tasks` reads the data. The `worker` plays one `round` of them: single turns go straight to the sampler
+//! (`single_turns`), and longer episodes call it from their own threads (`service`). The `judge` scores the episodes,
+//! and `failures` tells of those that came to no end. An `evaluation` is a round on the test tasks.
+
+pub mod evaluation;
+mod failures;
+pub mod judge;
+mod round;
+pub mod service;
+mod single_turns;
+pub mod tasks;
+mod worker;
+
+pub use round::{Round, sampling};
+pub use worker::RolloutWorker;

@@ -1,0 +1,160 @@
+//! From the `data` settings to tasks that the model has room for.
+
+mod memory;
+mod names;
+mod read;
+
+pub use cohort_tasks::Reading;
+use cohort_tasks::{Limits, Prepared, Rewards, Task, WorkflowSpec};
+use serde_json::json;
+
+pub use self::memory::DataMemory;
+pub use self::read::{LoadedData, Set, read_as, read_both, read_test};
+use crate::model::{Model, USUAL_PROMPT_TOKENS};
+use crate::rollout::judge::Judge;
+use crate::settings::Settings;
+use crate::support::console::tell;
+use crate::support::error::{Error, Result};
+use crate::support::figures::counted;
+
+/// Tasks that are ready to be played. Never empty.
+pub struct TaskSet {
+    pub all: Vec<Task>,
+    /// Empty unless they come from several sources.
+    pub sets: Vec<Set>,
+    /// What any turn of their episodes may take.
+    pub limits: Limits,
+    /// Nine in ten of their prompts have at most this many tokens.
+    pub long_prompt: usize,
+    pub reading: Reading,
+    bytes: usize,
+}
+
+/// What tasks are prepared for.
+struct Use<'a> {
+    /// The setting that limits a reply to `completion` tokens.
+    key: &'a str,
+    completion: usize,
+    checks: Vec<&'a Rewards>,
+    /// How many of each set's usable tasks are kept.
+    most: usize,
+}
+
+impl<'a> Use<'a> {
+    fn training(settings: &Settings, judge: &'a Judge) -> Self {
+        let completion = settings.rollout.max_tokens;
+        Self { key: "rollout.max_tokens", completion, checks: vec![&judge.rewards], most: usize::MAX }
+    }
+}
+
+pub fn prepare_train(data: LoadedData, settings: &Settings, model: &Model, judge: &Judge) -> Result<TaskSet> {
+    let (problems, account) = prepare(data, settings, model, &Use::training(settings, judge))?;
+    tell(format!("training data: {account}"));
+    Ok(problems)
+}
+
+pub fn prepare_test(data: LoadedData, settings: &Settings, model: &Model, judge: &Judge) -> Result<TaskSet> {
+    let columns = data.dataset.columns.join(", ");
+    let purpose = Use {
+        key: if settings.eval.max_tokens.is_some() { "eval.max_tokens" } else { "rollout.max_tokens" },
+        completion: settings.eval_max_tokens(),
+        checks: [&judge.rewards].into_iter().chain(&judge.metric).collect(),
+        most: settings.eval.limit.unwrap_or(usize::MAX),
+    };
+    let (problems, account) = prepare(data, settings, model, &purpose)?;
+    tell(format!("test data: {account}"));
+    if let Some(by) = &settings.eval.by
+        && problems.all.iter().all(|task| task.column(by).is_none())
+    {
+        return Err(Error::input(format!(
+            "eval.by={by} is not a column of the test data, which has: {columns}"
+        )));
+    }
+    Ok(problems)
+}
+
+/// What a run with these settings would train on. Nothing is said of it.
+pub fn training_tasks(settings: &Settings, model: &Model, judge: &Judge) -> Result<TaskSet> {
+    let mut train = read::read_train(settings, Reading::LATEST)?;
+    if let Some(share) = settings.data.holdout {
+        train.dataset.split_off(share)?;
+    }
+    train.sets.clear();
+    Ok(prepare(train, settings, model, &Use::training(settings, judge))?.0)
+}
+
+/// The tasks that can be used, and an account of them for the user.
+fn prepare(data: LoadedData, settings: &Settings, model: &Model, purpose: &Use) -> Result<(TaskSet, String)> {
+    let Use { key, completion, ref checks, most } = *purpose;
+    let context = model.config.context();
+    let wanted = settings.rollout.max_prompt_tokens;
+    if completion >= context {
+        return Err(Error::input(format!(
+            "{key}={completion} leaves no room for a prompt in the model's context of {context} tokens; lower it"
+        )));
+    }
+    let room = context - completion;
+    let LoadedData { dataset, sets, reading } = data;
+    let bytes = dataset.bytes;
+    let Prepared { mut tasks, mut prompt_tokens, skipped, remarks } =
+        dataset.prepare(&model.tokenizer, wanted.unwrap_or(usize::MAX).min(room), checks)?;
+
+    let mut shares = Vec::new();
+    for set in &sets {
+        let [start, end] =
+            [set.indices.start, set.indices.end].map(|at| tasks.partition_point(|task| task.index < at));
+        if start == end {
+            return Err(Error::input(format!("no row of {} can be used: {skipped}", set.name)));
+        }
+        let kept = most.min(end - start);
+        tasks.drain(start + kept..end);
+        prompt_tokens.drain(start + kept..end);
+        shares.push(format!("{} {kept}", set.name));
+    }
+    if sets.is_empty() {
+        tasks.truncate(most);
+        prompt_tokens.truncate(most);
+    }
+    let shares = if sets.is_empty() { String::new() } else { format!(" ({})", shares.join(", ")) };
+    let skips = if skipped.total() > 0 { format!("; {skipped}") } else { String::new() };
+    let account =
+        [vec![format!("{}{shares}{skips}", counted(tasks.len(), "task"))], remarks.lines()].concat();
+
+    prompt_tokens.sort_unstable();
+    let [long_prompt, longest] = [9, 10].map(|tenths| prompt_tokens[(tenths * tasks.len()).div_ceil(10) - 1]);
+    let prompt = room.min(match settings.workflow.spec()? {
+        WorkflowSpec::Single => longest,
+        // The last role may quote the task and every reply before its own.
+        WorkflowSpec::Chain(chain) => USUAL_PROMPT_TOKENS.max(longest + chain.roles() * completion),
+        WorkflowSpec::Env(_) | WorkflowSpec::Agent(_) => wanted.unwrap_or(USUAL_PROMPT_TOKENS),
+    });
+    let limits = Limits { prompt, completion, row: prompt + completion };
+    Ok((TaskSet { all: tasks, sets, limits, long_prompt, reading, bytes }, account.join("\n")))
+}
+
+impl TaskSet {
+    pub fn checksum(&self) -> u32 {
+        let mut hasher = crc32fast::Hasher::new();
+        for task in &self.all {
+            hasher.update(json!([task.index, task.prompt, task.answer, task.columns]).to_string().as_bytes());
+        }
+        hasher.finalize()
+    }
+
+    /// Of a run on these tasks: `steps`, or the draws in `epochs`. A step takes one draw, unless dynamic sampling
+    /// takes more.
+    pub fn run_length(&self, settings: &Settings) -> usize {
+        // Keeps a product such as 0.07 x 100 from landing just past a whole number.
+        let draws = settings.epochs.unwrap_or(1.0) * self.draws_per_epoch(settings) as f64 - 1e-9;
+        settings.steps.unwrap_or((draws.ceil() as usize).max(1))
+    }
+
+    pub fn draws_per_epoch(&self, settings: &Settings) -> usize {
+        self.all.len().div_ceil(settings.algorithm.prompts_per_batch(settings.rollout.prompts))
+    }
+
+    /// The name of the set that `task` is in, if there are several.
+    pub fn set_of(&self, task: &Task) -> Option<&str> {
+        self.sets.iter().find(|set| set.indices.contains(&task.index)).map(|set| set.name.as_str())
+    }
+}

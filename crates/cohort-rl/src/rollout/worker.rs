@@ -1,0 +1,162 @@
+//! A workflow with its judge: plays tasks on the engine's sampler, and returns scored groups of episodes.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use cohort_engine::{Engine, MemoryPlan, Sampler};
+use cohort_tasks::{Call, Group, Part, Policy, Task, Tokenizer, Workflow, WorkflowSpec};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::Round;
+use super::failures::EpisodeFailures;
+use super::judge::Judge;
+use super::service::{Ended, SamplerService};
+use super::single_turns::SingleTurns;
+use crate::model::Model;
+use crate::ranks::Team;
+use crate::settings::Settings;
+use crate::support::error::Result;
+use crate::support::interrupt;
+use crate::support::progress::Progress;
+
+const OVERRULED: &str = "the agent asks for a temperature or top_p of its own, which has no effect: \
+                         rollout.temperature, rollout.top_p and eval.temperature decide.";
+
+pub struct RolloutWorker {
+    pub tokenizer: Arc<Tokenizer>,
+    pub judge: Judge,
+    pub progress: Progress,
+    team: Team,
+    workflow: Workflow,
+    failures: EpisodeFailures,
+}
+
+impl RolloutWorker {
+    /// Starts the workflow, so that broken code is found first, and then loads the model.
+    pub fn start(
+        settings: &Settings,
+        model: Model,
+        plan: MemoryPlan,
+        mut judge: Judge,
+        example: &Task,
+    ) -> Result<(Self, Engine)> {
+        let spec = settings.workflow.spec()?;
+        if matches!(spec, WorkflowSpec::Agent(_)) {
+            model.tokenizer.require_chat_template()?;
+        }
+        let workflow = Workflow::start(spec, &settings.workflow_options(), example)?;
+        // The child processes must be stopped before this one ends.
+        interrupt::defer();
+        let team = model.device.team.clone();
+        let (engine, tokenizer) = model.load(settings, plan)?;
+        for rewards in [&mut judge.rewards].into_iter().chain(&mut judge.metric) {
+            rewards.set_rank(team.ranks.own, team.local);
+        }
+        let tokenizer = Arc::new(tokenizer);
+        let progress = Progress::new();
+        Ok((
+            Self { tokenizer, judge, progress, team, workflow, failures: EpisodeFailures::default() },
+            engine,
+        ))
+    }
+
+    /// One scored group for each task, in their order. Each rank plays some, and all get all.
+    pub fn play(&mut self, engine: &mut Engine, tasks: &[&Task], round: &Round) -> Result<Vec<Group>> {
+        let sampler = if round.is_for_training() { engine.sampler_for_update() } else { engine.sampler() };
+        let finished = self.run_episodes(sampler, &Vec::from_iter(self.team.deal(tasks).copied()), round)?;
+        self.progress.activity("scoring".to_owned());
+        let own: BTreeMap<usize, Group> =
+            finished.into_iter().zip(self.judge.collect(&self.progress)?).collect();
+        let mut own: Vec<Group> = own.into_values().collect();
+        for failure in own.iter_mut().flat_map(|group| &mut group.failures).filter(|_| !self.team.is_leader())
+        {
+            failure.cause = format!("on rank {}: {}", self.team.ranks.own, failure.cause);
+        }
+        let groups = self.collect("the episodes", own)?;
+        if self.team.is_leader() {
+            if matches!(self.workflow.spec, WorkflowSpec::Env(_)) {
+                self.failures.check_environment(&self.progress, &groups);
+            }
+            self.failures.review(&self.progress, &groups, round.occasion)?;
+            let episodes = groups.iter().flat_map(|group| &group.episodes);
+            self.judge.rewards.review(&Vec::from_iter(episodes.map(|episode| &episode.score.parts[..])))?;
+        }
+        Ok(groups)
+    }
+
+    /// The metric's verdict on each episode of each group.
+    pub fn grade(&mut self, groups: &[Group]) -> Result<Vec<Vec<Part>>> {
+        let own = self.judge.grade(self.team.deal(groups), &self.progress)?;
+        let verdicts: Vec<Vec<Part>> = self.collect("the verdicts", own)?;
+        if let Some(metric) = self.judge.metric.as_mut().filter(|_| self.team.is_leader()) {
+            metric.review(&Vec::from_iter(verdicts.iter().flatten().map(std::slice::from_ref)))?;
+        }
+        Ok(verdicts)
+    }
+
+    /// The results of all ranks. Their warnings come along, for the leader to give.
+    fn collect<T: Serialize + DeserializeOwned>(&self, what: &str, own: Vec<T>) -> Result<Vec<T>> {
+        let warnings = if self.team.is_leader() { Vec::new() } else { self.progress.take_warnings() };
+        let warnings = self.team.gather("the warnings", warnings)?;
+        warnings
+            .iter()
+            .flatten()
+            .filter(|_| self.team.is_leader())
+            .for_each(|warning| self.progress.warn(warning));
+        self.team.collect(what, own)
+    }
+
+    /// Returns the tasks' positions in the order that their groups went to the rewards.
+    fn run_episodes(&mut self, sampler: Sampler, tasks: &[&Task], round: &Round) -> Result<Vec<usize>> {
+        let Self { tokenizer, judge, progress, workflow, failures, .. } = self;
+        let (policy, events) = Policy::new(Arc::clone(tokenizer), round.limits);
+        let Some(_episodes) = workflow.play(&round.jobs(tasks), policy.clone()) else {
+            let mut turns = SingleTurns::new(sampler, policy, round, tasks);
+            return submit_groups(tasks, round, judge, progress, || turns.advance());
+        };
+        // Only the episodes may hold the channel open, or the service would wait for one that was lost.
+        drop(policy);
+        // However this ends, dropping the service tells every episode that waits for it.
+        let mut service = SamplerService::new(sampler, events);
+        let mut request = |call: &Call| {
+            if round.overrules(call) {
+                failures.warn_once(progress, OVERRULED);
+            }
+            round.request(&call.prompt_ids, call.max_tokens, call.coordinates)
+        };
+        let finished = submit_groups(tasks, round, judge, progress, || service.advance(&mut request));
+        if let Some(warning) = workflow.take_warning() {
+            progress.warn(warning);
+        }
+        finished
+    }
+}
+
+/// Calls `advance` until all episodes have ended. Hands each group to the rewards as soon as it is whole, so
+/// that they work while sampling goes on, and returns the tasks' positions in that order.
+fn submit_groups(
+    tasks: &[&Task],
+    round: &Round,
+    judge: &mut Judge,
+    progress: &Progress,
+    mut advance: impl FnMut() -> Result<Vec<Ended>>,
+) -> Result<Vec<usize>> {
+    let mut groups: BTreeMap<usize, Group> = BTreeMap::new();
+    let mut finished = Vec::new();
+    let mut ended = 0;
+    while finished.len() < tasks.len() {
+        interrupt::check()?;
+        progress.activity(format!("{}: {ended}/{}", round.activity, tasks.len() * round.samples));
+        for Ended { job, outcome } in advance()? {
+            let position = job / round.samples;
+            let new_group = || Group::new(tasks[position].clone(), Vec::new());
+            ended += 1;
+            if groups.entry(position).or_insert_with(new_group).add(outcome) == round.samples {
+                judge.rewards.submit(Vec::from_iter(groups.remove(&position)));
+                finished.push(position);
+            }
+        }
+    }
+    Ok(finished)
+}

@@ -1,0 +1,262 @@
+//! Other trainers' options, turned into Cohort's settings. Nothing outside this module knows of them.
+//!
+//! Each trainer is a table of [`Rule`]s. An option is translated where it stands, so layers keep their order.
+//! Every table is always read; the dialect decides only the defaults and the few words that differ in meaning.
+
+mod rule;
+mod translator;
+mod trinity;
+mod trl;
+mod trl_batches;
+mod trl_task;
+mod verl;
+mod verl_algorithm;
+
+use rule::{Rule, Table, matches};
+use translator::{Given, Translator};
+
+use crate::settings::{Entry, Layer, Source, is_setting, settle_corrections, unknown_setting};
+use crate::support::error::Result;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Dialect {
+    Trl,
+    McGrpo,
+    Cppo,
+    Trinity,
+    Verl,
+}
+
+/// Each dialect's name for `dialect=`, and its trainer's.
+const DIALECTS: [(Dialect, &str, &str); 5] = [
+    (Dialect::Trl, "trl", "TRL"),
+    (Dialect::McGrpo, "mc_grpo", "MC-GRPO"),
+    (Dialect::Cppo, "cppo", "CPPO"),
+    (Dialect::Trinity, "trinity", "Trinity-RFT"),
+    (Dialect::Verl, "verl", "verl"),
+];
+
+/// Short names that many trainers share, and that say nothing about the dialect.
+const COMMON: Table = &[
+    ("dialect", Rule::Read),
+    ("temperature", Rule::Is("rollout.temperature")),
+    ("top_p", Rule::Is("rollout.top_p")),
+    ("top_k", Rule::With(top_k)),
+    ("kl_coef", Rule::Is("algorithm.kl_coef")),
+    ("entropy_coef", Rule::Is("algorithm.entropy_coef")),
+];
+
+static TABLES: [(Option<Dialect>, Table); 6] = [
+    (None, COMMON),
+    (Some(Dialect::Trl), trl::RULES),
+    (Some(Dialect::McGrpo), trl::MC_GRPO_RULES),
+    (Some(Dialect::Cppo), trl::CPPO_RULES),
+    (Some(Dialect::Trinity), trinity::RULES),
+    (Some(Dialect::Verl), verl::RULES),
+];
+
+/// The same layers in Cohort's own spelling, over one of the dialect's defaults.
+pub fn translate(layers: Vec<Layer>, notes: &mut Vec<String>) -> Result<Vec<Layer>> {
+    let entries = || layers.iter().flat_map(|layer| &layer.entries);
+    if let Some(entry) = entries().find(|entry| !is_setting(&entry.key) && !is_option(&entry.key)) {
+        return Err(unknown_setting(entry, option_names()));
+    }
+    let choice = choose(&layers, notes)?;
+    let mut translator = Translator::new(layers, choice.dialect, choice.takes_defaults)?;
+    if choice.takes_defaults {
+        match choice.dialect {
+            Dialect::Trinity => trinity::defaults(&mut translator),
+            Dialect::Verl => verl::defaults(&mut translator),
+            _ => trl::defaults(&mut translator),
+        }
+    }
+    for option in translator.options() {
+        if let Some((_, rule)) = find(&option.entry.key) {
+            rule.apply(&mut translator, &option)?;
+        }
+    }
+    translator.refuse_what_is_lacking()?;
+    trl_batches::translate(&mut translator)?;
+    verl::minibatch(&mut translator)?;
+    let mut layers = translator.finish(notes)?;
+    settle_corrections(&mut layers, notes)?;
+    Ok(layers)
+}
+
+/// Whether `key` is another trainer's option.
+pub fn is_option(key: &str) -> bool {
+    !is_setting(key) && find(key).is_some()
+}
+
+/// Whether `--key a b` is a list, as with argparse's `nargs`.
+pub fn takes_several_words(key: &str) -> bool {
+    matches!(
+        key,
+        "reward_funcs" | "reward_weights" | "report_to" | "eval_dataset_names" | "lora_target_modules"
+    )
+}
+
+fn option_names() -> impl Iterator<Item = &'static str> {
+    let names = TABLES.iter().flat_map(|(_, table)| *table).flat_map(|(names, _)| names.split_whitespace());
+    names.filter(|name| !name.contains('*'))
+}
+
+/// Options of one section begin alike, so only a slip of the finger counts as a misspelling.
+fn refuse_misspelling(entry: &Entry) -> Result<()> {
+    const MOST_EDITS: usize = 2;
+    let is_near = |name: &str| {
+        name.len().abs_diff(entry.key.len()) <= MOST_EDITS
+            && strsim::osa_distance(name, &entry.key) <= MOST_EDITS
+    };
+    if option_names().any(is_near) { Err(unknown_setting(entry, option_names())) } else { Ok(()) }
+}
+
+/// The first rule for `key`, and whose it is.
+fn find(key: &str) -> Option<(Option<Dialect>, &'static Rule)> {
+    TABLES.iter().find_map(|&(dialect, table)| {
+        table.iter().find(|(names, _)| matches(names, key)).map(|(_, rule)| (dialect, rule))
+    })
+}
+
+fn owner(entry: &Entry) -> Option<Dialect> {
+    find(&entry.key).filter(|_| !is_setting(&entry.key))?.0
+}
+
+struct Choice {
+    dialect: Dialect,
+    takes_defaults: bool,
+}
+
+/// Takes the dialect from `dialect=`, or else from the keys, and says which.
+fn choose(layers: &[Layer], notes: &mut Vec<String>) -> Result<Choice> {
+    let entries = || layers.iter().flat_map(|layer| &layer.entries);
+    let inferred = infer(&entries().collect::<Vec<_>>());
+    let named = entries().rfind(|entry| entry.key == "dialect").filter(|entry| !entry.value.is_null());
+    let name = named.map(|entry| entry.text().to_lowercase().replace('-', "_"));
+    let (dialect, takes_defaults, reason) = match (named, inferred) {
+        (Some(entry), _) if name.as_deref() != Some("cohort") => {
+            let known = DIALECTS.iter().find(|(_, known, _)| name.as_deref() == Some(known));
+            let names = DIALECTS.map(|(_, name, _)| name).join(", ");
+            let (dialect, ..) =
+                known.ok_or_else(|| entry.fault(format!("it must be one of {names}, cohort")))?;
+            (*dialect, true, format!("as given ({})", entry.origin.source))
+        }
+        (_, Some((dialect, key))) => {
+            (dialect, named.is_none() && describes_the_run(layers), format!("inferred from {key}"))
+        }
+        (_, None) => return Ok(Choice { dialect: Dialect::Trl, takes_defaults: false }),
+    };
+    let (name, trainer) = dialect.names();
+    notes.push(if takes_defaults {
+        format!(
+            "note: dialect {name}, {reason}: options and defaults are {trainer}'s. dialect= changes that."
+        )
+    } else {
+        format!(
+            "note: dialect {name}, {reason}. Defaults stay Cohort's; dialect={name} takes {trainer}'s too."
+        )
+    });
+    Ok(Choice { dialect, takes_defaults })
+}
+
+/// The dialect with the most keys, and a key that shows it. TRL's forks are known by the keys that they add.
+fn infer(entries: &[&Entry]) -> Option<(Dialect, String)> {
+    let keys_of = |dialect| entries.iter().filter(move |entry| owner(entry) == Some(dialect));
+    let count = |dialects: &&[Dialect]| dialects.iter().flat_map(|&dialect| keys_of(dialect)).count();
+    let families =
+        [&[Dialect::Verl][..], &[Dialect::Trinity], &[Dialect::Cppo, Dialect::McGrpo, Dialect::Trl]];
+    let family = families.into_iter().max_by_key(count)?;
+    let (dialect, entry) = family.iter().find_map(|&dialect| Some((dialect, keys_of(dialect).next()?)))?;
+    let fork = entries.iter().find_map(|entry| Some((trl::fork_of_project(entry)?, entry)));
+    let (dialect, entry) = fork.filter(|_| dialect == Dialect::Trl).unwrap_or((dialect, entry));
+    Some((dialect, entry.key.clone()))
+}
+
+/// Whether a file, or a command line with no recipe, is mostly in another trainer's words. One borrowed flag
+/// on top of a recipe must not change the settings that it does not name.
+fn describes_the_run(layers: &[Layer]) -> bool {
+    layers.iter().filter(|layer| layer.source != Source::CommandLine || layers.len() == 1).any(|layer| {
+        let foreign = layer.entries.iter().filter(|entry| owner(entry).is_some()).count();
+        foreign > layer.entries.iter().filter(|entry| is_setting(&entry.key)).count()
+    })
+}
+
+impl Dialect {
+    fn names(self) -> (&'static str, &'static str) {
+        let (_, name, trainer) = DIALECTS[self as usize];
+        (name, trainer)
+    }
+}
+
+/// Others write "off" as -1.
+fn top_k(translator: &mut Translator, option: &Given) -> Result<()> {
+    if option.entry.value == -1 {
+        translator.set(option, "rollout.top_k", 0);
+    } else {
+        translator.pass(option, "rollout.top_k");
+    }
+    Ok(())
+}
+
+/// Steps between checkpoints. Where the trainer would write none, they are left to the clock.
+fn save_interval(translator: &mut Translator, option: &Given) -> Result<()> {
+    if option.number()? < 1.0 {
+        translator.ignore(option);
+    } else {
+        translator.correct(option, "save.every", option.count()?, serde_json::Value::Null);
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const MANUAL: &str = include_str!("../../../../../docs/migrating.md");
+
+    fn rules() -> impl Iterator<Item = &'static (&'static str, Rule)> {
+        TABLES.iter().flat_map(|(_, table)| *table)
+    }
+
+    #[test]
+    fn every_rule_is_reached_and_leads_to_settings() {
+        for (names, rule) in rules() {
+            for name in names.split_whitespace() {
+                let key = name.replace('*', "x");
+                assert!(is_option(&key), "{name} is one of Cohort's own settings");
+                assert!(std::ptr::eq(find(&key).unwrap().1, rule), "an earlier rule takes {name}");
+            }
+            let targets: Vec<_> = match rule {
+                Rule::Is(key) | Rule::Optional(key) | Rule::Positive(key) | Rule::If(_, Rule::Is(key)) => {
+                    vec![*key]
+                }
+                Rule::OneOf(choices) => {
+                    choices.iter().flat_map(|(_, text)| text.split_whitespace()).collect()
+                }
+                _ => Vec::new(),
+            };
+            for target in targets {
+                assert!(is_setting(target.split('=').next().unwrap()), "{names} leads to {target}");
+            }
+        }
+    }
+
+    fn has_effect(rule: &Rule) -> bool {
+        match rule {
+            Rule::NoEffect | Rule::Only(_) | Rule::Lacking(_) | Rule::Unknown => false,
+            Rule::OneOf(choices) => choices.iter().any(|(_, settings)| !settings.is_empty()),
+            Rule::If(_, rule) => has_effect(rule),
+            _ => true,
+        }
+    }
+
+    #[test]
+    fn the_manual_names_every_option_that_has_an_effect() {
+        let effective = rules().filter(|(_, rule)| has_effect(rule));
+        let firsts = effective.filter_map(|(names, _)| {
+            names.split_whitespace().next()?.trim_end_matches(".*").rsplit('.').next()
+        });
+        let missing: Vec<_> = firsts.filter(|name| !MANUAL.contains(name)).collect();
+        assert!(missing.is_empty(), "{missing:?}");
+    }
+}

@@ -1,0 +1,124 @@
+//! TRL sizes a batch in completions and counts optimiser updates; Cohort counts prompts and rollout batches.
+//! Converting needs the final group size and number of passes, so it comes after all other rules.
+
+use serde_json::Value;
+
+use super::Dialect;
+use super::translator::{Given, Translator};
+use crate::settings::Merged;
+use crate::support::error::Result;
+
+const DEFAULT_PER_DEVICE: u64 = 8;
+const DEFAULT_LOGGING_STEPS: f64 = 10.0;
+const STRATEGY: &str = "eval_strategy evaluation_strategy";
+const SIZES: &str =
+    "per_device_train_batch_size gradient_accumulation_steps generation_batch_size steps_per_generation";
+
+pub fn translate(translator: &mut Translator) -> Result<()> {
+    let merged = Merged::new(&translator.layers())?;
+    let count = |key| merged.value(key).as_u64().unwrap_or(1);
+    let (batch, per_update) = completions(translator)?;
+    let group_size = count("rollout.group_size");
+    let prompts = (batch / group_size).max(1);
+    // Alone, `num_processes` only counts devices.
+    if let Some(last) = translator.get(SIZES).and(translator.get(&format!("{SIZES} num_processes"))) {
+        // The size on a device says most about where the number came from.
+        let option =
+            Given { layer: last.layer, ..translator.get("per_device_train_batch_size").unwrap_or(last) };
+        if per_update > batch {
+            return Err(option.entry.fault(format!(
+                "an update of {per_update} completions would span several batches of {batch}, which Cohort \
+                 lacks; lower gradient_accumulation_steps"
+            )));
+        }
+        translator.set(&option, "rollout.prompts", prompts);
+        let minibatch = if per_update < batch { per_update.into() } else { Value::Null };
+        translator.imply(&option, "optimizer.minibatch_rows", minibatch);
+        if merged.layer("rollout.prompts") < Some(option.layer) {
+            translator.note(format!(
+                "a batch of {batch} completions in groups of {group_size} is rollout.prompts={prompts}. For \
+                 N devices, and their batch, add num_processes=N."
+            ));
+        }
+    } else if translator.takes_defaults && !matches!(translator.dialect, Dialect::Trinity | Dialect::Verl) {
+        translator.default("rollout.prompts", prompts.into());
+    }
+    if translator.takes_defaults_of(Dialect::Trl) && evaluates(translator) {
+        // TRL evaluates as it samples.
+        let temperature = merged.value("rollout.temperature");
+        translator.corrected_defaults(&format!("eval.samples={group_size} eval.temperature={temperature}"));
+    }
+    lengths(translator, count("optimizer.passes") * batch.div_ceil(per_update))
+}
+
+fn evaluates(translator: &Translator) -> bool {
+    translator.get(STRATEGY).is_some_and(|strategy| !strategy.is("no") && !strategy.is("false"))
+}
+
+/// The completions in a rollout batch, and in an update.
+fn completions(translator: &Translator) -> Result<(u64, u64)> {
+    let count = |name, default| translator.get(name).map_or(Ok(default), |option| option.count());
+    let on_all_devices =
+        count("per_device_train_batch_size", DEFAULT_PER_DEVICE)? * count("num_processes", 1)?;
+    let accumulated = count("gradient_accumulation_steps", 1)?;
+    let batch = count("generation_batch_size", on_all_devices * count("steps_per_generation", accumulated)?)?;
+    Ok((batch, on_all_devices * accumulated))
+}
+
+fn lengths(translator: &mut Translator, updates_per_step: u64) -> Result<()> {
+    let given = |translator: &Translator, name| -> Result<Option<(Given, f64)>> {
+        translator.get(name).map(|option| Ok((option.clone(), option.number()?))).transpose()
+    };
+    let in_steps = |updates: f64| (updates / updates_per_step as f64).ceil() as u64;
+
+    if let Some((option, updates)) = given(translator, "max_steps")?.filter(|(_, updates)| *updates != -1.0) {
+        let steps = in_steps(updates);
+        translator.set(&option, "steps", steps);
+        if updates_per_step > 1 {
+            let entry = option.entry;
+            translator
+                .note(format!("{entry} counts updates, {updates_per_step} to a step, so steps={steps}."));
+        }
+    }
+
+    match given(translator, "eval_steps")? {
+        Some((option, updates)) if updates >= 1.0 && !translator.has("eval_strategy", "epoch") => {
+            translator.set(&option, "eval.every", in_steps(updates));
+        }
+        Some((option, _)) => translator.ignore(&option),
+        None if translator.takes_defaults && translator.has(STRATEGY, "steps") => {
+            let updates =
+                given(translator, "logging_steps")?.map_or(DEFAULT_LOGGING_STEPS, |(_, updates)| updates);
+            if updates >= 1.0 {
+                translator.corrected_defaults(&format!("eval.every={}", in_steps(updates)));
+            }
+        }
+        None => {}
+    }
+
+    // A fraction of the run, or a strategy other than steps, leaves checkpoints to the clock.
+    let saves_by_steps = translator.get("save_strategy").is_none_or(|strategy| strategy.is("steps"));
+    match given(translator, "save_steps")? {
+        Some((option, updates)) if updates >= 1.0 && saves_by_steps => {
+            translator.correct(&option, "save.every", in_steps(updates), updates as u64);
+        }
+        Some((option, _)) => translator.ignore(&option),
+        None => {}
+    }
+
+    // transformers warms up under every schedule but `constant`, and reads a `warmup_steps` of 0 as unset.
+    let (ratio, steps) = (given(translator, "warmup_ratio")?, given(translator, "warmup_steps")?);
+    let steps_win = steps.as_ref().is_some_and(|(option, updates)| {
+        ratio.as_ref().is_none_or(|(ratio, _)| (option.layer, *updates != 0.0) > (ratio.layer, false))
+    });
+    match if steps_win { steps } else { ratio } {
+        Some((option, _)) if translator.has("lr_scheduler_type", "constant") => translator.ignore(&option),
+        Some((option, fraction)) if fraction < 1.0 => translator.set(&option, "optimizer.warmup", fraction),
+        Some((option, updates)) if steps_win => {
+            translator.set(&option, "optimizer.warmup", in_steps(updates))
+        }
+        Some((option, _)) => return Err(option.entry.fault("it must be below 1")),
+        None => {}
+    }
+    Ok(())
+}

@@ -1,0 +1,106 @@
+//! The evaluations of a run, and its best model so far.
+
+use std::collections::BTreeMap;
+
+use cohort_engine::Engine;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use super::snapshot::write_model;
+use super::{Recorder, State};
+use crate::rollout::evaluation::{Evaluation, Figures};
+use crate::rollout::judge::Judge;
+use crate::run_folder::{ADAPTER, BEST, EVALUATIONS};
+use crate::support::error::{Error, Result};
+use crate::support::figures::{headline, unscored_note};
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct History {
+    pub first: Option<Tested>,
+    pub latest: Option<Tested>,
+    /// Of the model in `best/`.
+    pub best: Option<Tested>,
+    /// Each of several test sets, by its name.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub sets: BTreeMap<String, Change>,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Change {
+    pub first: Tested,
+    pub latest: Tested,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Tested {
+    /// The steps that were taken before it.
+    pub step: usize,
+    pub accuracy: Option<f64>,
+    pub reward: Option<f64>,
+    pub count: usize,
+}
+
+impl Tested {
+    fn new(step: usize, figures: &Figures) -> Self {
+        Self { step, accuracy: figures.accuracy, reward: figures.reward, count: figures.count }
+    }
+}
+
+#[derive(Serialize)]
+struct AtStep<T> {
+    step: usize,
+    #[serde(flatten)]
+    line: T,
+}
+
+impl Recorder<'_> {
+    /// Logs and shows an evaluation of the weights that `state` describes, and saves them if they are the best.
+    /// Gives the history with it.
+    pub fn record_evaluation(
+        &mut self,
+        evaluation: &Evaluation,
+        judge: &Judge,
+        state: &State,
+        engine: &mut Engine,
+    ) -> Result<History> {
+        let step = state.steps;
+        let earlier = &state.evaluations;
+        self.folder.append(EVALUATIONS, evaluation.lines(judge).map(|line| AtStep { step, line }))?;
+
+        let report = evaluation.report(self.settings, judge);
+        let brief =
+            |figures: &Figures| headline(figures.reward, figures.accuracy) + &unscored_note(figures.unscored);
+        self.progress.say(format!("test after step {step}: {}", brief(&report.overall)));
+        let mut sets = BTreeMap::new();
+        for (name, figures) in &report.sets {
+            self.progress.say(format!("  {name}: {}", brief(figures)));
+            let latest = Tested::new(step, figures);
+            let first = earlier.sets.get(name).map_or(latest, |change| change.first);
+            sets.insert(name.clone(), Change { first, latest });
+        }
+
+        let tested = Tested::new(step, &report.overall);
+        // An environment may never speak of success, and then its reward decides.
+        let merit = |tested: Tested| (tested.accuracy, tested.reward.filter(|_| judge.metric.is_none()));
+        let is_best = self.settings.save.best && earlier.best.is_none_or(|best| merit(tested) > merit(best));
+        if is_best {
+            self.progress.activity(format!("saving {BEST}"));
+            write_model(&self.folder, BEST, &format!("{BEST}/{ADAPTER}"), engine, &self.tokenizer)?;
+        }
+        self.log_metrics(&metrics_line(step, &report).map_err(Error::failure)?)?;
+        self.log_warnings(step)?;
+        Ok(History {
+            first: earlier.first.or(Some(tested)),
+            latest: Some(tested),
+            best: if is_best { Some(tested) } else { earlier.best },
+            sets,
+        })
+    }
+}
+
+/// The report's fields, each with `eval_` before its name.
+fn metrics_line(step: usize, report: &impl Serialize) -> serde_json::Result<Value> {
+    let fields: Map<String, Value> = serde_json::from_value(serde_json::to_value(report)?)?;
+    let line = Map::from_iter(fields.into_iter().map(|(name, value)| (format!("eval_{name}"), value)));
+    serde_json::to_value(AtStep { step, line })
+}

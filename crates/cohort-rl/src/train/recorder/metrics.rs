@@ -1,0 +1,163 @@
+//! A step as it is reported, and its line in `metrics.jsonl`.
+
+use std::collections::BTreeMap;
+
+use cohort_tasks::{Finish, Role};
+use serde::Serialize;
+use serde_json::{Map, Value};
+
+use crate::rollout::judge::Judge;
+use crate::support::figures::{headline, mean, per, unscored_note};
+use crate::train::learner::StepResult;
+use crate::train::source::{Batch, BatchTurn, turns};
+
+/// A step that has been committed.
+pub struct Step<'a> {
+    pub batch: &'a Batch,
+    pub result: &'a StepResult,
+    /// It knows the rewards' names and weights.
+    pub judge: &'a Judge,
+    pub metrics: Metrics,
+    run_length: usize,
+}
+
+impl<'a> Step<'a> {
+    pub fn new(batch: &'a Batch, result: &'a StepResult, judge: &'a Judge, run_length: usize) -> Self {
+        Self { batch, result, judge, metrics: Metrics::new(batch, result, judge), run_length }
+    }
+
+    pub fn is_last(&self) -> bool {
+        self.batch.done_after == self.run_length
+    }
+
+    /// The line that a person sees.
+    pub fn status(&self) -> String {
+        let Metrics { step, reward, accuracy, unscored_rows, .. } = self.metrics;
+        let last = step + self.run_length.saturating_sub(self.batch.done_after);
+        format!("step {step}/{last}: {}{}", headline(reward, accuracy), unscored_note(unscored_rows))
+    }
+}
+
+/// docs/training.md defines each figure.
+#[derive(Serialize)]
+pub struct Metrics {
+    pub step: usize,
+    pub reward: Option<f64>,
+    pub accuracy: Option<f64>,
+    rewards: Map<String, Value>,
+    grad_norm: Option<f64>,
+    logprob_gap: f32,
+    pub logprob_gap_mean: f64,
+    pub seconds: f64,
+    rollout_seconds: f64,
+    update_seconds: f64,
+    completion_tokens: usize,
+    completion_length: Option<f64>,
+    completion_length_max: Option<usize>,
+    pub truncated_share: Option<f64>,
+    groups: usize,
+    no_signal_share: Option<f64>,
+    episodes: usize,
+    failed_episodes: usize,
+    turns: Option<f64>,
+    invalid_share: Option<f64>,
+    rows: usize,
+    pub unscored_rows: usize,
+    trained_share: Option<f64>,
+    advantage_mean: f64,
+    advantage_std: f64,
+    sign_disagreement: f64,
+    clipped_share: f64,
+    kl: Option<f64>,
+    pub entropy: Option<f64>,
+    staleness: usize,
+    lr: f64,
+    updates: usize,
+    skipped_updates: usize,
+    loss: Option<f64>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    roles: BTreeMap<Role, RoleMetrics>,
+}
+
+#[derive(Serialize)]
+struct RoleMetrics {
+    rows: usize,
+    reward: Option<f64>,
+    completion_length: Option<f64>,
+    truncated_share: Option<f64>,
+    /// The mean size of its advantages: how hard the role is pushed.
+    advantage_magnitude: Option<f64>,
+}
+
+impl Metrics {
+    /// Rewards and lengths cover all that was sampled: what dynamic sampling keeps is a biased part of it.
+    fn new(batch: &Batch, result: &StepResult, judge: &Judge) -> Self {
+        let scores = || batch.sampled().flat_map(|group| &group.episodes).map(|episode| &episode.score);
+        let rows = turns(batch.sampled());
+        let lengths = || rows.iter().map(|row| row.turn.completion_ids.len());
+        let stats = result.assessment.stats;
+        let tokens = result.tokens;
+        let groups = stats.groups + batch.flat.len() + batch.surplus.len();
+        let norms = || result.updates.iter().filter(|update| update.applied).map(|update| update.grad_norm);
+        Self {
+            step: batch.step,
+            reward: mean(scores().filter_map(|score| score.total)),
+            accuracy: batch.accuracy,
+            rewards: judge.named(|k| mean(scores().filter_map(|score| score.parts[k].outcome.value()))),
+            grad_norm: if result.updates.is_empty() { Some(0.0) } else { mean(norms()) },
+            logprob_gap: result.probe.logprob_gap,
+            logprob_gap_mean: per(result.probe.logprob_gaps, result.probe.tokens).unwrap_or(0.0),
+            seconds: batch.seconds + result.seconds,
+            rollout_seconds: batch.seconds,
+            update_seconds: result.seconds,
+            completion_tokens: lengths().sum(),
+            completion_length: mean(lengths().map(|length| length as f64)),
+            completion_length_max: lengths().max(),
+            truncated_share: mean(rows.iter().map(|row| f64::from(row.turn.finish == Finish::Length))),
+            groups,
+            no_signal_share: per((stats.flat_groups + batch.flat.len()) as f64, groups),
+            episodes: scores().count(),
+            failed_episodes: batch.sampled().map(|group| group.failures.len()).sum(),
+            turns: per(rows.len() as f64, scores().count()),
+            invalid_share: mean(rows.iter().map(|row| f64::from(row.turn.feedback.invalid))),
+            rows: rows.len(),
+            unscored_rows: rows.iter().filter(|row| row.episode.score.total.is_none()).count(),
+            trained_share: per(result.trained_rows as f64, rows.len()),
+            advantage_mean: stats.advantage_mean,
+            advantage_std: stats.advantage_std,
+            sign_disagreement: stats.sign_disagreement,
+            clipped_share: per(tokens.clipped as f64, tokens.tokens).unwrap_or(0.0),
+            kl: per(tokens.kl, tokens.tokens).filter(|_| judge.algorithm.needs_reference()),
+            entropy: per(tokens.entropy, tokens.tokens).or(per(result.probe.entropy, result.probe.tokens)),
+            staleness: batch.staleness(),
+            lr: result.lr,
+            updates: result.updates.len(),
+            skipped_updates: result.updates.len() - norms().count(),
+            loss: per(result.loss, result.updates.len()),
+            roles: by_role(&rows, result, judge),
+        }
+    }
+}
+
+/// Empty when no turn names a role.
+fn by_role(rows: &[BatchTurn], result: &StepResult, judge: &Judge) -> BTreeMap<Role, RoleMetrics> {
+    let mut members: BTreeMap<Role, Vec<usize>> = BTreeMap::new();
+    for (i, row) in rows.iter().enumerate() {
+        members.entry(row.turn.role.clone()).or_default().push(i);
+    }
+    if members.keys().all(|role| *role == Role::default()) {
+        return BTreeMap::new();
+    }
+    let metrics = |members: Vec<usize>| {
+        let own = || members.iter().map(|&i| &rows[i]);
+        let credits = members.iter().filter_map(|&i| result.assessment.rows.get(i));
+        RoleMetrics {
+            rows: members.len(),
+            reward: mean(own().filter_map(|row| judge.reward_of(row.episode, row.turn))),
+            completion_length: mean(own().map(|row| row.turn.completion_ids.len() as f64)),
+            truncated_share: mean(own().map(|row| f64::from(row.turn.finish == Finish::Length))),
+            advantage_magnitude: mean(credits.map(|credit| credit.advantage.abs())),
+        }
+    };
+    members.into_iter().map(|(role, members)| (role, metrics(members))).collect()
+}

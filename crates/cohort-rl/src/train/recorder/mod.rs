@@ -1,0 +1,159 @@
+//! What a run puts away as it goes: its logs, its report and its checkpoints.
+
+mod ending;
+mod evaluations;
+mod health;
+mod metrics;
+mod reward_health;
+mod rollout_log;
+mod snapshot;
+mod state;
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use cohort_tasks::Tokenizer;
+use serde::Serialize;
+use serde_json::{Value, json};
+
+pub use self::ending::Ending;
+pub use self::evaluations::Change;
+use self::health::Health;
+pub use self::metrics::Step;
+use self::rollout_log::rollout_lines;
+pub use self::snapshot::Snapshot;
+use self::state::Milestone;
+pub use self::state::{Fingerprint, State};
+use crate::ranks::Team;
+use crate::run_folder::trackers::Trackers;
+use crate::run_folder::{LogLengths, METRICS, REPORT, ROLLOUTS, RunFolder, WARNINGS, report};
+use crate::settings::Settings;
+use crate::support::error::{Error, Result};
+use crate::support::progress::Progress;
+
+const USUAL_CHECKPOINT_INTERVAL: Duration = Duration::from_secs(300);
+/// Rewriting the report reads all metrics, so its share of the run's time is bounded by a rest.
+const REPORT_REST: Duration = Duration::from_secs(20);
+
+pub struct Recorder<'a> {
+    settings: &'a Settings,
+    team: Team,
+    progress: Progress,
+    tokenizer: Arc<Tokenizer>,
+    trackers: Trackers,
+    /// Up to the end of the last record that was written whole.
+    logged: LogLengths,
+    /// What the latest checkpoint holds.
+    checkpointed: Milestone,
+    last_checkpoint: Instant,
+    last_report: Option<Instant>,
+    folder: RunFolder,
+}
+
+impl<'a> Recorder<'a> {
+    /// `folder` has been rewound to `state`.
+    pub fn new(
+        settings: &'a Settings,
+        folder: RunFolder,
+        state: &State,
+        team: Team,
+        progress: Progress,
+        tokenizer: Arc<Tokenizer>,
+    ) -> Self {
+        let trackers = team.is_leader().then(|| Trackers::start(settings, folder.path(), &progress));
+        Self {
+            settings,
+            team,
+            progress,
+            tokenizer,
+            trackers: trackers.unwrap_or_default(),
+            logged: folder.log_lengths(),
+            checkpointed: state.milestone(),
+            last_checkpoint: Instant::now(),
+            last_report: None,
+            folder,
+        }
+    }
+
+    /// Logs and shows a step, and has `health` examine it.
+    pub fn record_step(&mut self, step: &Step, health: &mut Health) -> Result<()> {
+        let number = step.batch.step;
+        self.log_metrics(&serde_json::to_value(&step.metrics).map_err(Error::failure)?)?;
+        // No step is a multiple of 0.
+        if number.is_multiple_of(self.settings.save.rollouts) {
+            let tokenizer = Arc::clone(&self.tokenizer);
+            self.log(ROLLOUTS, rollout_lines(step, &tokenizer))?;
+        }
+        self.progress.advance(step.batch.done_after, step.metrics.seconds, &step.status());
+        let examined = health.examine(step, self.settings, &self.progress);
+        self.log_warnings(number).and(examined)
+    }
+
+    fn log_metrics(&mut self, line: &Value) -> Result<()> {
+        self.log(METRICS, [line])?;
+        self.trackers.log(line, &self.progress);
+        Ok(())
+    }
+
+    fn log_warnings(&mut self, steps: usize) -> Result<()> {
+        self.warning_lines(steps).map_or(Ok(()), |lines| self.log(WARNINGS, lines))
+    }
+
+    /// For the warnings since the last call, if there are any.
+    fn warning_lines(&self, steps: usize) -> Option<Vec<Value>> {
+        let warnings = self.progress.take_warnings();
+        let lines = warnings.iter().map(|warning| json!({"step": steps, "warning": warning}));
+        (!warnings.is_empty()).then(|| lines.collect())
+    }
+
+    fn log(&mut self, name: &str, lines: impl IntoIterator<Item = impl Serialize>) -> Result<()> {
+        self.folder.append(name, lines)?;
+        self.logged = self.folder.log_lengths();
+        Ok(())
+    }
+
+    pub fn save_what_is_due(&mut self, mut snapshot: Snapshot) -> Result<()> {
+        if self.folder.has_started() && self.last_report.is_none_or(|last| last.elapsed() >= REPORT_REST) {
+            self.write_report();
+        }
+        let steps = snapshot.state.steps;
+        let is_late = self.last_checkpoint.elapsed() >= USUAL_CHECKPOINT_INTERVAL;
+        let is_due = self.settings.save.every.map_or(is_late, |every| steps.is_multiple_of(every));
+        // `best/` must never be ahead of the latest checkpoint for long.
+        let is_best = snapshot.state.evaluations.best.as_ref().is_some_and(|best| best.step == steps);
+        if self.team.follow("whether a checkpoint is due", || {
+            Ok((is_due || is_best) && self.lacks_checkpoint(&snapshot))
+        })? {
+            self.write_checkpoint(&mut snapshot)?;
+        }
+        Ok(())
+    }
+
+    fn allows_checkpoint(&self, snapshot: &Snapshot) -> bool {
+        self.settings.save.every != Some(0) && snapshot.state.steps > 0 && !snapshot.is_mid_step()
+    }
+
+    fn lacks_checkpoint(&self, snapshot: &Snapshot) -> bool {
+        self.allows_checkpoint(snapshot) && snapshot.state.milestone() != self.checkpointed
+    }
+
+    fn write_checkpoint(&mut self, snapshot: &mut Snapshot) -> Result<()> {
+        self.progress.activity("saving a checkpoint".to_owned());
+        snapshot.write_checkpoint(&self.folder, &self.logged, self.settings.save.keep)?;
+        self.checkpointed = snapshot.state.milestone();
+        self.last_checkpoint = Instant::now();
+        Ok(())
+    }
+
+    fn write_report(&mut self) {
+        // A folder that is lost stops the run, with a message of its own.
+        if !self.team.is_leader() || self.folder.check().is_err() {
+            return;
+        }
+        let page = report::page(&[self.folder.path()]);
+        if let Err(error) = page.and_then(|page| self.folder.write(REPORT, &page)) {
+            self.progress.say(format!("warning: the report is not up to date: {error}"));
+        }
+        self.last_report = Some(Instant::now());
+    }
+}

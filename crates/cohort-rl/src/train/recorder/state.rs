@@ -1,0 +1,170 @@
+//! Where a run stands between two steps. With the engine's state and the queue, that is a checkpoint.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::Path;
+
+use cohort_engine::{MemoryPlan, Split};
+use serde::{Deserialize, Serialize};
+
+use super::evaluations::History;
+use super::health::Health;
+use crate::model::{Device, Model};
+use crate::rollout::tasks::{Reading, TaskSet};
+use crate::run_folder::{LogLengths, MODEL, unwritable};
+use crate::support::error::{Error, Result};
+use crate::support::figures::counted;
+use crate::train::source::Position;
+
+const FILE: &str = "state.json";
+
+/// Stored runs depend on these names.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct State {
+    pub steps: usize,
+    /// AdamW's own count.
+    pub updates: i32,
+    pub position: Position,
+    pub evaluations: History,
+    /// The recorder fills this in for a checkpoint.
+    pub logs: LogLengths,
+    #[serde(rename = "ground")]
+    pub fingerprint: Fingerprint,
+    #[serde(default)]
+    pub health: Health,
+}
+
+/// Changes with every step and evaluation.
+#[derive(PartialEq)]
+pub struct Milestone {
+    steps: usize,
+    last_evaluation: Option<usize>,
+}
+
+/// What must be the same, beside the settings, for a run to go on as it would have.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Fingerprint {
+    /// Checksums of the starting weights and of the tasks.
+    model: u32,
+    train: u32,
+    test: u32,
+    /// The rules by which the tasks were read.
+    #[serde(default)]
+    pub reading: Reading,
+    /// Checksums of the starting model's config, tokenizer and template, by file. The first release recorded none.
+    model_files: Option<BTreeMap<String, u32>>,
+    /// How many rewards a Rust program brought, which no setting names. Nor did the first release record this.
+    own_rewards: Option<usize>,
+    #[serde(flatten)]
+    split: Split,
+    /// Whether it had a GPU or several ranks, for which its split was made.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    was_spread: bool,
+}
+
+impl State {
+    pub fn read(folder: &Path) -> Result<Self> {
+        let path = folder.join(FILE);
+        let state = fs::read(&path).and_then(|bytes| Ok(serde_json::from_slice(&bytes)?));
+        state.map_err(|error| Error::input(format!("cannot read {}: {error}", path.display())))
+    }
+
+    pub fn write(&self, folder: &Path) -> Result<()> {
+        let path = folder.join(FILE);
+        fs::write(&path, serde_json::to_vec_pretty(self).map_err(Error::failure)?)
+            .map_err(|error| unwritable(&path, error))
+    }
+
+    pub fn milestone(&self) -> Milestone {
+        let last_evaluation = self.evaluations.latest.as_ref().map(|latest| latest.step);
+        Milestone { steps: self.steps, last_evaluation }
+    }
+
+    /// Whether the weights of the latest step have been evaluated.
+    pub fn is_evaluated(&self) -> bool {
+        self.milestone().last_evaluation == Some(self.steps)
+    }
+}
+
+impl Fingerprint {
+    pub fn new(
+        model: &Model,
+        train: &TaskSet,
+        test: Option<&TaskSet>,
+        own_rewards: usize,
+        plan: &MemoryPlan,
+    ) -> Result<Self> {
+        let fingerprint = Self {
+            model: model.checksum()?,
+            train: train.checksum(),
+            test: test.map_or(0, TaskSet::checksum),
+            reading: train.reading,
+            model_files: Some(model.description_checksums()),
+            own_rewards: Some(own_rewards),
+            split: plan.split,
+            was_spread: is_spread(&model.device),
+        };
+        model.device.team.check_same(
+            "the checksums",
+            [
+                ("the checksum of the model's weights", fingerprint.model),
+                ("the checksum of data.train", fingerprint.train),
+                ("the checksum of data.test", fingerprint.test),
+            ],
+        )?;
+        Ok(fingerprint)
+    }
+
+    /// A run repeats to the byte on one rank on the CPU. Any other is free to plan anew.
+    pub fn split_on(&self, device: &Device) -> Option<Split> {
+        (!self.was_spread && !is_spread(device)).then_some(self.split)
+    }
+
+    pub fn has_own_rewards(&self) -> bool {
+        self.own_rewards.is_some_and(|count| count > 0)
+    }
+
+    pub fn is_of_first_release(&self) -> bool {
+        self.model_files.is_none()
+    }
+
+    pub fn check_model_is(&self, checksum: u32) -> Result<()> {
+        if checksum == self.model {
+            return Ok(());
+        }
+        Err(Error::input(
+            "the weights of `model` are not those that the run started from; name a copy of those",
+        ))
+    }
+
+    pub fn check_is_as(&self, earlier: &Self, run: &Path) -> Result<()> {
+        earlier.check_model_is(self.model)?;
+        let Some(change) = self.change_since(earlier) else { return Ok(()) };
+        Err(Error::input(format!("{change}, or start a new run with model={}", run.join(MODEL).display())))
+    }
+
+    /// What has changed, and how to undo it.
+    fn change_since(&self, earlier: &Self) -> Option<String> {
+        if let Some((files, earlier)) = self.model_files.as_ref().zip(earlier.model_files.as_ref()) {
+            let mut names = files.keys().chain(earlier.keys());
+            if let Some(name) = names.find(|&name| files.get(name) != earlier.get(name)) {
+                return Some(format!(
+                    "the model's {name} has changed since the checkpoint. Name a copy of the model as it was"
+                ));
+            }
+        }
+        if let Some(count) = earlier.own_rewards.filter(|&count| Some(count) != self.own_rewards) {
+            return Some(format!(
+                "the run had {} written in Rust. Give the same to `Training::resume`",
+                counted(count, "reward")
+            ));
+        }
+        let changed = [("data.train", self.train != earlier.train), ("data.test", self.test != earlier.test)];
+        let (key, _) = changed.into_iter().find(|&(_, is_changed)| is_changed)?;
+        Some(format!("the tasks in {key} have changed since the checkpoint. Put the old data back"))
+    }
+}
+
+fn is_spread(device: &Device) -> bool {
+    device.is_gpu() || device.team.count() > 1
+}
