@@ -34,6 +34,7 @@ pub struct AttentionShape {
 #[derive(Clone, Copy, Debug)]
 pub enum QueryKeyNorm {
     EachHead,
+    AllHeads,
 }
 
 struct Attention {
@@ -138,6 +139,7 @@ impl Norms {
     fn new(builder: &mut Builder, shape: AttentionShape, span: QueryKeyNorm) -> Self {
         let [q_width, k_width] = match span {
             QueryKeyNorm::EachHead => [shape.head_dim; 2],
+            QueryKeyNorm::AllHeads => [shape.q_width(), shape.kv_width()],
         };
         Self {
             weights: [

@@ -2,10 +2,14 @@
 //! layers have. An option that the decoder would ignore is refused.
 
 mod config_file;
+mod granite;
 mod llama;
+mod mistral;
+mod olmo2;
 mod qwen2;
 mod qwen3;
 mod rope;
+mod smollm3;
 
 use serde_json::{Map, Value};
 
@@ -21,6 +25,10 @@ const FAMILIES: &[Family] = &[
     Family { model_type: "llama", read: llama::read },
     Family { model_type: "qwen2", read: qwen2::read },
     Family { model_type: "qwen3", read: qwen3::read },
+    Family { model_type: "mistral", read: mistral::read },
+    Family { model_type: "smollm3", read: smollm3::read },
+    Family { model_type: "granite", read: granite::read },
+    Family { model_type: "olmo2", read: olmo2::read },
 ];
 
 pub fn read(config: &Map<String, Value>) -> Result<Architecture> {

@@ -82,6 +82,9 @@ fn both_spellings_of_a_config_are_one_model() {
             json!({"rope_parameters": {"rope_type": "default", "rope_theta": 5000}, "rope_theta": null}),
         ),
         ("qwen3", json!({"rope_parameters": null, "rope_theta": 1000000, "layer_types": null})),
+        ("smollm3", json!({"no_rope_layers": null, "layer_types": null})),
+        ("smollm3", json!({"no_rope_layer_interval": 7})),
+        ("smollm3", json!({"rope_parameters": {"rope_type": "default"}})),
     ];
     for (family, changes) in cases {
         assert_runs_like(family, &edited(family, changes));
@@ -173,6 +176,11 @@ fn configs_that_would_run_wrongly_are_refused() {
         ("qwen3", json!({"rope_scaling": yarn}), "yarn"),
         ("qwen2", json!({"use_sliding_window": true, "max_window_layers": 0}), "sliding"),
         ("qwen3", json!({"layer_types": ["full_attention", "sliding_attention"]}), "sliding"),
+        ("smollm3", json!({"use_sliding_window": true, "sliding_window": 8, "layer_types": null}), "sliding"),
+        ("smollm3", json!({"no_rope_layers": [1]}), "no_rope_layers"),
+        ("granite", json!({"attention_bias": true}), "bias"),
+        ("granite", json!({"logits_scaling": 0}), "logits_scaling"),
+        ("olmo2", json!({"attention_bias": true}), "bias"),
         ("llama", json!({"quantization_config": {"quant_method": "awq", "bits": 4}}), "quanti"),
         ("llama", json!({"num_key_value_heads": 3}), "num_key_value_heads"),
         ("qwen2", json!({"num_attention_heads": 0}), "num_attention_heads"),
@@ -182,6 +190,13 @@ fn configs_that_would_run_wrongly_are_refused() {
     for (family, changes, cause) in cases {
         assert_refused(Setup::at(&edited(family, changes)).try_load(), cause);
     }
+}
+
+#[test]
+fn mistral_runs_only_as_far_as_its_window_makes_no_difference() {
+    let windowed = edited("mistral", json!({"sliding_window": 400}));
+    assert_runs_like("mistral", &windowed);
+    assert_refused(Setup { longest_row: 401, ..Setup::at(&windowed) }.try_load(), "context of 400");
 }
 
 #[test]

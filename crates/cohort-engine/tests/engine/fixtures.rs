@@ -14,7 +14,7 @@ use tempfile::TempDir;
 
 use crate::compare::Tensors;
 
-pub const FAMILIES: [&str; 3] = ["llama", "qwen2", "qwen3"];
+pub const FAMILIES: [&str; 7] = ["llama", "qwen2", "qwen3", "mistral", "smollm3", "granite", "olmo2"];
 /// The Qwen models' output layers are wider than this.
 pub const TOKENIZER_SIZE: usize = 291;
 
