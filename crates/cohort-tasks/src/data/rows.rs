@@ -192,6 +192,7 @@ impl Rows {
         if row.values().all(is_blank) {
             return Ok(());
         }
+        let mut has_map_in_text = false;
         for (at, (name, value)) in row.iter_mut().enumerate() {
             // Most rows have the columns of the first.
             if self.columns.get(at) != Some(name)
@@ -201,11 +202,14 @@ impl Rows {
                 self.columns.push(name.clone());
             }
             if self.reading > Reading::First {
-                self.look_into_text(position, name, value);
+                has_map_in_text |= self.look_into_text(name, value);
             }
             if value.is_object() && !self.map_columns.contains(name) {
                 self.map_columns.insert(name.clone());
             }
+        }
+        if has_map_in_text {
+            self.remarks.add(Remark::MapInText, &self.place(position));
         }
         let columns = Columns::from(row);
         if columns.bytes() > MAX_ROW_BYTES {
@@ -216,9 +220,10 @@ impl Rows {
     }
 
     /// Makes a map of text that spells one, where its fields will be looked for: by Cohort, or by verl's rewards.
-    fn look_into_text(&mut self, position: Position, name: &str, value: &mut Value) {
+    /// Returns whether it did.
+    fn look_into_text(&mut self, name: &str, value: &mut Value) -> bool {
         let Some((text, parsed)) = value.as_str().and_then(|text| Some((text, literal::parse(text)?))) else {
-            return;
+            return false;
         };
         let is_python = text.contains('\'') && serde_json::from_str::<Value>(text).is_err();
         let has_wanted_field =
@@ -227,10 +232,12 @@ impl Rows {
             });
         if has_wanted_field || is_python && parsed.is_object() && name == "extra_info" {
             *value = parsed;
-            self.remarks.add(Remark::MapInText, &self.place(position));
-        } else if is_python {
+            return true;
+        }
+        if is_python {
             self.python_columns.insert(name.to_owned());
         }
+        false
     }
 
     pub fn push_broken(&mut self, position: Position, cause: impl Display) -> Result<()> {

@@ -197,6 +197,7 @@ fn what_a_data_frame_wrote_as_python_text_is_read_or_named() {
         &dataset.remarks.lines().concat(),
         &["read as messages", "read as a map", ", `tags` holds"],
     );
+    assert!(!dataset.remarks.lines().concat().contains("2 rows"));
     let messages =
         json!([{"role": "system", "content": "Be brief."}, {"role": "user", "content": "It's\n2 * 9?"}]);
     assert_eq!(pairs(Ok(dataset)), json!([[messages, "18"]]));
