@@ -111,10 +111,6 @@ impl Part for Nvrtc {
         libraries::toolkit_files("nvrtc", driver_major)
     }
 
-    fn load(library: &'static libloading::Library) -> Option<Self> {
-        Self::bind(library)
-    }
-
     fn version(&self) -> Version {
         let mut version = Version { major: 0, minor: 0 };
         // SAFETY: it writes two integers.

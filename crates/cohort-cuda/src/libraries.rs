@@ -8,7 +8,12 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-/// Declares a struct of a C library's functions, and `bind`, which finds them.
+pub trait Bind: Sized {
+    /// `None` if the library lacks a function.
+    fn bind(library: &'static libloading::Library) -> Option<Self>;
+}
+
+/// Declares a struct of a C library's functions, and how to [`Bind`] them.
 macro_rules! functions {
     ($name:ident { $($function:ident($($parameter:ty),*) -> $result:ty;)* }) => {
         #[derive(Clone, Copy)]
@@ -17,7 +22,7 @@ macro_rules! functions {
             $($function: unsafe extern "C" fn($($parameter),*) -> $result,)*
         }
 
-        impl $name {
+        impl $crate::libraries::Bind for $name {
             fn bind(library: &'static libloading::Library) -> Option<Self> {
                 // SAFETY: the signatures are those of the library's header, and it is never closed.
                 Some(unsafe { Self { $($function: *library.get(stringify!($function)).ok()?,)* } })
@@ -58,14 +63,13 @@ pub struct Library<Functions> {
 }
 
 /// One of NVIDIA's libraries.
-pub trait Part: Sized {
+pub trait Part: Bind {
     const NAME: &str;
     /// Its Python package, after `nvidia-`.
     const PACKAGE: &str;
 
     /// The names of its file, the preferred one first, among those that a driver for this CUDA can run.
     fn files(driver_major: i32) -> Vec<String>;
-    fn load(library: &'static libloading::Library) -> Option<Self>;
     fn version(&self) -> Version;
     /// Whether it has code for a GPU of this compute capability.
     fn knows(&self, capability: Version) -> bool;
@@ -93,7 +97,7 @@ impl Search<'_> {
         let folders = [PathBuf::new()].into_iter().chain(folders(P::PACKAGE, self.python));
         let mut passed_over = None;
         for path in folders.flat_map(|folder| files.iter().map(move |file| folder.join(file))) {
-            let Some(functions) = open(&path).and_then(P::load) else { continue };
+            let Some(functions) = open(&path).and_then(P::bind) else { continue };
             let library = Library { version: functions.version(), path, functions };
             if library.functions.knows(self.capability) {
                 return Ok(library);

@@ -56,10 +56,6 @@ impl Part for Api {
         vec!["libnccl.so.2".into()]
     }
 
-    fn load(library: &'static libloading::Library) -> Option<Self> {
-        Self::bind(library)
-    }
-
     fn version(&self) -> Version {
         let mut number = 0;
         // SAFETY: it writes one integer.

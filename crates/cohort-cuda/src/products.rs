@@ -53,10 +53,6 @@ impl Part for Cublas {
         libraries::toolkit_files("cublasLt", driver_major)
     }
 
-    fn load(library: &'static libloading::Library) -> Option<Self> {
-        Self::bind(library)
-    }
-
     fn version(&self) -> Version {
         // SAFETY: it takes nothing.
         Version::of_digit_pairs(unsafe { (self.cublasLtGetVersion)() } as i32)
