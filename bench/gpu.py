@@ -98,7 +98,7 @@ def enter_stage(name: str, trial: Trial) -> None:
     log = os.open(trial.folder / LOG, os.O_WRONLY | os.O_APPEND)
     os.dup2(log, sys.stdout.fileno())
     os.dup2(log, sys.stderr.fileno())
-    os.environ |= {"PYTHONUNBUFFERED": "1", "HF_HUB_OFFLINE": "1"}
+    os.environ |= {"PYTHONUNBUFFERED": "1", "HF_HUB_OFFLINE": "1", "TQDM_DISABLE": "1"}
     importlib.import_module(f"gpu_stages.{name}").run(trial)
 
 
@@ -116,7 +116,7 @@ def run_stage(name: str, trial: Trial) -> dict[str, Any]:
             os.killpg(process.pid, signal.SIGKILL)
 
     findings = json.loads((trial.folder / FINDINGS).read_text())
-    result = {"status": "passed", "seconds": round(time.monotonic() - start, 1)} | findings
+    result: dict[str, Any] = {"status": "passed", "seconds": round(time.monotonic() - start, 1)} | findings
     if status is None:
         result["faults"].append("it ran out of time")
     elif status:
