@@ -16,11 +16,11 @@ pub(super) fn read_lines(mut text: impl BufRead, rows: &mut Rows) -> Result<()> 
     rows.lift_reading_limit();
     for number in 1.. {
         let position = Position::Line(number);
-        let place = rows.place(position);
+        let location = rows.location(position);
         let mut line = Vec::new();
         let read = text.by_ref().take(MAX_ROW_BYTES as u64 + 1).read_until(b'\n', &mut line);
-        if read.map_err(|cause| place.error(cause))? > MAX_ROW_BYTES && !line.ends_with(b"\n") {
-            text.skip_until(b'\n').map_err(|cause| place.error(cause))?;
+        if read.map_err(|cause| location.error(cause))? > MAX_ROW_BYTES && !line.ends_with(b"\n") {
+            text.skip_until(b'\n').map_err(|cause| location.error(cause))?;
         }
         match parse_line(&line) {
             Ok(value) => push(position, value, rows)?,
@@ -140,7 +140,7 @@ fn push(position: Position, value: Value, rows: &mut Rows) -> Result<()> {
 fn syntax_error(cause: &serde_json::Error, rows: &Rows) -> crate::Error {
     match cause.line() {
         0 => rows.error(cause),
-        line => rows.place(Position::Line(line)).error(describe(cause)),
+        line => rows.location(Position::Line(line)).error(describe(cause)),
     }
 }
 

@@ -34,10 +34,10 @@ use layout::Layout;
 pub use notation::Notation;
 pub use prepare::Prepared;
 pub use remarks::{Remarks, Skipped};
-use rows::{Place, Rows};
+use rows::{Location, Rows};
 pub use source::{Source, Split};
 
-/// What a task takes beside its text, at the most: itself, its place, the allocator's rounding, and its entries
+/// What a task takes beside its text, at the most: itself, its location, the allocator's rounding, and its entries
 /// in the lists that load, measure and shuffle it.
 const TASK_OVERHEAD_BYTES: usize = size_of::<Task>() + 240;
 const MESSAGE_OVERHEAD_BYTES: usize = 300;
@@ -109,7 +109,7 @@ pub struct Dataset {
     /// The memory that loading and holding it takes. What is split off stays counted here.
     pub bytes: usize,
     /// Where each row was read, by `Task::index`.
-    places: Arc<Vec<Place>>,
+    locations: Arc<Vec<Location>>,
     /// `None` until something is read.
     reading: Option<Reading>,
 }
@@ -130,7 +130,7 @@ impl Dataset {
             ));
         }
         let limit = options.limit.unwrap_or(usize::MAX);
-        let first = self.places.len();
+        let first = self.locations.len();
         self.reading = Some(options.reading);
         match source {
             Source::Arithmetic(split) => {
@@ -141,7 +141,7 @@ impl Dataset {
             Source::Files(paths) => {
                 let expected = names::expected_names(options, template.as_ref());
                 for path in paths {
-                    let wanted = limit - (self.places.len() - first);
+                    let wanted = limit - (self.locations.len() - first);
                     if wanted > 0 {
                         let rows = Rows::read(path, wanted, &expected, options.reading)?;
                         self.extend(rows, options, template.as_ref())?;
@@ -149,10 +149,10 @@ impl Dataset {
                 }
             }
         }
-        if self.places.len() == first {
+        if self.locations.len() == first {
             return Err(Error::input(format!("{source} has no rows")));
         }
-        Ok(first..self.places.len())
+        Ok(first..self.locations.len())
     }
 
     /// Removes about `share` of the tasks and returns them. The prompts alone decide which, so no seed or
@@ -176,7 +176,7 @@ impl Dataset {
         })?;
         Ok(Self {
             tasks: self.tasks.extract_if(.., |task| fingerprint(task) <= boundary).collect(),
-            places: Arc::clone(&self.places),
+            locations: Arc::clone(&self.locations),
             columns: self.columns.clone(),
             most_options: self.most_options,
             reading: self.reading,
@@ -196,21 +196,21 @@ impl Dataset {
         }
         rows.refuse_if_mostly_broken()?;
         let layout = Layout::detect(&mut rows, options, template)?;
-        let places = Arc::make_mut(&mut self.places);
+        let locations = Arc::make_mut(&mut self.locations);
         let mut faults = Vec::new();
         for (position, row) in rows.take() {
-            let place = rows.place(position);
+            let location = rows.location(position);
             self.bytes += TASK_OVERHEAD_BYTES + row.as_ref().map_or(0, Columns::bytes);
-            let mut remark = |remark| rows.remarks.add(remark, &place);
-            match row.and_then(|row| layout.task(places.len(), row, &mut remark)) {
+            let mut remark = |remark| rows.remarks.add(remark, &location);
+            match row.and_then(|row| layout.task(locations.len(), row, &mut remark)) {
                 Ok(Some(task)) => {
                     self.bytes += text_bytes(&task);
                     self.tasks.push(task);
                 }
-                Ok(None) => self.skipped.add_no_prompt(&place),
-                Err(cause) => faults.push(place.error(cause)),
+                Ok(None) => self.skipped.add_no_prompt(&location),
+                Err(cause) => faults.push(location.error(cause)),
             }
-            places.push(place);
+            locations.push(location);
         }
         self.skipped.add_broken(&faults, count)?;
         self.remarks.append(rows.remarks);

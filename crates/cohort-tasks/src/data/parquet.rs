@@ -42,7 +42,7 @@ fn read_rows(file: File, rows: &mut Rows) -> Result<()> {
     for (index, record) in reader.get_row_iter(None).map_err(|cause| rows.error(describe(cause)))?.enumerate()
     {
         let position = Position::Row(index + 1);
-        let record = record.map_err(|cause| rows.place(position).error(describe(cause)))?;
+        let record = record.map_err(|cause| rows.location(position).error(describe(cause)))?;
         let row: Row = record.into_columns().into_iter().map(|(name, field)| (name, value(field))).collect();
         rows.push(position, row)?;
         if rows.is_full() {

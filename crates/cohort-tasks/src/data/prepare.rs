@@ -26,7 +26,7 @@ impl Dataset {
         max_prompt_tokens: usize,
         rewards: &[&Rewards],
     ) -> Result<Prepared> {
-        let Self { mut tasks, places, columns, mut skipped, mut remarks, reading, .. } = self;
+        let Self { mut tasks, locations, columns, mut skipped, mut remarks, reading, .. } = self;
         let checks: Vec<_> = rewards.iter().flat_map(|rewards| rewards.answer_checks()).collect();
         let has_answers = tasks.iter().any(|task| task.answer.is_some());
         if let Some(((name, _), task)) = checks.first().zip(tasks.first())
@@ -35,7 +35,7 @@ impl Dataset {
             return Err(Error::input(format!(
                 "{}: the reward `{name}` needs answers, and none was found; choose their column with \
                  data.answer=COLUMN. The columns are {}",
-                places[task.index].file,
+                locations[task.index].file,
                 listing(columns)
             )));
         }
@@ -57,21 +57,21 @@ impl Dataset {
         let mut lengths = prompt_lengths(&tasks, tokenizer, max_prompt_tokens).into_iter();
         // `None` for a task that is left out.
         let mut kept = Vec::with_capacity(tasks.len());
-        for of_one_file in tasks.chunk_by(|a, b| places[a.index].file == places[b.index].file) {
+        for of_one_file in tasks.chunk_by(|a, b| locations[a.index].file == locations[b.index].file) {
             let mut faults = Vec::new();
             for (task, length) in of_one_file.iter().zip(&mut lengths) {
-                let place = &places[task.index];
+                let location = &locations[task.index];
                 let mut kept_length = None;
                 match (answer_fault(task), length) {
-                    (Some(fault), _) => skipped.add_no_answer(place, &fault),
+                    (Some(fault), _) => skipped.add_no_answer(location, &fault),
                     // It knew no limit on templates or ids, and so such a row has its place in the run's order.
                     (None, Err(_)) if is_first_reading => kept_length = Some(1),
-                    (None, Err(cause)) => faults.push(place.error(cause)),
-                    (None, Ok(None)) => skipped.add_too_long(place, max_prompt_tokens),
+                    (None, Err(cause)) => faults.push(location.error(cause)),
+                    (None, Ok(None)) => skipped.add_too_long(location, max_prompt_tokens),
                     (None, Ok(length)) => kept_length = length,
                 }
                 if kept_length.is_some() && has_answers && task.answer.is_none() {
-                    remarks.add(Remark::NoAnswer, place);
+                    remarks.add(Remark::NoAnswer, location);
                 }
                 kept.push(kept_length);
             }

@@ -65,7 +65,7 @@ impl<R: Read> Records<R> {
 
     pub fn next(&mut self, rows: &Rows) -> Result<Option<Record>> {
         let start = self.parser.position().clone();
-        let error = |cause: String| rows.place(Position::Line(start.line() as usize)).error(cause);
+        let error = |cause: String| rows.location(Position::Line(start.line() as usize)).error(cause);
         self.parser.get_mut().forget_before(start.byte());
         let mut cells = ByteRecord::new();
         if !self.parser.read_byte_record(&mut cells).map_err(|cause| error(cause.to_string()))? {

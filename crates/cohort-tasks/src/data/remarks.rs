@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt::{self, Display};
 
-use super::rows::Place;
+use super::rows::Location;
 use crate::error::{Error, Result, printable};
 
 /// Each broken row has a cause of its own, so more than the first is named.
@@ -25,19 +25,19 @@ impl Skipped {
         self.no_prompt + self.no_answer + self.too_long + self.broken
     }
 
-    pub(super) fn add_no_prompt(&mut self, place: &Place) {
+    pub(super) fn add_no_prompt(&mut self, location: &Location) {
         self.no_prompt += 1;
-        self.examples[0].resize_with(1, || place.to_string());
+        self.examples[0].resize_with(1, || location.to_string());
     }
 
-    pub(super) fn add_no_answer(&mut self, place: &Place, fault: &str) {
+    pub(super) fn add_no_answer(&mut self, location: &Location, fault: &str) {
         self.no_answer += 1;
-        self.examples[1].resize_with(1, || format!("{place}: {fault}"));
+        self.examples[1].resize_with(1, || format!("{location}: {fault}"));
     }
 
-    pub(super) fn add_too_long(&mut self, place: &Place, limit: usize) {
+    pub(super) fn add_too_long(&mut self, location: &Location, limit: usize) {
         self.too_long += 1;
-        self.examples[2].resize_with(1, || format!("{place}; see rollout.max_prompt_tokens, now {limit}"));
+        self.examples[2].resize_with(1, || format!("{location}; see rollout.max_prompt_tokens, now {limit}"));
     }
 
     /// Adds the `faults` among a file's `rows`, unless they are most of it.
@@ -135,13 +135,13 @@ impl Remark {
 #[derive(Debug, Default)]
 pub struct Remarks {
     /// How many rows each is about, and the first of them.
-    of_rows: BTreeMap<Remark, (usize, Place)>,
+    of_rows: BTreeMap<Remark, (usize, Location)>,
     of_files: Vec<String>,
 }
 
 impl Remarks {
-    pub(super) fn add(&mut self, remark: Remark, place: &Place) {
-        self.of_rows.entry(remark).or_insert_with(|| (0, place.clone())).0 += 1;
+    pub(super) fn add(&mut self, remark: Remark, location: &Location) {
+        self.of_rows.entry(remark).or_insert_with(|| (0, location.clone())).0 += 1;
     }
 
     pub(super) fn add_line(&mut self, line: String) {
@@ -149,17 +149,17 @@ impl Remarks {
     }
 
     pub(super) fn append(&mut self, other: Self) {
-        for (remark, (count, place)) in other.of_rows {
-            self.of_rows.entry(remark).or_insert((0, place)).0 += count;
+        for (remark, (count, location)) in other.of_rows {
+            self.of_rows.entry(remark).or_insert((0, location)).0 += count;
         }
         self.of_files.extend(other.of_files);
     }
 
     /// Notes and warnings for the user.
     pub fn lines(&self) -> Vec<String> {
-        let of_rows = self.of_rows.iter().map(|(remark, (count, place))| match count {
-            1 => format!("{} ({place})", remark.text()),
-            _ => format!("{} ({count} rows, first: {place})", remark.text()),
+        let of_rows = self.of_rows.iter().map(|(remark, (count, location))| match count {
+            1 => format!("{} ({location})", remark.text()),
+            _ => format!("{} ({count} rows, first: {location})", remark.text()),
         });
         of_rows.chain(self.of_files.iter().cloned()).map(|line| printable(&line)).collect()
     }

@@ -1,4 +1,4 @@
-//! The rows of one file, each with its place in it, whatever the format.
+//! The rows of one file, each with its location in it, whatever the format.
 
 use std::collections::BTreeSet;
 use std::fmt::{self, Display};
@@ -59,18 +59,18 @@ pub(super) enum Position {
 }
 
 #[derive(Clone, Debug)]
-pub(super) struct Place {
+pub(super) struct Location {
     pub file: Arc<str>,
     position: Position,
 }
 
-impl Place {
+impl Location {
     pub fn error(&self, cause: impl Display) -> Error {
         Error::input(format!("{self}: {cause}"))
     }
 }
 
-impl Display for Place {
+impl Display for Location {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self.position {
             Position::Line(line) => write!(f, "{}, line {line}", self.file),
@@ -209,7 +209,7 @@ impl Rows {
             }
         }
         if has_map_in_text {
-            self.remarks.add(Remark::MapInText, &self.place(position));
+            self.remarks.add(Remark::MapInText, &self.location(position));
         }
         let columns = Columns::from(row);
         if columns.bytes() > MAX_ROW_BYTES {
@@ -251,12 +251,12 @@ impl Rows {
         let first = self
             .rows
             .iter()
-            .find_map(|(position, row)| Some(self.place(*position).error(row.as_ref().err()?)));
+            .find_map(|(position, row)| Some(self.location(*position).error(row.as_ref().err()?)));
         first.map_or(Ok(()), |first| refuse_mostly_broken(&first, self.broken, self.len()))
     }
 
-    pub fn place(&self, position: Position) -> Place {
-        Place { file: Arc::clone(&self.file), position }
+    pub fn location(&self, position: Position) -> Location {
+        Location { file: Arc::clone(&self.file), position }
     }
 
     /// A fault of the file as a whole.

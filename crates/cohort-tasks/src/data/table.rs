@@ -26,18 +26,18 @@ pub(super) fn read(mut text: impl BufRead, usual_delimiter: u8, rows: &mut Rows)
         records.next(rows)?;
     }
     let Some(first) = records.next(rows)? else { return Ok(()) };
-    let header = trimmed(&first.cells).ok_or_else(|| rows.place(first.position).error(NOT_UTF8))?;
-    let names = column_names(&header).map_err(|cause| rows.place(first.position).error(cause))?;
+    let header = trimmed(&first.cells).ok_or_else(|| rows.location(first.position).error(NOT_UTF8))?;
+    let names = column_names(&header).map_err(|cause| rows.location(first.position).error(cause))?;
     // A delimiter in the text pushes an empty last cell past the header. Some programs end every row with one.
     let mut overhanging = Vec::new();
     while !rows.is_full()
         && let Some(Record { position, cells: record, remark }) = records.next(rows)?
     {
-        let place = rows.place(position);
+        let location = rows.location(position);
         let is_short = record.len() < names.len();
         // There is no telling where such a row ends, so what follows cannot be trusted.
         if is_short && remark == Some(Remark::StrayQuote) {
-            return Err(place.error(
+            return Err(location.error(
                 "a double quote opens a cell and is never closed at a cell's end; enclose the cell in double \
                  quotes, and write each one inside it twice",
             ));
@@ -57,17 +57,17 @@ pub(super) fn read(mut text: impl BufRead, usual_delimiter: u8, rows: &mut Rows)
         // Files joined end to end repeat their header.
         } else if cells != header && !cells.is_empty() {
             if let Some(remark) = remark.or(is_short.then_some(Remark::Ragged)) {
-                rows.remarks.add(remark, &place);
+                rows.remarks.add(remark, &location);
             }
             if record.len() > first.cells.len() && cells.len() == names.len() {
-                overhanging.push(place);
+                overhanging.push(location);
             }
             let values = cells.into_iter().chain(std::iter::repeat(String::new())).map(cell_value);
             rows.push(position, names.iter().cloned().zip(values).collect())?;
         }
     }
     if 2 * overhanging.len() <= rows.len() {
-        overhanging.iter().for_each(|place| rows.remarks.add(Remark::Ragged, place));
+        overhanging.iter().for_each(|location| rows.remarks.add(Remark::Ragged, location));
     }
     Ok(())
 }

@@ -11,13 +11,13 @@ use subtle::ConstantTimeEq;
 
 use super::Fault;
 use crate::child::Attempt;
-use crate::policy::{Policy, Seat};
+use crate::policy::{Policy, Session};
 
-type Seats = Mutex<Vec<(String, Arc<Seat>)>>;
+type Sessions = Mutex<Vec<(String, Arc<Session>)>>;
 
 pub(super) enum Access {
     /// The episodes that are being played, with their keys.
-    Episodes(Seats),
+    Episodes(Sessions),
     Clients {
         policy: Policy,
         key: Option<String>,
@@ -28,22 +28,22 @@ pub(super) enum Access {
 /// An episode's key, which works until this is dropped.
 pub(crate) struct Pass<'a> {
     pub key: String,
-    seats: &'a Seats,
+    sessions: &'a Sessions,
 }
 
 pub(super) enum Caller<'a> {
-    Episode(Arc<Seat>),
+    Episode(Arc<Session>),
     Client { policy: &'a Policy, number: usize },
 }
 
 impl Access {
-    pub fn admit(&self, seat: Arc<Seat>) -> Attempt<Pass<'_>> {
-        let Self::Episodes(seats) = self else { unreachable!("only a workflow's endpoint has episodes") };
+    pub fn admit(&self, session: Arc<Session>) -> Attempt<Pass<'_>> {
+        let Self::Episodes(sessions) = self else { unreachable!("only a workflow's endpoint has episodes") };
         let mut secret = [0; 16];
         getrandom::fill(&mut secret).map_err(|cause| format!("cannot make a key: {cause}"))?;
         let key = format!("cohort-{:032x}", u128::from_le_bytes(secret));
-        seats.lock().expect("no holder panics").push((key.clone(), seat));
-        Ok(Pass { key, seats })
+        sessions.lock().expect("no holder panics").push((key.clone(), session));
+        Ok(Pass { key, sessions })
     }
 
     pub fn identify(&self, headers: &HeaderMap) -> Result<Caller<'_>, Fault> {
@@ -53,10 +53,11 @@ impl Access {
         let is_given = |key: &str| given.is_some_and(|given| given.as_bytes().ct_eq(key.as_bytes()).into());
         let refuse = |message| Fault::new(StatusCode::UNAUTHORIZED, "invalid_api_key", message);
         match self {
-            Self::Episodes(seats) => {
-                let seats = seats.lock().expect("no holder panics");
-                let seat = seats.iter().find(|(key, _)| is_given(key)).map(|(_, seat)| Arc::clone(seat));
-                seat.map(Caller::Episode).ok_or_else(|| {
+            Self::Episodes(sessions) => {
+                let sessions = sessions.lock().expect("no holder panics");
+                let session =
+                    sessions.iter().find(|(key, _)| is_given(key)).map(|(_, session)| Arc::clone(session));
+                session.map(Caller::Episode).ok_or_else(|| {
                     refuse("the API key is wrong, or its episode is over; each episode has a key of its own")
                 })
             }
@@ -86,17 +87,17 @@ fn is_from_this_machine(headers: &HeaderMap) -> bool {
 
 impl Caller<'_> {
     /// A client's call is an episode of one turn. Its `seed` makes it repeatable.
-    pub fn seat(self, seed: Option<i64>) -> Arc<Seat> {
+    pub fn session(self, seed: Option<i64>) -> Arc<Session> {
         match (self, seed) {
-            (Self::Episode(seat), _) => seat,
-            (Self::Client { policy, .. }, Some(seed)) => Seat::new(policy.clone(), seed as usize, 0, 1),
-            (Self::Client { policy, number }, None) => Seat::new(policy.clone(), number, 1, 1),
+            (Self::Episode(session), _) => session,
+            (Self::Client { policy, .. }, Some(seed)) => Session::new(policy.clone(), seed as usize, 0, 1),
+            (Self::Client { policy, number }, None) => Session::new(policy.clone(), number, 1, 1),
         }
     }
 }
 
 impl Drop for Pass<'_> {
     fn drop(&mut self) {
-        self.seats.lock().expect("no holder panics").retain(|(key, _)| *key != self.key);
+        self.sessions.lock().expect("no holder panics").retain(|(key, _)| *key != self.key);
     }
 }

@@ -35,7 +35,7 @@ struct Texts {
 }
 
 /// A finished turn in the API's terms.
-struct Outcome {
+struct ChatCompletion {
     texts: Texts,
     tool_calls: Vec<Value>,
     finish_reason: &'static str,
@@ -89,7 +89,7 @@ impl Style {
         (texts, calls)
     }
 
-    fn outcome(&self, incoming: &Incoming, turn: &Turn) -> Outcome {
+    fn completion(&self, incoming: &Incoming, turn: &Turn) -> ChatCompletion {
         let (texts, calls) = self.read(incoming, &turn.whole_text(), false);
         let prompt = turn.prompt_ids.len();
         let completion = turn.completion_ids.len();
@@ -98,7 +98,7 @@ impl Style {
             // Unique in a conversation, and the same in every run, since a template may show it to the model.
             json!({"index": index, "id": format!("call_{prompt}_{index}"), "type": "function", "function": function})
         };
-        Outcome {
+        ChatCompletion {
             texts,
             finish_reason: match turn.finish {
                 Finish::Length => "length",
@@ -117,7 +117,7 @@ pub(super) async fn whole(mut reply: Incoming, style: Style) -> Result<Response,
             break turn;
         }
     };
-    let Outcome { texts, tool_calls, finish_reason, usage } = style.outcome(&reply, &turn);
+    let ChatCompletion { texts, tool_calls, finish_reason, usage } = style.completion(&reply, &turn);
     let content = Some(texts.content).filter(|content| !content.is_empty() || tool_calls.is_empty());
     let mut message = json!({"role": "assistant", "content": content});
     if let Some(reasoning) = texts.reasoning {
@@ -160,7 +160,7 @@ impl Streaming {
             self.reply = Some(reply);
             return Ok(Some(self.unsent(texts)));
         };
-        let Outcome { texts, tool_calls, finish_reason, usage } = self.style.outcome(&reply, &turn);
+        let ChatCompletion { texts, tool_calls, finish_reason, usage } = self.style.completion(&reply, &turn);
         let mut chunks = self.unsent(texts);
         chunks.extend(tool_calls.iter().map(|call| self.style.chunk(json!({ "tool_calls": [call] }), None)));
         chunks.push(self.style.chunk(json!({}), Some(finish_reason)));

@@ -20,7 +20,7 @@ use tokio::sync::oneshot;
 
 use crate::child::{Attempt, spawn_thread};
 use crate::error::{Error, Result, excerpt};
-use crate::policy::{Policy, Seat};
+use crate::policy::{Policy, Session};
 use access::{Access, Pass};
 use fault::Fault;
 use request::ChatRequest;
@@ -72,8 +72,8 @@ impl Endpoint {
         format!("http://{}/v1", self.address)
     }
 
-    pub(crate) fn admit(&self, seat: Arc<Seat>) -> Attempt<Pass<'_>> {
-        self.host.access.admit(seat)
+    pub(crate) fn admit(&self, session: Arc<Session>) -> Attempt<Pass<'_>> {
+        self.host.access.admit(session)
     }
 
     fn start(listener: TcpListener, host: Host) -> Result<Self> {
@@ -119,11 +119,12 @@ async fn complete(State(host): State<Arc<Host>>, request: Request) -> std::resul
     })?;
     let request = ChatRequest::read(&body, &head.headers)?;
     let style = answer::Style::of(&request, &host.model);
-    let seat = caller.seat(request.seed);
+    let session = caller.session(request.seed);
     if !request.question.framing.template_kwargs.is_empty() {
-        seat.note("a request has chat_template_kwargs of its own, which come before those of the settings");
+        session
+            .note("a request has chat_template_kwargs of its own, which come before those of the settings");
     }
-    let reply = seat.begin(&request.prompt, request.question)?;
+    let reply = session.begin(&request.prompt, request.question)?;
     if style.is_streamed { Ok(answer::streamed(reply, style)) } else { answer::whole(reply, style).await }
 }
 

@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use tokio::sync::mpsc::UnboundedReceiver;
 
-use super::{Drawn, Refusal, Seat};
+use super::{Drawn, Refusal, Session};
 use crate::episode::{Finish, Turn};
 
 pub(crate) struct Incoming {
-    seat: Arc<Seat>,
+    session: Arc<Session>,
     number: usize,
     stop: Vec<String>,
     drawn: UnboundedReceiver<Drawn>,
@@ -18,13 +18,13 @@ pub(crate) struct Incoming {
 
 impl Incoming {
     pub(super) fn new(
-        seat: Arc<Seat>,
+        session: Arc<Session>,
         number: usize,
         stop: Vec<String>,
         drawn: UnboundedReceiver<Drawn>,
         turn: Turn,
     ) -> Self {
-        Self { seat, number, stop, drawn, turn }
+        Self { session, number, stop, drawn, turn }
     }
 
     pub fn wait(mut self) -> Result<Turn, Refusal> {
@@ -53,7 +53,7 @@ impl Incoming {
 
     /// Tells the user something about how replies are read.
     pub fn note(&self, note: &str) {
-        self.seat.note(note);
+        self.session.note(note);
     }
 
     /// Stop strings are looked for after each token, so where a turn ends never depends on timing.
@@ -77,18 +77,18 @@ impl Incoming {
     fn finish(&mut self, text: String, finish: Finish) -> Turn {
         self.drawn.close();
         let turn = Turn { text, finish, ..self.turn.clone() };
-        self.seat.keep(self.number, turn.clone());
+        self.session.keep(self.number, turn.clone());
         turn
     }
 
     fn text(&self) -> Result<String, Refusal> {
-        Ok(self.seat.policy.tokenizer.decode(&self.turn.completion_ids)?)
+        Ok(self.session.policy.tokenizer.decode(&self.turn.completion_ids)?)
     }
 }
 
 impl Drop for Incoming {
     fn drop(&mut self) {
-        self.seat.close_call();
+        self.session.close_call();
     }
 }
 

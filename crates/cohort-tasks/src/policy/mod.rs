@@ -1,7 +1,7 @@
 //! The model as workflows see it: something that takes a call and sends tokens back, from another thread.
 
 mod incoming;
-mod seat;
+mod session;
 
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, Sender};
@@ -11,7 +11,7 @@ use tokio::sync::mpsc::UnboundedSender;
 use crate::episode::{Episode, Failure, Feedback, Finish, Prompt, Role, Turn};
 use crate::text::{Framing, Tokenizer, Transcript};
 pub(crate) use incoming::Incoming;
-pub(crate) use seat::{Question, Refusal, Seat};
+pub(crate) use session::{Question, Refusal, Session};
 
 #[derive(Clone)]
 pub struct Policy {

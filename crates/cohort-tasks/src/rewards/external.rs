@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use serde_json::{Value, json};
 
 use super::worker::{Judge, Judgement};
-use super::{Batch, RewardOptions};
+use super::{RewardOptions, ScoringRequest};
 use crate::child::{Attempt, Program, Setback};
 use crate::episode::{Episode, Task, with_plain_names};
 use command::CommandReward;
@@ -39,7 +39,7 @@ impl External {
         Ok(Self { process, closing, timeouts: Vec::new() })
     }
 
-    fn score(&mut self, batch: &Batch, earlier: &mut [Judgement]) -> Attempt<Vec<Judgement>> {
+    fn score(&mut self, batch: &ScoringRequest, earlier: &mut [Judgement]) -> Attempt<Vec<Judgement>> {
         if let Some(cause) = self.timeouts.get(MOST_TIMEOUTS - 1) {
             return Err(cause.as_str().into());
         }
@@ -57,7 +57,7 @@ impl External {
 }
 
 impl Judge for External {
-    fn judge(&mut self, batch: &Batch, collection: &mut Vec<Judgement>) {
+    fn judge(&mut self, batch: &ScoringRequest, collection: &mut Vec<Judgement>) {
         if batch.opens_collection {
             self.timeouts.clear();
         }
@@ -75,7 +75,7 @@ impl Judge for External {
     }
 }
 
-fn requests(batch: &Batch) -> Vec<Value> {
+fn requests(batch: &ScoringRequest) -> Vec<Value> {
     let request = |(task, episode): (&Task, &Episode)| {
         let (completion, completion_ids) = episode.completion();
         json!({

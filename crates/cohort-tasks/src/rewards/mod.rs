@@ -28,7 +28,7 @@ pub struct RewardOptions {
 /// A weighted list of rewards. Dropping it ends its child processes.
 pub struct Rewards {
     workers: Vec<Worker>,
-    submitted: VecDeque<Arc<Batch>>,
+    submitted: VecDeque<Arc<ScoringRequest>>,
     progress: Progress,
 }
 
@@ -42,15 +42,16 @@ struct Progress {
     local_rank: usize,
 }
 
+/// One batch of groups, as every reward gets it.
 #[derive(Clone)]
-struct Batch {
+struct ScoringRequest {
     groups: Vec<Group>,
     /// Whether it is the first since the last `collect`.
     opens_collection: bool,
     progress: Progress,
 }
 
-impl Batch {
+impl ScoringRequest {
     fn rows(&self) -> impl Iterator<Item = (&Task, &Episode)> {
         self.groups.iter().flat_map(|group| group.episodes.iter().map(|episode| (&group.task, episode)))
     }
@@ -92,8 +93,11 @@ impl Rewards {
 
     /// Starts scoring one batch, and returns at once.
     pub fn submit(&mut self, groups: Vec<Group>) {
-        let batch =
-            Arc::new(Batch { groups, opens_collection: self.submitted.is_empty(), progress: self.progress });
+        let batch = Arc::new(ScoringRequest {
+            groups,
+            opens_collection: self.submitted.is_empty(),
+            progress: self.progress,
+        });
         for worker in &mut self.workers {
             worker.submit(Arc::clone(&batch));
         }

@@ -10,7 +10,7 @@ use std::thread::JoinHandle;
 
 use super::external::External;
 use super::spec::{RewardSpec, Scorer};
-use super::{Batch, RewardOptions};
+use super::{RewardOptions, ScoringRequest};
 use crate::child::{POLL, spawn_thread};
 use crate::episode::{Episode, Outcome, Part, Task};
 use crate::error::{Error, Result, printable};
@@ -26,7 +26,7 @@ pub(super) type Judgement = std::result::Result<Part, String>;
 /// A reward at work, on its own thread. A collection is the batches between two calls of `Rewards::collect`.
 pub(super) trait Judge: Send {
     /// Adds a judgement of each row of `batch`.
-    fn judge(&mut self, batch: &Batch, collection: &mut Vec<Judgement>);
+    fn judge(&mut self, batch: &ScoringRequest, collection: &mut Vec<Judgement>);
 
     /// The last chance to take judgements back.
     fn conclude(&mut self, _collection: &mut [Judgement]) {}
@@ -36,7 +36,7 @@ pub(super) trait Judge: Send {
 struct RowByRow<F>(F);
 
 impl<F: Fn(&Task, &Episode) -> Judgement + Send> Judge for RowByRow<F> {
-    fn judge(&mut self, batch: &Batch, collection: &mut Vec<Judgement>) {
+    fn judge(&mut self, batch: &ScoringRequest, collection: &mut Vec<Judgement>) {
         collection.extend(batch.rows().map(|(task, episode)| {
             let judgement = catch_unwind(AssertUnwindSafe(|| self.0(task, episode)));
             judgement.unwrap_or_else(|_| Err("it panicked".to_owned()))
@@ -45,7 +45,7 @@ impl<F: Fn(&Task, &Episode) -> Judgement + Send> Judge for RowByRow<F> {
 }
 
 enum Order {
-    Judge(Arc<Batch>),
+    Judge(Arc<ScoringRequest>),
     /// Send back the judgements so far.
     Conclude,
 }
@@ -109,7 +109,7 @@ impl Worker {
         Ok(Self { name, spec, running, closing, results, outstanding: 0, parts: Vec::new(), failures })
     }
 
-    pub fn submit(&mut self, batch: Arc<Batch>) {
+    pub fn submit(&mut self, batch: Arc<ScoringRequest>) {
         self.order(Order::Judge(batch));
     }
 

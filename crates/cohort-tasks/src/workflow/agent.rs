@@ -14,7 +14,7 @@ use crate::child::{
 use crate::endpoint::Endpoint;
 use crate::episode::{Ending, Role, Task, Turn};
 use crate::error::{Error, Result, listing};
-use crate::policy::Seat;
+use crate::policy::Session;
 
 #[derive(Clone, Debug)]
 pub struct AgentSpec(Program);
@@ -80,8 +80,13 @@ impl AgentSpec {
 }
 
 impl Player for AgentPlayer {
-    fn play(&mut self, job: &Job, seat: &Arc<Seat>, stop: &dyn Fn() -> bool) -> Attempt<(Vec<Turn>, Ending)> {
-        let pass = self.endpoint.admit(Arc::clone(seat))?;
+    fn play(
+        &mut self,
+        job: &Job,
+        session: &Arc<Session>,
+        stop: &dyn Fn() -> bool,
+    ) -> Attempt<(Vec<Turn>, Ending)> {
+        let pass = self.endpoint.admit(Arc::clone(session))?;
         let base_url = self.endpoint.base_url();
         let no_proxy = no_proxy();
         let variables = [
@@ -92,11 +97,11 @@ impl Player for AgentPlayer {
             ("NO_PROXY", &no_proxy),
             ("no_proxy", &no_proxy),
         ];
-        let report = self.runner.run(job, &variables, seat, stop);
+        let report = self.runner.run(job, &variables, session, stop);
         drop(pass);
         let reward =
             report.map_err(|setback| setback.reworded(|cause| format!("the agent failed: {cause}")))?.reward;
-        let turns = seat.take_turns();
+        let turns = session.take_turns();
         ending(reward, &turns).map(|ending| (turns, ending))
     }
 
@@ -121,7 +126,7 @@ impl Runner {
         &mut self,
         job: &Job,
         variables: &[(&str, &str)],
-        seat: &Seat,
+        session: &Session,
         stop: &dyn Fn() -> bool,
     ) -> Attempt<Report> {
         let task = Value::Object(job.task.briefing());
@@ -130,13 +135,13 @@ impl Runner {
                 let variables = BTreeMap::from_iter(variables.iter().copied());
                 let request = json!({"task": task, "seed": job.seed, "variables": variables});
                 worker.start(stop)?;
-                worker.request(request, model_was_at_work(seat), stop)
+                worker.request(request, model_was_at_work(session), stop)
             }
             Self::Command(words, timeout) => {
                 let mut child = spawn_command(words, variables)?;
                 child.send(format!("{task}\n"));
                 child.close_input();
-                let report = child.await_line(read_report, timeout.limit(), model_was_at_work(seat), stop);
+                let report = child.await_line(read_report, timeout.limit(), model_was_at_work(session), stop);
                 let hint = |setback: Setback| {
                     setback.reworded(|cause| {
                         format!(r#"{cause}. A command answers with the line {{"reward": NUMBER}}"#)
@@ -146,7 +151,7 @@ impl Runner {
                     report.and_then(|report| report.ok_or_else(|| timeout.missed())).map_err(hint)?;
                 // It should end now. If it goes on to another report, the first was only a log.
                 let differing = |line: &Line| read_report(line).filter(|other| *other != report);
-                match child.await_line(differing, GRACE, model_was_at_work(seat), stop) {
+                match child.await_line(differing, GRACE, model_was_at_work(session), stop) {
                     Ok(Some(_)) => {
                         Err("it printed two different rewards; print logs to standard error".into())
                     }
@@ -158,10 +163,10 @@ impl Runner {
 }
 
 /// Makes a test of whether the model has worked for this episode since the test was last made.
-fn model_was_at_work(seat: &Seat) -> impl FnMut() -> bool {
-    let mut last_seen = seat.idle_since();
+fn model_was_at_work(session: &Session) -> impl FnMut() -> bool {
+    let mut last_seen = session.idle_since();
     move || {
-        let idle_since = seat.idle_since();
+        let idle_since = session.idle_since();
         std::mem::replace(&mut last_seen, idle_since) != idle_since || idle_since.is_none()
     }
 }

@@ -10,7 +10,7 @@ use super::{Job, Player};
 use crate::child::Attempt;
 use crate::episode::{Ending, Prompt, Role, Task, Turn};
 use crate::error::{Error, Result};
-use crate::policy::{Question, Seat};
+use crate::policy::{Question, Session};
 use crate::text::{Framing, PromptTemplate};
 
 #[derive(Clone, Debug)]
@@ -80,26 +80,31 @@ fn add_reply(values: &mut Map<String, Value>, role: &Role, reply: Reply) {
 }
 
 impl Player for Chain {
-    fn play(&mut self, job: &Job, seat: &Arc<Seat>, _: &dyn Fn() -> bool) -> Attempt<(Vec<Turn>, Ending)> {
+    fn play(
+        &mut self,
+        job: &Job,
+        session: &Arc<Session>,
+        _: &dyn Fn() -> bool,
+    ) -> Attempt<(Vec<Turn>, Ending)> {
         let mut values = values_of(job.task);
         for Link { role, system, prompt } in self.0.iter() {
             let render =
                 |template: &PromptTemplate| template.render(&values).map_err(|error| error.to_string());
             let framing =
                 Framing { system_prompt: system.as_ref().map(render).transpose()?, ..Framing::default() };
-            if system.is_some() && !seat.is_chat() {
-                seat.note(
+            if system.is_some() && !session.is_chat() {
+                session.note(
                     "without the chat template, a role's `system` text goes before its prompt as it is",
                 );
             }
             let question = Question { role: role.clone(), framing, ..Question::default() };
-            let reply = Reply::read(&seat.ask_with(&Prompt::Text(render(prompt)?), question)?);
+            let reply = Reply::read(&session.ask_with(&Prompt::Text(render(prompt)?), question)?);
             if reply.thinking.is_some() {
-                seat.note("{{ ROLE }} quotes a reply without its thinking, which is {{ ROLE_thinking }}");
+                session.note("{{ ROLE }} quotes a reply without its thinking, which is {{ ROLE_thinking }}");
             }
             add_reply(&mut values, role, reply);
         }
-        Ok((seat.take_turns(), Ending::default()))
+        Ok((session.take_turns(), Ending::default()))
     }
 
     /// Only for names that nothing defines: any other fault may be due to the replies being made up.

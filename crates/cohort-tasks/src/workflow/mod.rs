@@ -20,7 +20,7 @@ pub use single::SingleTurn;
 use crate::child::{Attempt, make_room_for_children};
 use crate::episode::{Ending, Task, Turn};
 use crate::error::{Error, Result};
-use crate::policy::{Policy, Seat};
+use crate::policy::{Policy, Session};
 use pool::{MakePlayer, Pool};
 
 /// Episodes in flight when they need no process of their own: more than any sampler runs at once.
@@ -58,7 +58,12 @@ pub struct Job<'a> {
 /// Plays episodes one after another, and keeps between them whatever is slow to start.
 trait Player: Send {
     /// `stop` turns true when the episode is no longer wanted.
-    fn play(&mut self, job: &Job, seat: &Arc<Seat>, stop: &dyn Fn() -> bool) -> Attempt<(Vec<Turn>, Ending)>;
+    fn play(
+        &mut self,
+        job: &Job,
+        session: &Arc<Session>,
+        stop: &dyn Fn() -> bool,
+    ) -> Attempt<(Vec<Turn>, Ending)>;
 
     /// Finds what would fail in every episode.
     fn check(&mut self, _example: &Task) -> Attempt<()> {

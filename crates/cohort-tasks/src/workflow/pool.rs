@@ -11,7 +11,7 @@ use super::{Job, Player};
 use crate::child::{Attempt, Setback, spawn_thread};
 use crate::episode::{Episode, Failure, Task};
 use crate::error::printable;
-use crate::policy::{Event, Policy, Seat};
+use crate::policy::{Event, Policy, Session};
 
 /// How often the last worker tries again when it is refused a process, since the others may still be ending theirs.
 const RETRIES: usize = 10;
@@ -196,13 +196,13 @@ impl State {
 impl Assignment {
     fn play(&self, player: &mut dyn Player, most_turns: usize) -> Attempt<Episode> {
         let job = Job { task: &self.task, sample: self.sample, seed: self.seed };
-        let seat = Seat::new(self.policy.clone(), self.task.index, self.sample, most_turns);
+        let session = Session::new(self.policy.clone(), self.task.index, self.sample, most_turns);
         let stop = || self.is_given_up.load(Relaxed);
         if stop() {
             return Err(crate::child::ENDING.into());
         }
         // Libraries read the task and the replies, and what trips one up must cost no other episode.
-        let played = catch_unwind(AssertUnwindSafe(|| player.play(&job, &seat, &stop)));
+        let played = catch_unwind(AssertUnwindSafe(|| player.play(&job, &session, &stop)));
         let (turns, ending) = played.map_err(|_| "Cohort panicked in it, which is a bug")??;
         Ok(Episode { ending, ..Episode::new(self.sample, turns) })
     }

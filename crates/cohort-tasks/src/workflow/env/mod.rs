@@ -15,7 +15,7 @@ use crate::child::{Attempt, Program, PythonName, Setback};
 use crate::episode::{Ending, Feedback, Message, Prompt, Role, Task, Turn};
 use crate::error::{Error, Result, excerpt, listing, suggestion};
 use crate::hash::stable_hash;
-use crate::policy::Seat;
+use crate::policy::Session;
 
 const BUILT_IN: &[BuiltIn] = &[
     BuiltIn {
@@ -124,8 +124,13 @@ struct EnvPlayer {
 }
 
 impl Player for EnvPlayer {
-    fn play(&mut self, job: &Job, seat: &Arc<Seat>, stop: &dyn Fn() -> bool) -> Attempt<(Vec<Turn>, Ending)> {
-        let episode = self.take_turns(job, seat, stop);
+    fn play(
+        &mut self,
+        job: &Job,
+        session: &Arc<Session>,
+        stop: &dyn Fn() -> bool,
+    ) -> Attempt<(Vec<Turn>, Ending)> {
+        let episode = self.take_turns(job, session, stop);
         self.environment.close(stop);
         episode
     }
@@ -139,7 +144,7 @@ impl EnvPlayer {
     fn take_turns(
         &mut self,
         job: &Job,
-        seat: &Arc<Seat>,
+        session: &Arc<Session>,
         stop: &dyn Fn() -> bool,
     ) -> Attempt<(Vec<Turn>, Ending)> {
         let blame = |call| {
@@ -154,14 +159,14 @@ impl EnvPlayer {
         while past.len() < self.max_turns {
             let recent = &past[self.history.map_or(0, |window| past.len().saturating_sub(window))..];
             let prompt = match self.environment.prompt(recent, &observation) {
-                Prompt::Messages(messages) if !seat.is_chat() => Prompt::Text(
+                Prompt::Messages(messages) if !session.is_chat() => Prompt::Text(
                     messages.iter().map(|message| message.content.as_str()).collect::<Vec<_>>().join("\n"),
                 ),
                 prompt => prompt,
             };
-            let reply = seat.ask(Role::default(), &prompt)?;
+            let reply = session.ask(Role::default(), &prompt)?;
             if Reply::read(&reply).thinking.is_some() {
-                seat.note(self.thinking_note);
+                session.note(self.thinking_note);
             }
             let step = self.environment.step(&reply, stop).map_err(blame("step"))?;
             let state = stable_hash(observation.as_bytes());
@@ -177,7 +182,7 @@ impl EnvPlayer {
             return Err(format!("the environment's rewards add up to {reward}").into());
         }
         let turns =
-            seat.take_turns().into_iter().zip(feedback).map(|(turn, feedback)| Turn { feedback, ..turn });
+            session.take_turns().into_iter().zip(feedback).map(|(turn, feedback)| Turn { feedback, ..turn });
         Ok((turns.collect(), Ending { reward: Some(reward), success, ..Ending::default() }))
     }
 }

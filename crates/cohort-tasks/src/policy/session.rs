@@ -12,7 +12,7 @@ use crate::episode::{Finish, Prompt, Role, Turn};
 use crate::hash::stable_hash;
 use crate::text::{Framing, Transcript};
 
-pub(crate) struct Seat {
+pub(crate) struct Session {
     pub(super) policy: Policy,
     task: usize,
     sample: usize,
@@ -51,7 +51,7 @@ pub(crate) enum Refusal {
     Closed,
 }
 
-impl Seat {
+impl Session {
     pub fn new(policy: Policy, task: usize, sample: usize, most_turns: usize) -> Arc<Self> {
         let record = Record {
             turns: Vec::new(),
