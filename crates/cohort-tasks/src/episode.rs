@@ -276,7 +276,7 @@ impl Group {
 /// What the rewards made of an episode.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Score {
-    /// The weighted sum; `None` when any reward failed or none had an opinion.
+    /// The weighted sum, which the algorithm works out. `None` when any reward failed or none had an opinion.
     pub total: Option<f64>,
     /// One for each reward, in the order they were given.
     pub parts: Vec<Part>,

@@ -85,3 +85,13 @@ fn a_gold_answer_that_no_reply_can_match_is_refused() {
         train(&scratch, &[&format!("reward={reward}")]).refused(&[reward, "cannot check"]);
     }
 }
+
+#[test]
+fn the_total_is_the_weighted_sum_of_the_rewards() {
+    let scratch = stage(&Parrot::saying(&["\\boxed{42}", "\\boxed{41}", "42"]));
+    train(&scratch, &["reward=[number, {use: boxed, weight: 0.25}]"]).ok();
+    let rows = scratch.lines("run/rollouts.jsonl");
+    let totals =
+        BTreeMap::from_iter(rows.iter().map(|row| (row["text"].as_str().unwrap(), row["reward"].as_f64())));
+    assert_eq!(json!(totals), json!({"\\boxed{42}": 1.25, "\\boxed{41}": 0.25, "42": 1.0}));
+}

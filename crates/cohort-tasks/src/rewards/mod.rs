@@ -11,7 +11,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::episode::{Episode, Group, Part, Score, Task};
+use crate::episode::{Episode, Group, Part, Task};
 use crate::error::Result;
 use builtin::Builtin;
 pub use spec::RewardSpec;
@@ -25,7 +25,7 @@ pub struct RewardOptions {
     pub python: Option<PathBuf>,
 }
 
-/// A weighted list of rewards. Dropping it ends its child processes.
+/// A list of rewards. Dropping it ends its child processes.
 pub struct Rewards {
     workers: Vec<Worker>,
     submitted: VecDeque<Arc<ScoringRequest>>,
@@ -104,7 +104,8 @@ impl Rewards {
         self.submitted.push_back(batch);
     }
 
-    /// Waits for all that was submitted, and returns it scored and in order; `None` if `stop` came first.
+    /// Waits for all that was submitted, and returns it in order, with each episode's `Score::parts`.
+    /// `None` if `stop` came first.
     pub fn collect(&mut self, stop: impl Fn() -> bool) -> Result<Option<Vec<Group>>> {
         for worker in &mut self.workers {
             if !worker.wait(&stop)? {
@@ -116,7 +117,7 @@ impl Rewards {
         let mut columns: Vec<_> =
             self.workers.iter_mut().map(|worker| worker.take_parts().into_iter()).collect();
         for episode in groups.iter_mut().flat_map(|group| &mut group.episodes) {
-            episode.score = self.combine(columns.iter_mut().filter_map(Iterator::next).collect());
+            episode.score.parts = columns.iter_mut().filter_map(Iterator::next).collect();
         }
         Ok(Some(groups))
     }
@@ -139,13 +140,5 @@ impl Rewards {
 
     pub(crate) fn answer_checks(&self) -> impl Iterator<Item = (&str, &Builtin)> {
         self.workers.iter().filter_map(|worker| Some((worker.name.as_str(), worker.spec.answer_check()?)))
-    }
-
-    fn combine(&self, parts: Vec<Part>) -> Score {
-        let weighted = |(part, worker): (&Part, &Worker)| Some(part.outcome.value()? * worker.spec.weight);
-        let sum = parts.iter().zip(&self.workers).filter_map(weighted).reduce(|sum, value| sum + value);
-        let mut score = Score { total: None, parts };
-        score.total = sum.filter(|sum| sum.is_finite() && !score.failed());
-        score
     }
 }

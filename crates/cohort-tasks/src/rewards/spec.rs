@@ -15,7 +15,7 @@ use crate::error::{Error, Result, excerpt, listing, suggestion};
 #[derive(Clone, Debug)]
 pub struct RewardSpec {
     pub(super) name: String,
-    pub(super) weight: f64,
+    weight: f64,
     pub(super) scorer: Scorer,
     setting: Value,
 }

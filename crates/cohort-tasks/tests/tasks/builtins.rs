@@ -10,7 +10,7 @@ fn check(reward: Value, gold: &str, cases: &[(&str, f64)]) {
     let mut rewards = start(&[reward]).unwrap();
     for (completion, expected) in cases {
         let group = group(json!({"question": "Q", "answer": gold}), &[completion]);
-        assert_eq!(totals(&mut rewards, group), [Some(*expected)], "{completion}");
+        assert_eq!(values(&mut rewards, group), [Some(*expected)], "{completion}");
     }
 }
 
@@ -84,12 +84,12 @@ fn cppo_and_trinity_rewards() {
 }
 
 #[test]
-fn weights_combine_and_no_opinion_is_not_zero() {
+fn each_reward_has_its_own_part_and_no_opinion_is_not_zero() {
     let mut rewards =
         start(&[json!("number"), json!({"use": "boxed", "weight": 0.25}), json!("boxed")]).unwrap();
     assert_eq!(rewards.names(), ["number", "boxed", "boxed_2"]);
     let scored = scores(&mut rewards, replies(&["\\boxed{42}", "41"]));
-    assert_eq!((scored[0].total, scored[1].total), (Some(2.25), Some(0.0)));
+    assert!(scored[0].parts.iter().all(|part| part.outcome == Outcome::Value(1.0)));
     assert_eq!(
         (scored[1].parts[0].correct, scored[1].parts[0].extracted.as_deref()),
         (Some(false), Some("41"))
@@ -98,8 +98,8 @@ fn weights_combine_and_no_opinion_is_not_zero() {
 
     let unanswered = || group(json!({"question": "Q"}), &["\\boxed{1}"]);
     let score = scores(&mut rewards, unanswered()).remove(0);
-    assert_eq!((score.total, score.parts[0].outcome), (Some(1.25), Outcome::NoOpinion));
-    assert_eq!(totals(&mut start(&[json!("number")]).unwrap(), unanswered()), [None]);
+    assert_eq!((first_value(&score), score.failed()), (None, false));
+    assert_eq!(values(&mut start(&[json!("number")]).unwrap(), unanswered()), [None]);
 }
 
 #[test]

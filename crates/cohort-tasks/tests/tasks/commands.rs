@@ -51,18 +51,18 @@ fn a_command_gets_a_line_for_each_completion() {
     let mut rewards = start(&[json!({"command": ["sh", "-c", script, log]})]).unwrap();
     rewards.set_progress(3, 10);
     let row = json!({"question": "Q", "answer": "So #### 4"});
-    assert_eq!(totals(&mut rewards, group(row.clone(), &["$(a) b"])), [Some(1.0)]);
+    assert_eq!(values(&mut rewards, group(row.clone(), &["$(a) b"])), [Some(1.0)]);
     let expected = json!({"prompt": "Q", "completion": "$(a) b", "completion_ids": [0, 1], "answer": "4",
         "columns": row, "steps_done": 3, "steps": 10});
     assert_eq!(serde_json::from_slice::<Value>(&fs::read(log).unwrap()).unwrap(), expected);
 }
 
 #[test]
-fn a_bad_value_leaves_its_row_unscored_even_when_others_answered() {
+fn a_bad_value_fails_its_row_even_when_others_answered() {
     let mut rewards = start(&[shell(OBLIGING), json!("boxed")]).unwrap();
     let scored = scores(&mut rewards, replies(&["chatty", "null", "nan", "text", "nan"]));
-    let outcomes: Vec<_> = scored.iter().map(|score| (score.total, score.failed())).collect();
-    assert_eq!(outcomes, [(Some(0.5), false), (Some(0.0), false), (None, true), (None, true), (None, true)]);
+    let outcomes: Vec<_> = scored.iter().map(|score| (first_value(score), score.failed())).collect();
+    assert_eq!(outcomes, [(Some(0.5), false), (None, false), (None, true), (None, true), (None, true)]);
     let warnings = rewards.take_warnings();
     assert_eq!(warnings.len(), 2);
     assert_mentions(&warnings.concat(), &["`judge`", "NaN", "\"good\""]);
@@ -79,8 +79,8 @@ fn a_child_that_fails_a_batch_is_restarted_for_the_next() {
         let mut rewards = start_with_timeout(&[shell(OBLIGING)], 2.0).unwrap();
         rewards.submit(vec![replies(&[fault, "fine"])]);
         rewards.submit(vec![replies(&["fine"])]);
-        let totals: Vec<_> = collect(&mut rewards).iter().map(|score| score.total).collect();
-        assert_eq!(totals, [None, None, Some(2.0)], "{fault}");
+        let values: Vec<_> = collect(&mut rewards).iter().map(first_value).collect();
+        assert_eq!(values, [None, None, Some(2.0)], "{fault}");
         assert_mentions(&rewards.take_warnings().concat(), &[cause]);
     }
 }
@@ -88,14 +88,14 @@ fn a_child_that_fails_a_batch_is_restarted_for_the_next() {
 #[test]
 fn the_end_of_a_very_long_log_line_is_no_reply() {
     let mut rewards = start(&[shell(OBLIGING)]).unwrap();
-    assert_eq!(totals(&mut rewards, replies(&["verbose", "fine"])), [Some(3.0), Some(2.0)]);
+    assert_eq!(values(&mut rewards, replies(&["verbose", "fine"])), [Some(3.0), Some(2.0)]);
 }
 
 #[test]
 fn a_command_that_exits_between_batches_loses_none() {
     let mut rewards = start(&[shell(OBLIGING)]).unwrap();
     for _ in 0..2 {
-        assert_eq!(totals(&mut rewards, replies(&["fine", "last"])), [Some(2.0), Some(4.0)]);
+        assert_eq!(values(&mut rewards, replies(&["fine", "last"])), [Some(2.0), Some(4.0)]);
         // Until it has surely gone.
         std::thread::sleep(std::time::Duration::from_millis(300));
     }
@@ -108,9 +108,9 @@ fn a_stray_number_from_a_slow_command_shifts_no_reward() {
     let mut rewards = start(&[shell(script)]).unwrap();
     rewards.submit(vec![replies(&["stray", "a", "b", "c"])]);
     rewards.submit(vec![replies(&["d", "e"])]);
-    assert_eq!(collect(&mut rewards).iter().map(|score| score.total).collect::<Vec<_>>(), [None; 6]);
+    assert_eq!(collect(&mut rewards).iter().map(first_value).collect::<Vec<_>>(), [None; 6]);
     assert_mentions(&rewards.take_warnings().concat(), &["more replies"]);
-    assert_eq!(totals(&mut rewards, replies(&["a"])), [Some(1.0)]);
+    assert_eq!(values(&mut rewards, replies(&["a"])), [Some(1.0)]);
 }
 
 #[test]
@@ -120,7 +120,7 @@ fn two_time_outs_in_a_row_end_the_collection_but_not_the_next() {
         rewards.submit(vec![replies(&[completion])]);
     }
     assert_eq!(collect(&mut rewards).iter().map(Score::failed).collect::<Vec<_>>(), [true; 3]);
-    assert_eq!(totals(&mut rewards, replies(&["fine"])), [Some(2.0)]);
+    assert_eq!(values(&mut rewards, replies(&["fine"])), [Some(2.0)]);
 }
 
 #[test]
@@ -140,7 +140,7 @@ fn three_collections_with_nothing_scored_stop_the_run() {
 fn batches_larger_than_a_pipe_do_not_deadlock() {
     let long = "x".repeat(100);
     let mut rewards = start(&[shell("while read -r line; do printf '%999s\\n' 1; done")]).unwrap();
-    assert_eq!(totals(&mut rewards, replies(&[long.as_str(); 500])), [Some(1.0); 500]);
+    assert_eq!(values(&mut rewards, replies(&[long.as_str(); 500])), [Some(1.0); 500]);
 }
 
 #[test]

@@ -9,12 +9,12 @@ fn python(folder: &Folder, source: &str, function: &str) -> Result<Rewards> {
     start(&[json!(format!("{}:{function}", folder.write("my rewards.py", source).display()))])
 }
 
-/// The totals of one group, and the warnings.
+/// The values of one group, and the warnings.
 fn run(source: &str, function: &str, group: Group) -> (Vec<Option<f64>>, String) {
     let folder = Folder::new();
     let mut rewards = python(&folder, source, function).unwrap();
     rewards.set_progress(3, 10);
-    (totals(&mut rewards, group), rewards.take_warnings().concat())
+    (values(&mut rewards, group), rewards.take_warnings().concat())
 }
 
 #[track_caller]
@@ -67,7 +67,7 @@ async def f(completions, **_):
     folder.write("neighbour.py", "STEP = 1");
     let mut rewards = python(&folder, source, "f").unwrap();
     for calls in [1.0, 2.0] {
-        assert_eq!(totals(&mut rewards, replies(&["a"])), [Some(calls)]);
+        assert_eq!(values(&mut rewards, replies(&["a"])), [Some(calls)]);
     }
 }
 
@@ -79,8 +79,8 @@ fn verl_functions_score_row_by_row() {
 def compute_score(data_source, solution_str, ground_truth, extra_info=None):
     assert data_source == 'sums'
     return {'score': extra_info['n'] * (int(solution_str) in ground_truth), 'note': 'ignored'}";
-    let (totals, warnings) = run(source, "compute_score", group(row, &["4", "four", "5"]));
-    assert_eq!(totals, [Some(2.0), None, Some(0.0)]);
+    let (values, warnings) = run(source, "compute_score", group(row, &["4", "four", "5"]));
+    assert_eq!(values, [Some(2.0), None, Some(0.0)]);
     assert_mentions(&warnings, &["ValueError", "line 4"]);
 
     let short =
@@ -101,8 +101,8 @@ fn each_kind_of_failure_is_named_and_leaves_rows_unscored() {
         ("raise SystemExit('\\x1b[2J')", None, &["SystemExit: \\u{1b}"]),
         ("__import__('os')._exit(4)", None, &["exit status: 4"]),
     ] {
-        let (totals, warnings) = run(&format!("def f(**_): {body}"), "f", replies(&["a", "b"]));
-        assert_eq!(totals, [first, None]);
+        let (values, warnings) = run(&format!("def f(**_): {body}"), "f", replies(&["a", "b"]));
+        assert_eq!(values, [first, None]);
         assert_mentions(&warnings, parts);
         assert!(!warnings.contains("<string>"), "{warnings}");
     }
@@ -135,7 +135,7 @@ def f(trainer_state):
     rewards.set_steps_per_epoch(4);
     rewards.set_rank(8, 0);
     rewards.set_progress(6, 10);
-    assert_eq!(totals(&mut rewards, replies(&["a", "b", "c"])), [Some(1.5), Some(3.0), Some(1.0)]);
+    assert_eq!(values(&mut rewards, replies(&["a", "b", "c"])), [Some(1.5), Some(3.0), Some(1.0)]);
 }
 
 #[test]
@@ -158,8 +158,8 @@ if __name__ == '__main__':
     for name in ["judge.py", "time.py", "judge.v2.py"] {
         let folder = Folder::new();
         let mut rewards = start(&[json!(format!("{}:f", folder.write(name, source).display()))]).unwrap();
-        let totals = totals(&mut rewards, replies(&["abc"]));
-        assert_eq!((totals, rewards.take_warnings()), (vec![Some(1.0)], vec![]), "{name}");
+        let values = values(&mut rewards, replies(&["abc"]));
+        assert_eq!((values, rewards.take_warnings()), (vec![Some(1.0)], vec![]), "{name}");
     }
 }
 
@@ -185,7 +185,7 @@ def f(completions):
         ("{", None),
         ("abc", Some(3.0)),
     ] {
-        assert_eq!(totals(&mut rewards, replies(&[completion])), [expected], "{completion}");
+        assert_eq!(values(&mut rewards, replies(&[completion])), [expected], "{completion}");
     }
     assert_mentions(&rewards.take_warnings().concat(), &["another request", "cannot be read"]);
 }
@@ -195,7 +195,7 @@ def f(completions):
 fn the_tracebacks_of_a_large_batch_cost_no_other_row() {
     let source = "def f(solution_str): return 1 if solution_str == 'a' else {}['\u{e9}' * 9000]";
     let completions = [["b"; 300].as_slice(), &["a"]].concat();
-    let (totals, warnings) = run(source, "f", replies(&completions));
-    assert_eq!(totals, [vec![None; 300], vec![Some(1.0)]].concat());
+    let (values, warnings) = run(source, "f", replies(&completions));
+    assert_eq!(values, [vec![None; 300], vec![Some(1.0)]].concat());
     assert_mentions(&warnings, &["Traceback"]);
 }

@@ -115,8 +115,13 @@ pub fn scores(rewards: &mut Rewards, group: Group) -> Vec<Score> {
     collect(rewards)
 }
 
-pub fn totals(rewards: &mut Rewards, group: Group) -> Vec<Option<f64>> {
-    scores(rewards, group).iter().map(|score| score.total).collect()
+/// What the first reward gave each episode.
+pub fn values(rewards: &mut Rewards, group: Group) -> Vec<Option<f64>> {
+    scores(rewards, group).iter().map(first_value).collect()
+}
+
+pub fn first_value(score: &Score) -> Option<f64> {
+    score.parts[0].outcome.value()
 }
 
 /// Waits for `condition`, far longer than it should ever take.
