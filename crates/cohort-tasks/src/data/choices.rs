@@ -12,6 +12,8 @@ use crate::episode::{column, same_name};
 const LETTERS: &str = "ABCDEFGHIJKLMNOPQRSTUVWXYZ";
 const LIST_NAMES: [&str; 6] =
     ["choices", "options", "question.choices", "answer_choices", "answer_options", "endings"];
+/// These hold options only if the answer must be a letter.
+const VAGUE_LIST_NAMES: [&str; 3] = ["candidates", "alternatives", "multiple_choice_targets"];
 /// What precedes the letter or number of a column that holds one option, as in `option_a`, `opa` and `sol1`.
 const COLUMN_STEMS: [&str; 7] = ["option", "choice", "answer", "opt", "op", "ending", "sol"];
 
@@ -42,7 +44,8 @@ impl OptionColumns {
     /// Columns named by a bare letter are as often the variables of a sum. They are options if `letters_are_wanted`,
     /// or if they are three or more capitals and no template decides what the prompt shows.
     pub fn find(rows: &Rows, letters_are_wanted: bool, has_template: bool) -> Option<Self> {
-        let lists = LIST_NAMES.into_iter().filter(|name| rows.has_column(name)).map(Self::List);
+        let vague = VAGUE_LIST_NAMES.into_iter().filter(|_| letters_are_wanted);
+        let lists = LIST_NAMES.into_iter().chain(vague).filter(|name| rows.has_column(name)).map(Self::List);
         let numbers = |first: usize| Vec::from_iter((first..first + LETTERS.len()).map(|n| n.to_string()));
         let letters = Vec::from_iter(LETTERS.chars().map(String::from));
         let series = |stem: &str, labels: &[String]| {
@@ -107,15 +110,18 @@ fn text(value: &Value) -> String {
     value.as_str().map_or_else(|| value.to_string(), str::to_owned)
 }
 
-/// The options of a list of texts or of `{label, text}`, of `{label: [..], text: [..]}`, or of a map of letters.
+/// The options of a list of texts, `[letter, text]` or `{label, text}`, of `{label: [..], text: [..]}`, or of a map of letters.
 fn listed(value: &Value) -> Option<Vec<Choice>> {
     let field = |value: &'_ Value, names: [&str; 3]| names.iter().find_map(|name| value.get(name)).cloned();
     let label_of = |value: &Value| field(value, ["label", "key", "letter"]);
     let text_of = |value: &Value| field(value, ["text", "value", "content"]);
     let mut choices: Vec<Choice> = match (value, text_of(value)) {
         (Value::Array(items), _) => {
-            let choice = |item: &Value| {
-                Choice::new(label_of(item).as_ref().map(text), text_of(item).as_ref().unwrap_or(item))
+            let choice = |item: &Value| match item.as_array().map(Vec::as_slice) {
+                Some([Value::String(label), option]) if label.len() == 1 && LETTERS.contains(label) => {
+                    Choice::new(Some(label.clone()), option)
+                }
+                _ => Choice::new(label_of(item).as_ref().map(text), text_of(item).as_ref().unwrap_or(item)),
             };
             items.iter().map(choice).collect()
         }

@@ -10,10 +10,14 @@ use super::names::{ANSWER_NAMES, CHOICE_ANSWER_NAMES, PROMPT_NAMES, find_column,
 use super::notation::{Notation, Survey};
 use super::remarks::Remark;
 use super::rows::{Row, Rows, is_blank};
-use super::{Checked, Columns, DataOptions, Reading, answer, literal};
+use super::{Checked, Columns, DataOptions, Reading, answer, literal, slips};
 use crate::episode::{Prompt, Task, column, same_name, with_plain_names};
 use crate::error::{Error, Result, listing};
 use crate::text::PromptTemplate;
+
+/// Columns that data sets expect the model to read along with the question.
+const CONTEXT_NAMES: [&str; 8] =
+    ["context", "passage", "article", "story", "body", "input", "system", "system_prompt"];
 
 pub(super) struct Layout<'a> {
     settings: &'a DataOptions,
@@ -59,6 +63,7 @@ impl<'a> Layout<'a> {
         if settings.reading > Reading::First {
             layout.detect_options(rows)?;
             layout.remark_on_python_text(rows);
+            layout.remark_on_unread_context(rows);
         }
         Ok(layout)
     }
@@ -113,6 +118,38 @@ impl<'a> Layout<'a> {
         }
     }
 
+    /// A template, an environment or an agent decides for itself what the model reads.
+    fn remark_on_unread_context(&self, rows: &mut Rows) {
+        if self.template.is_some() || self.settings.prompt_is_optional {
+            return;
+        }
+        let Some(row) = rows.iter().next() else { return };
+        let Some(Ok(prompt)) = cell(&row, &self.prompt).map(Prompt::from_json) else { return };
+        let prompt = whole_text(&prompt);
+        let is_unread = |name: &&str| {
+            column(&row, name).and_then(Value::as_str).is_some_and(|text| !prompt.contains(text.trim()))
+        };
+        for name in CONTEXT_NAMES.into_iter().filter(is_unread) {
+            rows.remarks.add_line(format!(
+                "warning: in {}, the model does not read the column `{name}`; if it should, set \
+                 data.template='{{{{ {name} }}}} {{{{ prompt }}}}'",
+                rows.file
+            ));
+        }
+    }
+
+    fn remark_on_slips(&self, row: &Row, remark: &mut impl FnMut(Remark)) {
+        let answer = cell(row, &self.answer);
+        if cell(row, &self.prompt).into_iter().chain(answer).any(slips::has_lost_backslash) {
+            remark(Remark::LostBackslash);
+        }
+        match answer.filter(|_| self.settings.checked == Checked::AsValues) {
+            Some(Value::String(text)) if slips::is_printed_value(text) => remark(Remark::PrintedAnswer),
+            Some(Value::Array(items)) if items.len() > 1 => remark(Remark::SeveralAnswers),
+            _ => {}
+        }
+    }
+
     fn template_names(&self, column: &str) -> bool {
         let mut variables = self.template.iter().flat_map(|template| &template.variables);
         variables.any(|variable| variable != "prompt" && same_name(variable, column))
@@ -132,6 +169,7 @@ impl<'a> Layout<'a> {
         remark: &mut impl FnMut(Remark),
     ) -> Result<Option<Task>> {
         let row = columns.to_map();
+        self.remark_on_slips(&row, remark);
         let mut answer = self.gold(&row, remark)?;
         let mut prompt = match cell(&row, &self.prompt) {
             Some(Value::Number(number)) => Prompt::Text(number.to_string()),

@@ -14,6 +14,7 @@ mod prepare;
 mod records;
 mod remarks;
 mod rows;
+mod slips;
 mod source;
 mod table;
 

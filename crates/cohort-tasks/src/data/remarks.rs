@@ -89,6 +89,9 @@ pub(super) enum Remark {
     RowsInOneCell,
     Ragged,
     AmbiguousNumber,
+    LostBackslash,
+    PrintedAnswer,
+    SeveralAnswers,
     MapInText,
     MessagesInText,
     OptionsAdded,
@@ -114,6 +117,18 @@ impl Remark {
             Self::AmbiguousNumber => {
                 "warning: a spreadsheet may mean 1234 by `1.234`, or -3 by `(3)`, but such an answer is taken as \
                  it stands"
+            }
+            Self::LostBackslash => {
+                "warning: a LaTeX command has lost its backslash to a control character; in JSON, write \
+                 `\\\\boxed` and `\\\\frac` with two"
+            }
+            Self::PrintedAnswer => {
+                "warning: an answer looks like a value as Python prints it, such as `None` or `b'18'`, and is \
+                 taken as it stands; store the bare answer, or an empty cell"
+            }
+            Self::SeveralAnswers => {
+                "warning: an answer is a list of several, and a reply must give them all; if any one would do, \
+                 store just one, or write a reward of your own"
             }
             Self::MapInText => "note: a map that is stored as text is read as a map",
             Self::MessagesInText => "note: chat messages that are stored as text are read as messages",

@@ -235,3 +235,23 @@ fn a_row_that_a_template_fails_on_is_skipped() {
     assert_mentions(&prepare("question\na\nb\nc").unwrap().skipped.to_string(), &["1 row", "line 3", "no b"]);
     assert_refused(prepare("question\na\nb\nb"), &["line 3", "no b", "2 of 3 rows"]);
 }
+
+#[test]
+fn a_row_that_is_valid_but_not_what_was_meant_draws_a_warning() {
+    let said = |row: &str| {
+        let options = DataOptions { checked: Checked::AsValues, ..DataOptions::default() };
+        load_with("a.jsonl", row, &options).unwrap().remarks.lines().concat()
+    };
+    for (row, cause) in [
+        (r#"{"question": "Put it in \boxed{}.", "answer": "1"}"#, "lost its backslash"),
+        (r#"{"prompt": [{"role": "user", "content": "2 \times 3"}], "answer": "6"}"#, "lost its backslash"),
+        (r#"{"question": "Half?", "answer": "\frac12"}"#, "lost its backslash"),
+        (r#"{"question": "Q", "answer": "b'18'"}"#, "as Python prints it"),
+        (r#"{"question": "Q", "answer": "('18',)"}"#, "as Python prints it"),
+        (r#"{"question": "Q", "answer": ["18", "18.0"]}"#, "must give them all"),
+        (r#"{"Body": "Tom has 9.", "Question": "How many?", "Answer": 9}"#, "the column `body`"),
+    ] {
+        assert_mentions(&said(row), &[cause]);
+    }
+    assert_eq!(said(r#"{"context": "Tom", "question": "Tom\tthen \\frac12", "answer": "(1, 2)"}"#), "");
+}

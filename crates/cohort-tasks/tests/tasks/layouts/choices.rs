@@ -42,6 +42,8 @@ fn every_common_layout_gives_one_prompt_and_one_letter() {
         json!({"options": three, "answer": "Quince"}),
         json!({"options": three, "answer": "(b)"}),
         json!({"options": three, "answer": "B. quince"}),
+        json!({"candidates": three, "answer": "B"}),
+        json!({"options": [["A", "slate"], ["B", "quince"], ["C", "otter"]], "answer": "B"}),
         json!({"endings": three, "label": "1"}),
         json!({"choices": {"text": three, "label": ["A", "B", "C"]}, "answerKey": "B"}),
         json!({"choices": {"text": three, "label": ["1", "2", "3"]}, "answerKey": "2"}),
