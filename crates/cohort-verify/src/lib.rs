@@ -65,6 +65,7 @@ impl Verifier {
     /// The final answer of a completion. A hedge comes back whole, as a list.
     pub fn extract(&self, completion: &str) -> Option<String> {
         let Reply { answer, .. } = ReplyReader { finds_calls: true, is_unfinished: false }.read(completion);
+        let answer = find::statement(&answer);
         match self.kind {
             Kind::Choice => self.choices.chosen(&answer),
             kind => find::final_answer(&answer, kind),

@@ -3,7 +3,7 @@
 use serde_json::{Deserializer, Map, Value};
 
 pub const THINK: Tags = Tags { open: "<think>", close: "</think>" };
-/// Qwen's and Hermes's. Llama 3 writes the bare object at the start of its answer.
+/// Qwen's and Hermes's. Llama 3 starts its answer with the bare object, and Granite and Mistral with a list of them.
 pub const TOOL_CALL: Tags = Tags { open: "<tool_call>", close: "</tool_call>" };
 
 pub struct Tags {
@@ -61,7 +61,8 @@ impl ReplyReader {
         let mut starts_answer = true;
         while !rest.is_empty() {
             let start = rest;
-            let may_be_bare_call = std::mem::take(&mut starts_answer) && rest.trim_start().starts_with('{');
+            let may_be_bare_call =
+                std::mem::take(&mut starts_answer) && rest.trim_start().starts_with(['{', '[']);
             let may_be_call = self.finds_calls && (may_be_bare_call || rest.starts_with(TOOL_CALL.open));
             if let Some(inside) = rest.strip_prefix(THINK.open) {
                 let closed = inside.split_once(THINK.close);
@@ -107,11 +108,16 @@ fn take_text<'a>(text: &'a str, answer: &mut String) -> &'a str {
 fn take_calls<'a>(text: &'a str, calls: &mut Vec<ToolCall>) -> Option<&'a str> {
     let inside = text.strip_prefix(TOOL_CALL.open);
     let is_tagged = inside.is_some();
-    let (first, mut rest) = read_call(inside.unwrap_or(text), is_tagged)?;
+    let body = inside.unwrap_or(text);
+    let listed = body.trim_start().strip_prefix('[');
+    let (first, mut rest) = read_call(listed.unwrap_or(body), is_tagged)?;
     calls.push(first);
     while let Some((call, after)) = read_call(rest.trim_start().trim_start_matches([',', ';']), is_tagged) {
         calls.push(call);
         rest = after;
+    }
+    if listed.is_some() {
+        rest = rest.trim_start().strip_prefix(']').unwrap_or(rest);
     }
     let next_tag = &rest[rest.find('<').unwrap_or(0)..];
     Some(next_tag.strip_prefix(TOOL_CALL.close).unwrap_or(rest))

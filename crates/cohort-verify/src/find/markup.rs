@@ -11,7 +11,7 @@ const LONGEST_JOINT: usize = 40;
 
 pub enum Marked<'a> {
     Boxed(String),
-    /// Inside answer tags or after `####`, where there may be prose too.
+    /// Inside answer tags or a JSON field, or after `####`, where there may be prose too.
     Delimited(&'a str),
 }
 
@@ -39,7 +39,7 @@ pub fn unwrap_text(latex: &str) -> String {
 pub fn marked(text: &str) -> Option<Marked<'_>> {
     let boxes = filled_boxes(text);
     let hash_line = hash_line(text, remark::is_all);
-    let tagged = tag::answer(text, !boxes.is_empty() || hash_line.is_some());
+    let tagged = json_field(text).or_else(|| tag::answer(text, !boxes.is_empty() || hash_line.is_some()));
     last_mark(text, &boxes, [tagged, hash_line])
 }
 
@@ -50,6 +50,19 @@ pub fn marked_in_gold(text: &str) -> Option<Marked<'_>> {
         Some(start..start + text[start..].find("</answer>")?)
     };
     last_mark(text, &filled_boxes(text), [tagged(), hash_line(text, |_| false)])
+}
+
+/// The text or number under `"answer"` or `"final_answer"`, in a reply that ends with a JSON object.
+fn json_field(text: &str) -> Option<Range<usize>> {
+    const KEY_END: &str = "answer\":";
+    let object = text.trim_end().trim_end_matches(['`', '\n']).strip_suffix('}')?;
+    let value = object[object.rfind(KEY_END)? + KEY_END.len()..].trim_start();
+    let start = object.len() - value.len();
+    match value.strip_prefix('"') {
+        Some(quoted) => Some(start + 1..start + 1 + quoted.find('"')?),
+        None if value.starts_with(['[', '{']) => None,
+        None => Some(start..start + value.find([',', '\n']).unwrap_or(value.len())),
+    }
 }
 
 fn filled_boxes(text: &str) -> Vec<Range<usize>> {

@@ -14,8 +14,24 @@ use markup::Marked;
 pub use markup::last_box;
 pub use tag::last_answer_tags;
 
+use std::borrow::Cow;
+
 use crate::Kind;
 use crate::math::{LONGEST_ANSWER, Reading};
+
+/// The part of a reply in which to look. Thoughts and reasons in tags count only if the rest states no answer.
+pub(crate) fn statement(reply: &str) -> Cow<'_, str> {
+    if tag::is_unfinished_thought(reply) {
+        return "".into();
+    }
+    let states_answer = |text: &String| {
+        let prose = sentence::plain(sentence::ending(text));
+        let is_value = prose.split_whitespace().count() == 1 && remark::has_math(&prose);
+        let announces = sentence::announced(&prose).is_some_and(|(answer, _)| remark::has_math(answer));
+        is_value || announces || markup::marked(text).is_some()
+    };
+    tag::outside_working(reply).filter(states_answer).map_or(reply.into(), Cow::Owned)
+}
 
 /// For the kinds `number` and `math`.
 pub(crate) fn final_answer(reply: &str, kind: Kind) -> Option<String> {

@@ -1,4 +1,5 @@
-//! Tags such as `<SOLUTION>…</SOLUTION>` or `[ANSWER]…[/ANSWER]`, and which of them hold the answer.
+//! Tags such as `<SOLUTION>…</SOLUTION>`, `[ANSWER]…[/ANSWER]` or `<|begin_of_box|>…<|end_of_box|>`, and which of
+//! them hold the answer.
 
 use std::collections::HashMap;
 use std::ops::Range;
@@ -7,11 +8,27 @@ use super::{remark, sentence};
 
 const LONGEST_TAG: usize = 100;
 /// Words that name an answer, though also the working that leads to one, or what a tool returned.
-const OUTCOMES: [&str; 9] =
-    ["solution", "result", "final", "output", "response", "conclusion", "choice", "option", "ans"];
+const OUTCOMES: [&str; 12] = [
+    "box",
+    "verdict",
+    "prediction",
+    "solution",
+    "result",
+    "final",
+    "output",
+    "response",
+    "conclusion",
+    "choice",
+    "option",
+    "ans",
+];
 /// Tags that style text or comment on it.
 const ASIDES: [&str; 14] =
     ["b", "i", "u", "em", "strong", "sup", "sub", "span", "li", "td", "unit", "units", "confidence", "step"];
+/// Names of a thought, beside the `<think>` that `reply` has set aside.
+const THOUGHTS: &[&str] = &["think", "thinking", "thought", "thoughts", "scratchpad"];
+/// Names of the reasons for an answer.
+const REASONS: &[&str] = &["reasoning", "reason", "explanation", "justification", "rationale", "analysis"];
 
 pub struct Tag<'a> {
     name: &'a str,
@@ -25,6 +42,8 @@ pub struct Tag<'a> {
 struct Element<'a> {
     name: &'a str,
     inside: Range<usize>,
+    /// With both tags.
+    whole: Range<usize>,
     /// All the text after the closing tag.
     after: &'a str,
 }
@@ -35,12 +54,16 @@ impl<'a> Tag<'a> {
         let window = text[..text.floor_char_boundary(LONGEST_TAG)].strip_prefix(['<', '['])?;
         let end = window.find(['<', '>', '[', ']', '\n'])?;
         let inside = window[..=end].strip_suffix(if is_angled { '>' } else { ']' })?;
-        let label = inside.trim_start_matches('/');
+        let inside = inside.trim_matches('|');
+        let after = |prefixes: &[&str]| prefixes.iter().find_map(|prefix| inside.strip_prefix(prefix));
+        let closed = after(&["/", "end_of_", "end_"]);
+        let label =
+            closed.or_else(|| after(&["begin_of_", "start_of_", "begin_", "start_"])).unwrap_or(inside);
         let has_attributes = label.contains("=\"") || label.contains("='");
         let name = if has_attributes { label.split(' ').next()? } else { label.trim_end_matches('/') };
         let is_name = name.starts_with(char::is_alphabetic)
             && name.chars().all(|letter| letter.is_alphanumeric() || "_-: ".contains(letter));
-        is_name.then_some(Self { name, closes: inside.starts_with('/'), is_angled, length: end + 2 })
+        is_name.then_some(Self { name, closes: closed.is_some(), is_angled, length: end + 2 })
     }
 
     /// Unlike `0<x and y>1` or `[B]`, which nothing in `text` closes.
@@ -112,6 +135,28 @@ pub fn answer(text: &str, has_other_mark: bool) -> Option<Range<usize>> {
     named().or_else(outcome).or_else(closing).map(|element| element.inside.clone())
 }
 
+/// What `text` says outside the tags that hold thoughts and reasons. `None` if it has no such tags.
+pub fn outside_working(text: &str) -> Option<String> {
+    let mut working = elements(text);
+    working.retain(|element| element.is_named(THOUGHTS) || element.is_named(REASONS));
+    working.sort_by_key(|element| element.whole.start);
+    let mut outside = String::new();
+    let mut end = 0;
+    for Element { whole, .. } in &working {
+        outside.push_str(&text[end..whole.start.max(end)]);
+        outside.push('\n');
+        end = end.max(whole.end);
+    }
+    (!working.is_empty()).then(|| outside + &text[end..])
+}
+
+/// Whether `text` opens a thought, and neither closes it nor gets to answer tags.
+pub fn is_unfinished_thought(text: &str) -> bool {
+    let opening = Tag::at_start_of(text.trim_start()).filter(|tag| !tag.closes);
+    opening.is_some_and(|tag| sentence::is_among(tag.name, THOUGHTS))
+        && !elements(text).iter().any(|element| element.is_named(THOUGHTS) || element.is_answer())
+}
+
 /// In the order in which they close.
 fn elements(text: &str) -> Vec<Element<'_>> {
     let mut starts = HashMap::new();
@@ -119,9 +164,15 @@ fn elements(text: &str) -> Vec<Element<'_>> {
     for (at, _) in text.match_indices(['<', '[']) {
         let Some(Tag { name, closes, length, .. }) = Tag::at_start_of(&text[at..]) else { continue };
         if !closes {
-            starts.insert(name.to_ascii_lowercase(), at + length);
-        } else if let Some(start) = starts.remove(&name.to_ascii_lowercase()) {
-            elements.push(Element { name, inside: start..at, after: &text[at + length..] });
+            starts.insert(name.to_ascii_lowercase(), at..at + length);
+        } else if let Some(opening) = starts.remove(&name.to_ascii_lowercase()) {
+            let end = at + length;
+            elements.push(Element {
+                name,
+                inside: opening.end..at,
+                whole: opening.start..end,
+                after: &text[end..],
+            });
         }
     }
     elements

@@ -237,6 +237,15 @@ fn the_answer_is_found_inside_any_tags() {
         "<solution>Of these, (A) is too small and (C) is far too large, as 9 shows.\nSo the answer is @.</solution>",
         "<answer>Of these, (A) is too small and (C) is far too large, as 9 shows.\nSo the answer is @.</answer>",
         "<答案>@</答案>",
+        "<|begin_of_box|>@<|end_of_box|> It took 3 tries.",
+        "<|begin_of_thought|>\\boxed{9}?<|end_of_thought|><|begin_of_solution|>@<|end_of_solution|>",
+        "<thinking>\\boxed{9}</thinking> The answer is @.",
+        "[THINK]\\boxed{9}[/THINK]@",
+        "<thinking>It is 9.\n<answer>@</answer>",
+        "<reasoning>So \\boxed{@}.</reasoning> The answer is above.",
+        "<guess>@</guess>\n<reason>Because of 6 and 7.</reason>",
+        "<result>@</result>\n<explanation>So 6 times 7 does it.</explanation>",
+        "```json\n{\"final_answer\": \"@\", \"confidence\": 0.9}\n```",
     ];
     for (kind, gold) in
         [(Kind::Number, "42"), (Kind::Math, "42"), (Kind::Math, "\\frac{\\pi}{2}"), (Kind::Choice, "B")]
@@ -270,6 +279,18 @@ fn the_answer_is_found_ahead_of_a_closing_remark() {
         "Keep up the good work.",
         "The reasoning above is straightforward.",
         "I solved it in 3 steps.",
+        "Don't forget the units.",
+        "See section 2 for more.",
+        "This uses Theorem 3.1.",
+        "(Rounded to 2 decimal places.)",
+        "This took me 2 tries.",
+        "Great job! Try problem 7 next.",
+        "Visit https://example.com/q/123 for more.",
+        "No further steps are needed.",
+        "Now you try one!",
+        "And we're done!",
+        "Practice is important.",
+        "However, you should double-check it.",
     ];
     for (kind, gold, answer) in [
         (Kind::Number, "42", "So she has 42 pens."),
@@ -292,4 +313,30 @@ fn the_answer_is_found_ahead_of_a_closing_remark() {
         Kind::Number,
         &[("42", "Let me see. I hope 42 is right."), ("5", "Add 2. If you have 3, you get 5.")],
     );
+}
+
+#[test]
+fn a_result_is_not_taken_for_a_remark() {
+    let results = [
+        "She stops at page 42.",
+        "It takes 42 steps.",
+        "You can seat them in 42 ways.",
+        "For this problem I get 42.",
+        "Question 2 has 42 parts.",
+        "So he is in chapter 42.",
+        "(42)",
+        "(42 pens in all)",
+        "Don has 42 pens.",
+        "Practice lasts 42 minutes.",
+        "The solution to this problem is 42.",
+        "This problem has 42 solutions.",
+        r#"{"answer": 42, "steps": 3}"#,
+    ];
+    expect(true, Kind::Number, &results.map(|result| ("42", format!("There are 7 at first.\n{result}"))));
+}
+
+#[test]
+fn a_thought_that_is_cut_off_has_no_answer_in_any_tags() {
+    let openings = ["<thinking>", "[THINK]", "<|begin_of_thought|>"];
+    expect(false, Kind::Number, &openings.map(|tag| ("42", format!("{tag}Perhaps \\boxed{{42}}"))));
 }
