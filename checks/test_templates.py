@@ -10,8 +10,9 @@ from importlib.resources import files
 import openai
 import pytest
 from driver import BINARY, TINY_MODELS, answers, train
+from huggingface_hub import snapshot_download
 from jinja2 import TemplateError
-from transformers import AutoTokenizer, PreTrainedTokenizerFast
+from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, PreTrainedTokenizerFast
 
 # A template that ends in `_training` differs from its original only in how it marks and keeps replies.
 TEMPLATES = sorted(
@@ -112,6 +113,24 @@ def test_a_real_template_gives_the_same_ids(template, model):
             compared += 1
     if not compared:
         pytest.skip("transformers refuses text messages with this template")
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["allenai/OLMo-2-0425-1B-Instruct", "HuggingFaceTB/SmolLM3-3B", "ibm-granite/granite-3.3-2b-instruct"],
+)
+def test_a_family_gives_the_same_ids_with_its_real_tokenizer(name, tmp_path):
+    try:
+        folder = snapshot_download(name, allow_patterns=["*config.json", "*token*.json", "*.jinja"])
+    except OSError as error:
+        pytest.skip(f"{name} is out of reach: {error}")
+    model = shutil.copytree(folder, tmp_path / "model", ignore=shutil.ignore_patterns("*.safetensors*"))
+    tokenizer = AutoTokenizer.from_pretrained(model)
+    tiny = {"hidden_size": 32, "intermediate_size": 32, "num_attention_heads": 2, "num_key_value_heads": 2}
+    AutoModelForCausalLM.from_config(AutoConfig.from_pretrained(model, **tiny)).save_pretrained(model)
+    for kwargs in [{}, {"enable_thinking": False, "thinking": True}]:
+        found = prompt_ids(model, CONVERSATIONS, f"chat_template_kwargs={json.dumps(kwargs)}")
+        assert found == [expected_ids(tokenizer, messages, **kwargs) for messages in CONVERSATIONS]
 
 
 def listed(content, **switches):

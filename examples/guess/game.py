@@ -10,8 +10,8 @@ class Guess:
         self.secret = random.randint(1, 9)
         return "I am thinking of a digit from 1 to 9. Guess it."
 
-    def step(self, reply: str) -> tuple[str, float, bool, dict[str, bool]]:
-        digits = re.findall(r"\d+", reply)
+    def step(self, reply: Any) -> tuple[str, float, bool, dict[str, bool]]:
+        digits = re.findall(r"\d+", reply.answer)
         if len(digits) != 1:
             return "Name one digit.", 0, False, {"invalid": True}
         if int(digits[0]) == self.secret:
