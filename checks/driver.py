@@ -12,6 +12,7 @@ ROOT = Path(__file__).resolve().parents[1]
 BINARY = Path(os.environ.get("COHORT_BIN", ROOT / "target/release/cohort")).absolute()
 SHARED = Path(os.environ.get("COHORT_SHARED", ROOT.parent / "shared")).absolute()
 TINY_MODELS = ROOT / "fixtures/models"
+FAMILIES = sorted(folder.name for folder in TINY_MODELS.iterdir())
 DENSE_REWARD = f"{ROOT / 'bench/scoring.py'}:dense"
 
 # The checks hold the CPU to the bit. `test_replay.py` also suits a GPU: set COHORT_REAL_GPU.

@@ -3,7 +3,7 @@
 import peer
 import pytest
 import torch
-from driver import DENSE_REWARD, TINY_MODELS, answers, train
+from driver import DENSE_REWARD, FAMILIES, TINY_MODELS, answers, train
 from peft import LoraConfig, PeftModel, get_peft_model
 
 TASK = ["data.train=builtin:arithmetic", f"reward={DENSE_REWARD}", "precision=f32"]
@@ -15,7 +15,7 @@ def scored(rows, *settings):
     return [row | line for row, line in zip(rows, found, strict=True)]
 
 
-@pytest.mark.parametrize("family", ["llama", "qwen2", "qwen3"])
+@pytest.mark.parametrize("family", FAMILIES)
 def test_peft_loads_the_adapter_and_agrees_with_the_merged_model(family, tmp_path):
     base = TINY_MODELS / family
     run = train(tmp_path, f"model={base}", *TASK, *SMALL, "lora.rank=3", "optimizer.lr=0.02", "steps=3")

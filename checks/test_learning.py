@@ -1,5 +1,6 @@
 """Training makes SmolLM2 better, also by transformers' count."""
 
+import json
 import math
 import os
 import re
@@ -7,7 +8,7 @@ from pathlib import Path
 
 import peer
 import pytest
-from driver import DENSE_REWARD, ROOT, Run, parse_lines, train
+from driver import DENSE_REWARD, ROOT, Run, cohort, parse_lines, train
 from transformers import AutoTokenizer
 
 TEST_SET = ROOT / "crates/cohort-tasks/data/arithmetic-test.jsonl"
@@ -35,10 +36,12 @@ def test_quickstart_learns(seed, smollm2, tmp_path):
         Run(Path(existing)) if existing else train(tmp_path, "quickstart", f"model={smollm2}", f"seed={seed}")
     )
     before, *_, after = run.accuracies()
+    evaluated = json.loads(cohort("eval", str(run.folder), "--json"))["accuracy"]
     confirmed = accuracy_in_transformers(run.model)
     print(f"accuracy from {before:.1%} to {after:.1%}; {confirmed:.1%} in transformers")
     assert before <= 0.2
     assert after >= 0.5
+    assert evaluated == after
     assert confirmed >= 0.5
     assert {step["logprob_gap"] for step in run.steps()} == {0}
 

@@ -3,7 +3,7 @@
 import peer
 import pytest
 import torch
-from driver import DENSE_REWARD, TINY_MODELS, answers, train
+from driver import DENSE_REWARD, FAMILIES, TINY_MODELS, answers, train
 from transformers import AutoTokenizer
 
 STORY = "A ferry carries 17 cars on each crossing and makes 23 crossings a day. "
@@ -70,7 +70,7 @@ def test_smollm2_generate_and_score_print_the_same_numbers(smollm2, precision):
 
 
 @pytest.mark.parametrize("precision", ["bf16", "f32"])
-@pytest.mark.parametrize("family", ["llama", "qwen2", "qwen3"])
+@pytest.mark.parametrize("family", FAMILIES)
 def test_transformers_runs_a_saved_model_as_cohort_does(family, precision, tmp_path):
     settings = ["data.test=null", "steps=2", "optimizer.lr=1e-2", f"precision={precision}"]
     run = train(tmp_path, "quickstart", f"model={TINY_MODELS / family}", f"reward={DENSE_REWARD}", *settings)

@@ -1,4 +1,5 @@
 extends: quickstart
+steps: 20
 workflow:
   roles:
     - name: solver

@@ -12,7 +12,8 @@ pub fn centre(baseline: Baseline, values: &[f64]) -> Vec<f64> {
         Baseline::Mean => minus(mean(values)),
         Baseline::Median => minus(median(values)),
         Baseline::LeaveOneOut => {
-            let (sum, others) = (values.iter().sum::<f64>(), (values.len() - 1) as f64);
+            let sum = values.iter().sum::<f64>();
+            let others = (values.len() - 1) as f64;
             values.iter().map(|x| x - (sum - x) / others).collect()
         }
     }

@@ -4,11 +4,11 @@
 //!
 //! ```text
 //! once per rollout batch     reward -> grouping -> baseline -> scale -> selection    Settings::assess
-//! at every optimiser step    objective -> penalty -> aggregation                     Step::row_loss
+//! at every update            objective -> penalty -> aggregation                     MinibatchLoss::row_loss
 //! ```
 //!
 //! ```
-//! use cohort_algo::{Preset, Row, Step};
+//! use cohort_algo::{Preset, Row, MinibatchLoss};
 //!
 //! let settings = Preset::named("mc_grpo")?.settings();
 //! let rows = [0.0, 0.0, 1.0].map(|reward| Row {
@@ -20,8 +20,8 @@
 //! let batch = settings.assess(&rows);
 //! assert_eq!(batch.kept(), [0, 2]);
 //!
-//! let step = Step::new(&settings, batch.kept().iter().map(|&i| &rows[i]), 256);
-//! let loss = step.row_loss(&rows[2], batch.rows[2].advantage, &[-0.7], &[]);
+//! let minibatch = MinibatchLoss::new(&settings, batch.kept().iter().map(|&i| &rows[i]), 256);
+//! let loss = minibatch.row_loss(&rows[2], batch.rows[2].advantage, &[-0.7], &[]);
 //! assert!(loss.d_logp[0] < 0.0);
 //! # Ok::<(), cohort_algo::Invalid>(())
 //! ```
@@ -49,7 +49,7 @@ mod warnings;
 
 pub use assess::{Assessment, Credit};
 pub use diagnostics::{BatchStats, TokenStats};
-pub use loss::{BatchLoss, RowLoss, Step};
+pub use loss::{BatchLoss, MinibatchLoss, RowLoss};
 pub use presets::{PRESETS, Preset};
 pub use row::Row;
 pub use settings::*;

@@ -5,14 +5,14 @@ use serde::Serialize;
 use crate::aggregation::Denominators;
 use crate::{RatioLevel, Row, Settings, TokenStats, objective, penalty};
 
-/// One optimiser step. Its rows' losses can be taken in any order, and add up to its loss.
+/// The loss of one update. Its rows' shares can be taken in any order, and add up to it.
 #[derive(Clone, Copy, Debug)]
-pub struct Step<'a> {
+pub struct MinibatchLoss<'a> {
     settings: &'a Settings,
     denominators: Denominators,
 }
 
-/// A row's share of its step's loss, with the derivatives for each of its tokens.
+/// A row's share of its minibatch's loss, with the derivatives for each of its tokens.
 #[derive(Clone, Debug, PartialEq)]
 pub struct RowLoss {
     pub loss: f64,
@@ -22,8 +22,8 @@ pub struct RowLoss {
     pub stats: TokenStats,
 }
 
-impl<'a> Step<'a> {
-    /// `rows` are all the kept rows of the step, those that carry no gradient included. `completion_limit`
+impl<'a> MinibatchLoss<'a> {
+    /// `rows` are all the kept rows of the minibatch, those that carry no gradient included. `completion_limit`
     /// stands in for `max_len` where that is unset.
     pub fn new<'r>(
         settings: &'a Settings,
@@ -39,7 +39,7 @@ impl<'a> Step<'a> {
         Self { settings, denominators }
     }
 
-    /// The tokens in the loss. With none, skip the optimiser step.
+    /// The tokens in the loss. With none, skip the update.
     pub fn tokens(&self) -> usize {
         self.denominators.tokens
     }
@@ -49,7 +49,8 @@ impl<'a> Step<'a> {
         let settings = self.settings;
         let trained: Vec<usize> = row.trained(settings).collect();
         let weight = self.denominators.token_weight(settings.aggregate, trained.len());
-        let (old, sampler) = (row.old(), &row.sampler_logp);
+        let old = row.old();
+        let sampler = &row.sampler_logp;
         let reference = (settings.kl_coef != 0.0 || row.ref_logp.is_some()).then(|| row.reference());
 
         // A sequence's log-ratio is `share` times the sum of its tokens' log-ratios.
@@ -62,7 +63,9 @@ impl<'a> Step<'a> {
         let row_gap: f64 = trained.iter().map(|&t| old[t] - sampler[t]).sum();
 
         let mut stats = TokenStats { tokens: trained.len(), ..TokenStats::default() };
-        let (mut loss, mut d_logp, mut d_shared) = (0.0, vec![0.0; logp.len()], 0.0);
+        let mut loss = 0.0;
+        let mut d_logp = vec![0.0; logp.len()];
+        let mut d_shared = 0.0;
         for &t in &trained {
             let own_log_ratio = logp[t] - old[t];
             let log_ratio = share.map_or(own_log_ratio, |share| share * row_log_ratio);
@@ -100,7 +103,7 @@ impl<'a> Step<'a> {
     }
 }
 
-/// What the whole pipeline makes of a batch that is one optimiser step.
+/// What the whole pipeline makes of a batch that is one minibatch.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct BatchLoss {
     pub advantages: Vec<f64>,
@@ -119,11 +122,11 @@ impl Settings {
         let assessment = self.assess(rows);
         let kept = assessment.kept();
         let advantages: Vec<f64> = assessment.rows.iter().map(|row| row.advantage).collect();
-        let step = Step::new(self, kept.iter().map(|&i| &rows[i]), completion_limit);
+        let minibatch = MinibatchLoss::new(self, kept.iter().map(|&i| &rows[i]), completion_limit);
         let mut grad: Vec<Vec<f64>> = logp.iter().map(|row| vec![0.0; row.len()]).collect();
         let mut loss = 0.0;
         for &i in &kept {
-            let row = step.row_loss(&rows[i], advantages[i], &logp[i], &[]);
+            let row = minibatch.row_loss(&rows[i], advantages[i], &logp[i], &[]);
             loss += row.loss;
             grad[i] = row.d_logp;
         }

@@ -16,7 +16,8 @@ pub struct TokenLoss {
 pub fn token_loss(settings: &Settings, advantage: f64, logp: f64, log_ratio: f64) -> TokenLoss {
     let exp = bounded_exp(log_ratio);
     let ratio = exp.value;
-    let (low, high) = (1.0 - settings.clip_low, 1.0 + settings.clip_high);
+    let low = 1.0 - settings.clip_low;
+    let high = 1.0 + settings.clip_high;
     let cap = settings.ratio_cap.unwrap_or(f64::INFINITY);
 
     match settings.objective {

@@ -31,7 +31,8 @@ pub fn shaped(settings: &Settings, row: &Row) -> Option<f64> {
         reward = reward.clamp(-limit, limit);
     }
     if settings.reward_needs_logp() {
-        let (old, reference) = (row.old(), row.reference());
+        let old = row.old();
+        let reference = row.reference();
         reward -= settings.kl_reward_coef * row.written().map(|t| old[t] - reference[t]).sum::<f64>();
     }
     Some(reward).filter(|reward| reward.is_finite())

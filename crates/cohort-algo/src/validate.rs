@@ -159,7 +159,8 @@ impl Settings {
         match conflicts.into_iter().find(|(holds, ..)| *holds) {
             None => Ok(()),
             Some((_, names @ [first, second], why)) => {
-                let (first, second) = (self.spell(first), self.spell(second));
+                let first = self.spell(first);
+                let second = self.spell(second);
                 Err(Invalid::new(&names, format!("{first} does not go with {second}: {why}")))
             }
         }

@@ -41,7 +41,8 @@ impl Cpu {
     /// A matrix's layout, and its memory with one panel in each row.
     fn panels(&self, matrix: Matrix) -> (Panels, Floats) {
         let panels = Panels::new(&self.workers.weights, matrix);
-        let (count, words) = (panels.count(), panels.words());
+        let count = panels.count();
+        let words = panels.words();
         (panels, Floats::whole(matrix.buffer, count * words).shaped(0, count, words))
     }
 
@@ -244,10 +245,12 @@ impl Backend for Cpu {
         d_weight: Floats,
     ) {
         borrow!(self, [x, weight, d_out] -> [d_x, mut d_weight]);
-        let (isa, weight) = (self.workers.isa, weight.row(0));
+        let isa = self.workers.isa;
+        let weight = weight.row(0);
         let [shares] = self.workers.scratch.take([x.rows().div_ceil(NORM_BLOCK) * weight.len()]);
         self.workers.pool.row_blocks([GridMut::new(shares, weight.len())], 1, |block, [mut share]| {
-            let (rows, share) = (piece(block.start, NORM_BLOCK, x.rows()), share.row(0));
+            let rows = piece(block.start, NORM_BLOCK, x.rows());
+            let share = share.row(0);
             // SAFETY: each task has rows of its own.
             let mut d_x = unsafe { d_x.claim(rows.clone(), 0..x.cols()) };
             share.fill(0.0);
@@ -334,8 +337,8 @@ impl Backend for Cpu {
         let (Qkv { q, k, v, .. }, Tree { branches, subtree_ends }) = (qkv, tree);
         let Qkv { q: d_q, k: d_k, v: d_v, .. } = d_qkv;
         borrow!(self, [q, k, v, branches, subtree_ends, out, log_sums, d_out] -> [d_q, d_k, d_v]);
-        let (heads, tree) =
-            (Heads::new([q, k, v], qkv, self.workers.isa), (branches.records(), subtree_ends.records()));
+        let heads = Heads::new([q, k, v], qkv, self.workers.isa);
+        let tree = (branches.records(), subtree_ends.records());
         heads.over_tree_backward(&mut self.workers, tree, [out, log_sums, d_out], [d_q, d_k, d_v]);
     }
 
@@ -353,7 +356,8 @@ impl Backend for Cpu {
 
     fn log_probs(&mut self, logits: Activations, tokens: Words, scale: f32, scores: Floats) {
         borrow!(self, [logits, tokens] -> [mut scores]);
-        let (isa, tokens) = (self.workers.isa, tokens.records::<u32>());
+        let isa = self.workers.isa;
+        let tokens = tokens.records::<u32>();
         let score = |i| vectorised!(isa, head::score(logits.row(i), tokens[i] as usize, scale));
         scores.records().copy_from_slice(&self.workers.pool.map(logits.rows(), score));
     }
@@ -377,7 +381,8 @@ impl Backend for Cpu {
 
     fn sample(&mut self, logits: Activations, draws: Words, decodable: usize, tokens: Words, logp: Floats) {
         borrow!(self, [logits, draws] -> [mut tokens, mut logp]);
-        let (isa, draws) = (self.workers.isa, draws.records::<Draw>());
+        let isa = self.workers.isa;
+        let draws = draws.records::<Draw>();
         let drawn = self.workers.pool.map(logits.rows(), |i| {
             Scratch::of_thread(|scratch| {
                 let [weights] = scratch.take([logits.cols()]);
@@ -391,7 +396,8 @@ impl Backend for Cpu {
 
     fn sum_of_squares(&mut self, x: Floats) -> Result<f64> {
         borrow!(self, [x] -> []);
-        let (isa, x) = (self.workers.isa, x.records::<f32>());
+        let isa = self.workers.isa;
+        let x = x.records::<f32>();
         let sums = self.workers.pool.map(x.len().div_ceil(FLAT_BLOCK), |block| {
             let x = &x[piece(block, FLAT_BLOCK, x.len())];
             f64::from(vectorised!(isa, math::dot(x, x)))

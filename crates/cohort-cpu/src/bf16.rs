@@ -45,7 +45,8 @@ pub fn pair_weights(weights: &[f32], dither: Dither, words: &mut [f32]) {
 /// Transposes a square of two pairs.
 #[inline(always)]
 pub fn transpose([a, b]: [f32; 2]) -> [f32; 2] {
-    let (a, b) = (a.to_bits(), b.to_bits());
+    let a = a.to_bits();
+    let b = b.to_bits();
     [a & !HIGH | b << 16, a >> 16 | b & HIGH].map(f32::from_bits)
 }
 
@@ -60,7 +61,8 @@ mod tests {
         for high in 0..=u32::from(u16::MAX) {
             for low in [0, 0x7fff, 0x8000, 0x8001, 0xffff] {
                 let value = f32::from_bits(high << 16 | low);
-                let (got, want) = (unpair(pair(value, 1.0))[0], Precision::Bf16.round(value));
+                let got = unpair(pair(value, 1.0))[0];
+                let want = Precision::Bf16.round(value);
                 assert!(got.to_bits() == want.to_bits() || got.is_nan() && want.is_nan(), "{value}");
             }
         }

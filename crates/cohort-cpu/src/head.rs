@@ -11,10 +11,13 @@ const BLOCK: usize = 1024;
 #[inline(always)]
 pub fn score(logits: &[f32], token: usize, scale: f32) -> Score {
     let max = math::max(logits);
-    let (mut total, mut moment) = (0.0, 0.0);
-    let (mut shifted, mut weights) = ([0.0; BLOCK], [0.0; BLOCK]);
+    let mut total = 0.0;
+    let mut moment = 0.0;
+    let mut shifted = [0.0; BLOCK];
+    let mut weights = [0.0; BLOCK];
     for block in logits.chunks(BLOCK) {
-        let (shifted, weights) = (&mut shifted[..block.len()], &mut weights[..block.len()]);
+        let shifted = &mut shifted[..block.len()];
+        let weights = &mut weights[..block.len()];
         for i in 0..block.len() {
             shifted[i] = (block[i] - max) * scale;
             weights[i] = exp(shifted[i]);
@@ -45,7 +48,8 @@ pub fn score_backward(logits: &mut [f32], token: usize, scale: f32, score: Score
 /// as long as `logits`.
 #[inline(always)]
 pub fn sample(logits: &[f32], decodable: usize, draw: Draw, weights: &mut [f32]) -> (usize, f32) {
-    let (allowed, scale) = (&logits[..decodable], Draw::logit_scale(draw.temperature));
+    let allowed = &logits[..decodable];
+    let scale = Draw::logit_scale(draw.temperature);
     let max = math::max(allowed);
     let mut sums = Vec::with_capacity(logits.len().div_ceil(BLOCK));
     for (weights, logits) in weights.chunks_mut(BLOCK).zip(logits.chunks(BLOCK)) {
@@ -59,7 +63,8 @@ pub fn sample(logits: &[f32], decodable: usize, draw: Draw, weights: &mut [f32])
     let token = if draw.temperature == 0.0 {
         allowed.iter().position(|&logit| logit == max).unwrap_or(0)
     } else {
-        let (weights, is_narrowed) = (&mut weights[..decodable], draw.top_k > 0 || draw.top_p < 1.0);
+        let weights = &mut weights[..decodable];
+        let is_narrowed = draw.top_k > 0 || draw.top_p < 1.0;
         if is_narrowed {
             narrow(allowed, draw, weights);
         }

@@ -106,7 +106,10 @@ pub fn rms_norm_backward(
 ) {
     let len = weight.len();
     for ((x, d_out), d_x) in x.chunks(len).zip(d_out.chunks(len)).zip(d_x.chunks_mut(len)) {
-        let (x, d_out, d_x, d_weight) = (&x[..len], &d_out[..len], &mut d_x[..len], &mut d_weight[..len]);
+        let x = &x[..len];
+        let d_out = &d_out[..len];
+        let d_x = &mut d_x[..len];
+        let d_weight = &mut d_weight[..len];
         let inverse = inverse_rms(x, eps);
         let along = total([x, weight, d_out], |[x, weight, d_out]| x * weight * d_out) * inverse / len as f32;
         for i in 0..len {

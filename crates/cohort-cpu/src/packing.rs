@@ -74,7 +74,8 @@ impl Panels {
     /// `outputs`. Those begin at a whole panel.
     #[inline(always)]
     pub fn transpose(&self, stored: Grid, outputs: Range<usize>, index: usize, panel: &mut [f32]) {
-        let (width, square) = (self.width, self.width * self.width / self.values);
+        let width = self.width;
+        let square = self.width * self.width / self.values;
         for (to, source) in panel.chunks_mut(square).zip(outputs.start / width..) {
             let from = &stored.row(source)[piece(index, square, self.words())];
             for (step, from) in from.chunks_exact(width).enumerate() {
@@ -127,7 +128,8 @@ pub fn pack_strips(from: Grid, values: usize, width: usize, to: GridMut) {
     // A constant width turns each copy into a few moves.
     #[inline(always)]
     fn of_width<const WIDTH: usize>(from: Grid, values: usize, mut to: GridMut) {
-        let (whole, rest) = (from.cols() / WIDTH, from.cols() / WIDTH * WIDTH..from.cols());
+        let whole = from.cols() / WIDTH;
+        let rest = from.cols() / WIDTH * WIDTH..from.cols();
         let full_steps = from.rows() / values;
         for step in 0..full_steps {
             let [first, second] = [0, values - 1].map(|i| from.row(step * values + i).as_chunks::<WIDTH>().0);

@@ -123,7 +123,8 @@ impl Pool {
         if tasks <= 1 || self.workers.is_empty() {
             return (0..tasks).for_each(work);
         }
-        let (shared, job) = (&*self.shared, Job { work: &work, tasks, panic: Mutex::default() });
+        let shared = &*self.shared;
+        let job = Job { work: &work, tasks, panic: Mutex::default() };
         for (thread, cursor) in shared.cursors.iter().enumerate() {
             cursor.0.store(shared.share(thread, tasks).start, Relaxed);
         }

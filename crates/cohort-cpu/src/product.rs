@@ -50,8 +50,10 @@ impl Workers {
             Factor::Transposed(grid) => (grid.cols(), grid.rows()),
         };
         assert_eq!(([depth, out.cols()], rows), (right.shape(), out.rows()), "the factors do not fit");
-        let (multiplier, cols) = (self.weights, out.cols());
-        let (width, values) = (multiplier.width(), multiplier.format().right_values());
+        let multiplier = self.weights;
+        let cols = out.cols();
+        let width = multiplier.width();
+        let values = multiplier.format().right_values();
         // The cuts depend on the depth alone, so that a row's result does not depend on the other rows.
         let slabs = depth.div_ceil(SLAB_STEPS * values).max(1);
         for depth in pieces(0..depth, depth.div_ceil(slabs).next_multiple_of(width).max(1)) {
@@ -95,7 +97,8 @@ impl Slab {
 
     /// Gives one panel in each row.
     fn pack_right<'a>(&self, pool: &mut Pool, right: &Right<'a>, space: &'a mut [f32]) -> Grid<'a> {
-        let (width, values) = (self.multiplier.width(), self.multiplier.format().right_values());
+        let width = self.multiplier.width();
+        let values = self.multiplier.format().right_values();
         let words = self.steps * width;
         match *right {
             Right::Forward(_, stored) => {
@@ -125,7 +128,8 @@ impl Slab {
         rows: Range<usize>,
         space: &'a mut [f32],
     ) -> Factor<'a> {
-        let (words, values) = (self.left_words(), self.multiplier.format().left_values());
+        let words = self.left_words();
+        let values = self.multiplier.format().left_values();
         match left {
             Factor::Plain(grid)
                 if values == 1 && words == self.depth.len() && grid.stride() <= WIDEST_STRIDE =>
@@ -143,7 +147,8 @@ impl Slab {
                 Factor::Plain(Grid::new(space, self.left_stride()).columns(0..words))
             }
             Factor::Transposed(grid) => {
-                let (from, height) = (grid.part(self.depth.clone(), rows), self.multiplier.height());
+                let from = grid.part(self.depth.clone(), rows);
+                let height = self.multiplier.height();
                 let to = &mut space[..from.cols().next_multiple_of(BLOCK_ROWS) * words];
                 pool.each_row(GridMut::new(to, BLOCK_ROWS * words), |block, to| {
                     let from = from.columns(piece(block, BLOCK_ROWS, from.cols()));
@@ -159,14 +164,19 @@ impl Slab {
 
     /// A task is one block of rows by one panel. It fetches the next panel while it works.
     fn multiply(&self, pool: &mut Pool, left: Factor, panels: Grid, sum: Sum, out: GridMut) {
-        let (width, height, words) = (self.multiplier.width(), self.multiplier.height(), self.left_words());
+        let width = self.multiplier.width();
+        let height = self.multiplier.height();
+        let words = self.left_words();
         let widens = out.rows() >= WIDENING_TILES * height;
         pool.run(out.rows().div_ceil(BLOCK_ROWS) * panels.rows(), |task| {
-            let (block, panel) = (task / panels.rows(), task % panels.rows());
-            let (rows, cols) = (piece(block, BLOCK_ROWS, out.rows()), piece(panel, width, out.cols()));
+            let block = task / panels.rows();
+            let panel = task % panels.rows();
+            let rows = piece(block, BLOCK_ROWS, out.rows());
+            let cols = piece(panel, width, out.cols());
             let upcoming = panels.row((panel + 1) % panels.rows());
             Scratch::of_thread(|scratch| {
-                let (mut multiplier, mut right) = (self.multiplier, panels.row(panel));
+                let mut multiplier = self.multiplier;
+                let mut right = panels.row(panel);
                 if widens && let Some(wide) = multiplier.widened(right, scratch) {
                     (multiplier, right) = (Multiplier::new(self.isa, Precision::F32), wide);
                 }

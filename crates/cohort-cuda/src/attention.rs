@@ -88,9 +88,12 @@ impl Cuda {
     }
 
     pub(crate) fn attend_tree(&mut self, qkv: Qkv, tree: Tree, out: Activations, log_sums: Floats) {
-        let (rows, module) = (out.rows, Module::Tree(padded(qkv)));
-        let (out, log_sums) = (self.like_queries(out, qkv), self.memory.sized(log_sums, rows, qkv.heads()));
-        let (inputs, tree) = (self.qkv(qkv), self.tree(tree, rows));
+        let rows = out.rows;
+        let module = Module::Tree(padded(qkv));
+        let out = self.like_queries(out, qkv);
+        let log_sums = self.memory.sized(log_sums, rows, qkv.heads());
+        let inputs = self.qkv(qkv);
+        let tree = self.tree(tree, rows);
         self.launch(module, "tree_attention", self.tiled(qkv, rows, 1), &[&inputs, &tree, &out, &log_sums]);
     }
 
@@ -102,7 +105,8 @@ impl Cuda {
         log_sums: Floats,
         d_qkv: Qkv,
     ) {
-        let (rows, module) = (out.rows, Module::Tree(padded(qkv)));
+        let rows = out.rows;
+        let module = Module::Tree(padded(qkv));
         // The scratch holds what is known of each query, and then each query head's shares for as many rows as fit.
         let known_bytes = (rows * qkv.heads() * QUERY_BYTES).next_multiple_of(256);
         let share_bytes = 2 * qkv.q.cols * self.precision.bytes();
@@ -114,8 +118,11 @@ impl Cuda {
                 .refuse(format!("a row of {rows} tokens is too long to train on a GPU; shorten it"));
         }
         let [out, d_out, d_q] = [out, d_out, d_qkv.q].map(|x| self.like_queries(x, qkv));
-        let (inputs, tree, known) = (self.qkv(qkv), self.tree(tree, rows), self.scratch);
-        let (grid, log_sums) = (self.tiled(qkv, rows, 2), self.memory.sized(log_sums, rows, qkv.heads()));
+        let inputs = self.qkv(qkv);
+        let tree = self.tree(tree, rows);
+        let known = self.scratch;
+        let grid = self.tiled(qkv, rows, 2);
+        let log_sums = self.memory.sized(log_sums, rows, qkv.heads());
         self.launch(
             module,
             "query_gradients",
@@ -124,8 +131,8 @@ impl Cuda {
         );
         for start in (0..rows).step_by(turn) {
             let len = turn.min(rows - start);
-            let (grid, shares) =
-                (self.tiled(qkv, len, 2), Region::dense(known + known_bytes as u64, len, 2 * qkv.q.cols));
+            let grid = self.tiled(qkv, len, 2);
+            let shares = Region::dense(known + known_bytes as u64, len, 2 * qkv.q.cols);
             self.launch(
                 module,
                 "key_gradients",
@@ -140,9 +147,11 @@ impl Cuda {
     }
 
     pub(crate) fn attend_cache(&mut self, qkv: Qkv, cache: PagedCache, out: Activations) {
-        let (rows, module) = (out.rows, Module::Paged(padded(qkv)));
+        let rows = out.rows;
+        let module = Module::Paged(padded(qkv));
         let spans = cache.spans.len() * size_of::<u32>() / size_of::<Span>();
-        let (inputs, out) = (self.qkv(qkv), self.like_queries(out, qkv));
+        let inputs = self.qkv(qkv);
+        let out = self.like_queries(out, qkv);
         let cache = KernelCache {
             pages: self.memory.sized(cache.pages, cache.pages.rows, 2 * PAGE_TOKENS * qkv.k.cols),
             spans: self.memory.address(cache.spans),

@@ -61,7 +61,8 @@ impl Cuda {
 
     /// A kernel that takes `from`, and `to` of the same shape.
     fn map<A: Copy, B: Copy>(&mut self, kernel: &'static str, from: View<A>, to: View<B>) {
-        let (grid, from) = (Grid::of_packs(to.rows, to.cols), self.memory.sized(from, to.rows, to.cols));
+        let grid = Grid::of_packs(to.rows, to.cols);
+        let from = self.memory.sized(from, to.rows, to.cols);
         self.launch(Rows, kernel, grid, &[&from, &self.memory.region(to)]);
     }
 
@@ -72,12 +73,14 @@ impl Cuda {
     }
 
     fn scaled(&mut self, from: Activations, factor: f32, to: Activations) {
-        let (grid, from) = (Grid::of_packs(to.rows, to.cols), self.memory.sized(from, to.rows, to.cols));
+        let grid = Grid::of_packs(to.rows, to.cols);
+        let from = self.memory.sized(from, to.rows, to.cols);
         self.launch(Rows, "scale", grid, &[&from, &factor, &self.memory.region(to)]);
     }
 
     fn scatter<T: Copy>(&mut self, kernel: &'static str, rows: Words, d_out: Activations, d_x: View<T>) {
-        let (grid, rows) = (Grid::of(d_out.rows, THREADS), self.memory.array(rows, d_out.rows));
+        let grid = Grid::of(d_out.rows, THREADS);
+        let rows = self.memory.array(rows, d_out.rows);
         self.launch(
             Rows,
             kernel,
@@ -113,11 +116,15 @@ impl Cuda {
         like: Activations,
         total: Floats,
     ) {
-        let (at, room) = (self.scratch + SCRATCH_BYTES as u64 / 2, SCRATCH_BYTES / 2 / size_of::<f32>());
-        let (parts, width) = (like.rows.min(PARTIAL_SUMS).min(room / like.cols), total.cols);
-        let (sums, runs) = (Region::dense(at, parts, like.cols), parts * like.cols / width);
+        let at = self.scratch + SCRATCH_BYTES as u64 / 2;
+        let room = SCRATCH_BYTES / 2 / size_of::<f32>();
+        let parts = like.rows.min(PARTIAL_SUMS).min(room / like.cols);
+        let width = total.cols;
+        let sums = Region::dense(at, parts, like.cols);
+        let runs = parts * like.cols / width;
         self.launch(Rows, kernel, Grid::of_packs(runs, width), &[arguments, &[&sums]].concat());
-        let (grid, total) = (Grid::of(width.div_ceil(PACK), THREADS), self.memory.array(total, width));
+        let grid = Grid::of(width.div_ceil(PACK), THREADS);
+        let total = self.memory.array(total, width);
         self.launch(Rows, "add_rows", grid, &[&Region::dense(at, runs, width), &total]);
     }
 
@@ -245,7 +252,8 @@ impl Backend for Cuda {
     }
 
     fn gather(&mut self, x: Activations, rows: Words, out: Activations) {
-        let (x, rows) = (self.memory.sized(x, x.rows, out.cols), self.memory.array(rows, out.rows));
+        let x = self.memory.sized(x, x.rows, out.cols);
+        let rows = self.memory.array(rows, out.rows);
         self.launch(
             Rows,
             "gather",
@@ -273,10 +281,13 @@ impl Backend for Cuda {
         d_x: Activations,
         d_weight: Floats,
     ) {
-        let (like, runs, inverses) = (x, x.len() / weight.cols, self.scratch);
+        let like = x;
+        let runs = x.len() / weight.cols;
+        let inverses = self.scratch;
         assert!(runs * size_of::<f32>() <= SCRATCH_BYTES / 2 && d_weight.cols == weight.cols);
         let [x, d_out, d_x] = [x, d_out, d_x].map(|view| self.memory.sized(view, x.rows, x.cols));
-        let (grid, weight) = (norm_grid(runs, weight.cols), self.memory.region(weight));
+        let grid = norm_grid(runs, weight.cols);
+        let weight = self.memory.region(weight);
         self.launch(Rows, "rms_norm_backward", grid, &[&x, &weight, &eps, &d_out, &d_x, &inverses]);
         self.add_terms("norm_weight_sums", &[&x, &weight.cols, &d_out, &inverses], like, d_weight);
     }
@@ -302,8 +313,8 @@ impl Backend for Cuda {
 
     fn rotations(&mut self, positions: Words, frequencies: Floats, out: Floats) {
         let grid = Grid::of(out.rows, frequencies.cols.next_multiple_of(32).min(THREADS));
-        let (positions, out) =
-            (self.memory.array(positions, out.rows), self.memory.sized(out, out.rows, 2 * frequencies.cols));
+        let positions = self.memory.array(positions, out.rows);
+        let out = self.memory.sized(out, out.rows, 2 * frequencies.cols);
         self.launch(Rows, "rotations", grid, &[&positions, &self.memory.region(frequencies), &out]);
     }
 
@@ -316,8 +327,8 @@ impl Backend for Cuda {
     }
 
     fn swiglu(&mut self, gate_up: Activations, out: Activations) {
-        let (grid, gate_up) =
-            (Grid::of_packs(out.rows, out.cols), self.memory.sized(gate_up, out.rows, 2 * out.cols));
+        let grid = Grid::of_packs(out.rows, out.cols);
+        let gate_up = self.memory.sized(gate_up, out.rows, 2 * out.cols);
         self.launch(Rows, "swiglu", grid, &[&gate_up, &self.memory.region(out)]);
     }
 
@@ -349,8 +360,8 @@ impl Backend for Cuda {
     }
 
     fn log_probs(&mut self, logits: Activations, tokens: Words, scale: f32, scores: Floats) {
-        let (tokens, scores) =
-            (self.memory.array(tokens, logits.rows), self.memory.array(scores, 3 * logits.rows));
+        let tokens = self.memory.array(tokens, logits.rows);
+        let scores = self.memory.array(scores, 3 * logits.rows);
         self.launch(
             Head,
             "log_probs",
@@ -367,16 +378,22 @@ impl Backend for Cuda {
         scores: Floats,
         slopes: Floats,
     ) {
-        let (grid, rows, logits) = (head_grid(logits), logits.rows, self.memory.region(logits));
-        let (scores, slopes) = (self.memory.array(scores, 3 * rows), self.memory.array(slopes, 2 * rows));
+        let grid = head_grid(logits);
+        let rows = logits.rows;
+        let logits = self.memory.region(logits);
+        let scores = self.memory.array(scores, 3 * rows);
+        let slopes = self.memory.array(slopes, 2 * rows);
         let tokens = self.memory.array(tokens, rows);
         self.launch(Head, "log_probs_backward", grid, &[&logits, &tokens, &scale, &scores, &slopes]);
     }
 
     fn sample(&mut self, logits: Activations, draws: Words, decodable: usize, tokens: Words, logp: Floats) {
         assert!(decodable <= logits.cols);
-        let (grid, rows, logits) = (head_grid(logits), logits.rows, self.memory.region(logits));
-        let (draws, tokens) = (self.memory.array(draws, 4 * rows), self.memory.array(tokens, rows));
+        let grid = head_grid(logits);
+        let rows = logits.rows;
+        let logits = self.memory.region(logits);
+        let draws = self.memory.array(draws, 4 * rows);
+        let tokens = self.memory.array(tokens, rows);
         self.launch(
             Head,
             "sample",
@@ -386,7 +403,9 @@ impl Backend for Cuda {
     }
 
     fn sum_of_squares(&mut self, x: Floats) -> Result<f64> {
-        let (grid, len, sums) = (self.flat_grid(x.len()), x.len() as i64, self.scratch);
+        let grid = self.flat_grid(x.len());
+        let len = x.len() as i64;
+        let sums = self.scratch;
         self.launch(Optimizer, "sum_of_squares", grid, &[&self.memory.array(x, x.len()), &len, &sums]);
         // SAFETY: the scratch has room for far more blocks than a GPU runs.
         Ok(unsafe { self.stream.read::<f64>(sums, grid.blocks[0]) }?.into_iter().sum())

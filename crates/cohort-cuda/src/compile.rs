@@ -143,7 +143,8 @@ impl Compiler {
     /// Every module's machine code, from the cache or compiled side by side.
     pub fn compile_all(&self, capability: Version, precision: Precision) -> Result<Vec<(Module, Vec<u8>)>> {
         let cached = |module: Module| {
-            let (file, options) = (module.file(), module.options(capability, precision));
+            let file = module.file();
+            let options = module.options(capability, precision);
             let entry = Entry::new("cubin", (self.version, HEADERS, file, &options));
             let code = entry
                 .read()
@@ -182,12 +183,16 @@ impl Compiler {
         ];
         let [headers, names, options] =
             lists.each_ref().map(|list| Vec::from_iter(list.iter().map(|text| text.as_ptr())));
-        let (nvrtc, name, source, mut program) =
-            (self.functions, text(name), text(source), std::ptr::null_mut());
+        let nvrtc = self.functions;
+        let name = text(name);
+        let source = text(source);
+        let mut program = std::ptr::null_mut();
         // SAFETY: the strings outlive the program, which is destroyed once, after its last use. NVRTC says how many
         // bytes it will write.
         unsafe {
-            let (source, name, count) = (source.as_ptr(), name.as_ptr(), headers.len() as c_int);
+            let source = source.as_ptr();
+            let name = name.as_ptr();
+            let count = headers.len() as c_int;
             let created = (nvrtc.nvrtcCreateProgram)(
                 &mut program,
                 source,
@@ -203,7 +208,8 @@ impl Compiler {
                 Ok(()) => (nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN),
                 Err(_) => (nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog),
             };
-            let (mut len, mut output) = (0, Vec::new());
+            let mut len = 0;
+            let mut output = Vec::new();
             let fetched = size(program, &mut len).result().and_then(|()| {
                 output.resize(len, 0);
                 fetch(program, output.as_mut_ptr()).result()

@@ -51,7 +51,9 @@ impl Kernels {
     /// Into the current context.
     pub fn load(gpu: &Gpu, precision: Precision) -> Result<Self> {
         let &Gpu { multiprocessors, shared_bytes, .. } = gpu;
-        let (modules, functions, overlaps) = (HashMap::new(), HashMap::new(), gpu.overlaps_launches());
+        let modules = HashMap::new();
+        let functions = HashMap::new();
+        let overlaps = gpu.overlaps_launches();
         let mut kernels = Self { modules, functions, overlaps, multiprocessors, shared_bytes };
         for (module, code) in gpu.nvrtc.compile_all(gpu.capability, precision)? {
             // SAFETY: this is what NVRTC wrote, whole: the cache checks it.

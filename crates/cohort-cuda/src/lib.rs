@@ -54,7 +54,8 @@ pub struct Cuda {
 impl Cuda {
     /// Compiles the kernels, unless they are in the cache.
     pub fn new(gpu: &Gpu, precision: Precision) -> Result<Self> {
-        let (stream, mut memory) = (Stream::new(gpu)?, Memory::default());
+        let stream = Stream::new(gpu)?;
+        let mut memory = Memory::default();
         let kernels = Kernels::load(gpu, precision)?;
         let products = Products::new(gpu.cublas.functions, &mut memory)?;
         Ok(Self {

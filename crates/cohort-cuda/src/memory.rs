@@ -61,7 +61,8 @@ impl Memory {
 
     /// The memory of a contiguous view, as values of another size.
     pub fn retyped<A: Copy, B: Copy>(&mut self, view: View<A>, element_bytes: usize) -> View<B> {
-        let (at, len) = (self.array(view, view.len()), view.len() * self.element_bytes(view) / element_bytes);
+        let at = self.array(view, view.len());
+        let len = view.len() * self.element_bytes(view) / element_bytes;
         self.0.push(Buffer { at, len, element_bytes, is_own: false });
         View::whole(self.0.len() - 1, len)
     }

@@ -96,7 +96,8 @@ struct Form {
 impl Factor {
     pub fn of<T: Copy>(memory: &Memory, view: View<T>) -> Self {
         let (at, View { rows, cols, stride, .. }) = (memory.address(view), view);
-        let (element_bytes, alignment) = (memory.element_bytes(view), 1 << (at | 256).trailing_zeros());
+        let element_bytes = memory.element_bytes(view);
+        let alignment = 1 << (at | 256).trailing_zeros();
         Self { at, form: Form { rows, cols, stride, element_bytes, alignment, is_transposed: false } }
     }
 
@@ -124,7 +125,8 @@ unsafe impl Send for Products {}
 impl Products {
     /// In the current context.
     pub fn new(blas: Cublas, memory: &mut Memory) -> Result<Self> {
-        let (workspace, mut handle) = (memory.reserve(WORKSPACE_BYTES)?, null_mut());
+        let workspace = memory.reserve(WORKSPACE_BYTES)?;
+        let mut handle = null_mut();
         // SAFETY: it writes one handle.
         unsafe { (blas.cublasLtCreate)(&mut handle) }.result().map_err(failed("to start cuBLAS"))?;
         Ok(Self { blas, handle, workspace, plans: HashMap::new() })
@@ -160,7 +162,8 @@ impl Cuda {
         if rows * inner * cols == 0 {
             return;
         }
-        let (alpha, beta) = (1f32, f32::from(start.is_some()));
+        let alpha = 1f32;
+        let beta = f32::from(start.is_some());
         let Products { blas, handle, workspace, .. } = self.products;
         self.stream.queue(format_args!("in cuBLAS's product of {rows} x {inner} x {cols}"), |stream| {
             let plan = self.products.plan(operands.map(|x| x.form))?;
@@ -188,7 +191,8 @@ struct Plan {
 
 impl Plan {
     fn new(blas: Cublas, handle: Handle, forms: [Form; 4]) -> std::result::Result<Self, CublasError> {
-        let (layouts, algorithm) = ([null_mut(); 4], Algorithm { data: [0; 8] });
+        let layouts = [null_mut(); 4];
+        let algorithm = Algorithm { data: [0; 8] };
         let mut plan = Self { blas, operation: null_mut(), layouts, preference: null_mut(), algorithm };
         let [of_a, of_b, of_c, of_d] = forms.map(|form| form.alignment);
         // Split sums are joined in f32, by a second kernel: never in bf16, and never in a changing order.

@@ -168,7 +168,8 @@ impl Stream {
     /// What was recorded has not run yet, so this also launches it.
     pub fn end_recording(&mut self) {
         let Some(key) = self.recording.take() else { return };
-        let (mut graph, mut executable) = (null_mut(), null_mut());
+        let mut graph = null_mut();
+        let mut executable = null_mut();
         // SAFETY: the stream is capturing, which must end even after a failure. The executable copies the graph.
         let made = unsafe {
             sys::cuStreamEndCapture(self.handle, &mut graph).result().and_then(|()| {

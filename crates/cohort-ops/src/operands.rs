@@ -104,7 +104,8 @@ impl Branch {
     /// The rows from the root to this branch's row `end - 1`.
     pub fn path(&self, branches: &[Branch], end: usize) -> Vec<Range<usize>> {
         let mut path = Vec::new();
-        let (mut branch, mut end) = (self, end);
+        let mut branch = self;
+        let mut end = end;
         loop {
             path.push(branch.start as usize..end);
             if branch.fork == 0 {

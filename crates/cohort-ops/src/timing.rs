@@ -88,7 +88,8 @@ struct Bench<'a> {
 
 impl Bench<'_> {
     fn time(&mut self, operation: &str, work: Work, run: impl Fn(&mut dyn Backend)) -> Result<()> {
-        let (backend, key) = (&mut *self.backend, self.timings.len());
+        let backend = &mut *self.backend;
+        let key = self.timings.len();
         let flag = backend.alloc_floats(1)?;
         let mut burst = |repeats: usize| {
             let start = Instant::now();
@@ -117,8 +118,8 @@ impl Bench<'_> {
     /// Random, since a device multiplies zeros faster. A few rows are drawn, and the device repeats them.
     fn activations(&mut self, rows: usize, cols: usize) -> Result<Activations> {
         let stride = (self.backend.profile().stride)(cols);
-        let (x, drawn) =
-            (self.backend.alloc_activations(rows * stride)?.shaped(0, rows, stride), rows.min(31));
+        let x = self.backend.alloc_activations(rows * stride)?.shaped(0, rows, stride);
+        let drawn = rows.min(31);
         self.backend.write_activations(x.top(drawn), &random(drawn * stride));
         for first in (drawn..rows).step_by(drawn) {
             let rows = drawn.min(rows - first);
@@ -132,7 +133,8 @@ impl Bench<'_> {
     }
 
     fn matrix(&mut self, rows: usize, cols: usize) -> Result<Matrix> {
-        let (piece, matrix) = (self.floats(PACK_ROWS, cols)?, self.backend.alloc_matrix(rows, cols)?);
+        let piece = self.floats(PACK_ROWS, cols)?;
+        let matrix = self.backend.alloc_matrix(rows, cols)?;
         self.backend.write_floats(piece, &random(piece.len()));
         let stack = [crate::StackedTensor { rows: 0..rows, dither: crate::Dither::of_tensor("timed") }];
         (0..rows).step_by(PACK_ROWS).for_each(|first| self.backend.pack(piece, matrix, first, &stack));
@@ -155,7 +157,8 @@ impl Bench<'_> {
     fn products(&mut self) -> Result<()> {
         let Shape { hidden, intermediate, vocabulary, attention: [heads, kv_heads, head_dim], .. } =
             self.shape;
-        let (tokens, profile) = (self.shape.tokens(), self.backend.profile());
+        let tokens = self.shape.tokens();
+        let profile = self.backend.profile();
         for (name, rows, outputs, inputs) in [
             ("qkv", tokens, (heads + 2 * kv_heads) * head_dim, hidden),
             ("attention_out", tokens, hidden, heads * head_dim),
@@ -163,9 +166,12 @@ impl Bench<'_> {
             ("down", tokens, hidden, intermediate),
             ("head", profile.head_rows(vocabulary), vocabulary, hidden),
         ] {
-            let (weight, d_weight) = (self.matrix(outputs, inputs)?, self.floats(outputs, inputs)?);
-            let (x, d_x) = (self.activations(rows, inputs)?, self.activations(rows, inputs)?);
-            let (out, work) = (self.activations(rows, outputs)?, Work::Flops(2 * rows * d_weight.len()));
+            let weight = self.matrix(outputs, inputs)?;
+            let d_weight = self.floats(outputs, inputs)?;
+            let x = self.activations(rows, inputs)?;
+            let d_x = self.activations(rows, inputs)?;
+            let out = self.activations(rows, outputs)?;
+            let work = Work::Flops(2 * rows * d_weight.len());
             self.time(&format!("{name}, forward"), work, |b| b.linear(x, weight, Start::Zero, out))?;
             self.time(&format!("{name}, input gradient"), work, |b| {
                 b.linear_backward_input(weight, out, Start::Zero, d_x)
@@ -180,7 +186,8 @@ impl Bench<'_> {
     fn tree_attention(&mut self) -> Result<()> {
         let (rows, completion, [heads, ..]) =
             (self.shape.tokens(), self.shape.completion, self.shape.attention);
-        let (mut branches, mut ends) = (Vec::new(), Vec::new());
+        let mut branches = Vec::new();
+        let mut ends = Vec::new();
         for _ in 0..self.shape.groups {
             let [start, parent, fork] = [ends.len(), branches.len(), ends.len() + PROMPT].map(|x| x as u32);
             branches.push(Branch { start, end: fork, parent: 0, fork: 0 });
@@ -192,8 +199,11 @@ impl Bench<'_> {
             }
         }
         let tree = Tree { branches: self.words(&branches)?, subtree_ends: self.words(&ends)? };
-        let (qkv, d_qkv, log_sums) = (self.qkv(rows)?, self.qkv(rows)?, self.floats(rows, heads)?);
-        let (out, d_out) = (self.activations(rows, qkv.q.cols)?, self.activations(rows, qkv.q.cols)?);
+        let qkv = self.qkv(rows)?;
+        let d_qkv = self.qkv(rows)?;
+        let log_sums = self.floats(rows, heads)?;
+        let out = self.activations(rows, qkv.q.cols)?;
+        let d_out = self.activations(rows, qkv.q.cols)?;
         // Two products forward and four back; what the backward pass recomputes does not count.
         let product =
             2 * qkv.q.cols * ends.iter().enumerate().map(|(row, &end)| end as usize - row).sum::<usize>();
@@ -207,14 +217,16 @@ impl Bench<'_> {
 
     fn decoding(&mut self) -> Result<()> {
         let Shape { sequences: rows, hidden, vocabulary, completion, .. } = self.shape;
-        let (head, x) = (self.matrix(vocabulary, hidden)?, self.activations(rows, hidden)?);
+        let head = self.matrix(vocabulary, hidden)?;
+        let x = self.activations(rows, hidden)?;
         let logits = self.activations(rows, vocabulary)?;
         let weights = Work::Bytes(vocabulary * hidden * self.backend.profile().precision.bytes());
         self.time("head, 1 row", weights, |b| b.linear(x.top(1), head, Start::Zero, logits.top(1)))?;
         let work = Work::Flops(2 * rows * vocabulary * hidden);
         self.time(&format!("head, {rows} rows"), work, |b| b.linear(x, head, Start::Zero, logits))?;
 
-        let (len, qkv) = (PROMPT + completion, self.qkv(rows)?);
+        let len = PROMPT + completion;
+        let qkv = self.qkv(rows)?;
         let span = |i: u32| Span {
             start: i,
             end: i + 1,
@@ -228,8 +240,10 @@ impl Bench<'_> {
         self.time("paged_attention", self.bytes(pages.len()), |b| b.paged_attention(qkv, cache, out))?;
         self.last_sequence(cache)?;
 
-        let (tokens, scores) = (self.words(&vec![0u32; rows])?, self.floats(rows, 3)?);
-        let (logp, work) = (scores.flat(0..rows), self.bytes(logits.len()));
+        let tokens = self.words(&vec![0u32; rows])?;
+        let scores = self.floats(rows, 3)?;
+        let logp = scores.flat(0..rows);
+        let work = self.bytes(logits.len());
         for (name, top_p) in [("sample", 1.0), ("sample, with top_p", 0.9)] {
             let draws =
                 self.words(&vec![Draw { temperature: 1.0, top_p, top_k: 0, random: 1 << 31 }; rows])?;
@@ -252,11 +266,12 @@ impl Bench<'_> {
 
     fn rows(&mut self) -> Result<()> {
         let (rows, Shape { hidden, intermediate, .. }) = (self.shape.tokens(), self.shape);
-        let (gate_up, gated) =
-            (self.activations(rows, 2 * intermediate)?, self.activations(rows, intermediate)?);
+        let gate_up = self.activations(rows, 2 * intermediate)?;
+        let gated = self.activations(rows, intermediate)?;
         self.time("swiglu", self.bytes(3 * gated.len()), |b| b.swiglu(gate_up, gated))?;
-        let (x, out, weight) =
-            (gate_up.columns(0..hidden), gated.columns(0..hidden), self.floats(1, hidden)?);
+        let x = gate_up.columns(0..hidden);
+        let out = gated.columns(0..hidden);
+        let weight = self.floats(1, hidden)?;
         self.time("rms_norm", self.bytes(2 * x.len()), |b| b.rms_norm(x, weight, 1e-6, out))?;
 
         let mut array = || self.floats(intermediate, hidden);

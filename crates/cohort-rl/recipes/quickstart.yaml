@@ -11,4 +11,4 @@ rollout:
   max_tokens: 16
 optimizer:
   lr: 1e-5
-steps: 20
+steps: 3

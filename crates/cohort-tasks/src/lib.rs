@@ -15,12 +15,21 @@ mod rewards;
 mod text;
 mod workflow;
 
-pub use child::*;
-pub use data::*;
+pub use child::{Listener, explain_spawn_failure};
+pub use data::{
+    Checked, Columns, DataOptions, Dataset, Games, Notation, Prepared, Reading, Remarks, Skipped, Source,
+    Split,
+};
 pub use endpoint::Endpoint;
-pub use episode::*;
+pub use episode::{
+    Ending, Episode, Failure, Feedback, Finish, Group, Message, Outcome, Part, Prompt, Role, Score, Task,
+    Turn,
+};
 pub use error::{Error, Result, printable};
-pub use policy::*;
-pub use rewards::*;
-pub use text::*;
-pub use workflow::*;
+pub use policy::{Call, Drawn, Event, Limits, Policy};
+pub use rewards::{RewardOptions, RewardSpec, Rewards};
+pub use text::{ChatOptions, TOKENIZER_FILES, Tokenizer, TokenizerFiles};
+pub use workflow::{
+    AgentSpec, Chain, EPISODES_IN_FLIGHT, EnvSpec, Job, Playing, SingleTurn, Workflow, WorkflowOptions,
+    WorkflowSpec,
+};

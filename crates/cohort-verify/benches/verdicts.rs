@@ -21,7 +21,8 @@ struct Case {
 
 /// The mean time of `work`, over repeats that take `at_least` together.
 fn seconds(at_least: Duration, work: impl Fn()) -> f64 {
-    let (start, mut repeats) = (ThreadTime::now(), 0_u32);
+    let start = ThreadTime::now();
+    let mut repeats = 0_u32;
     while start.elapsed() < at_least {
         work();
         repeats += 1;

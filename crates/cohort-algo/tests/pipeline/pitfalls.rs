@@ -1,6 +1,6 @@
 //! Ways in which other trainers went wrong without an error.
 
-use cohort_algo::{Baseline, PRESETS, Row, Settings, Step};
+use cohort_algo::{Baseline, MinibatchLoss, PRESETS, Row, Settings};
 use serde_json::json;
 
 use crate::{advantages, algorithm, assert_close, group};
@@ -51,7 +51,7 @@ fn a_distant_reference_pulls_the_policy_back_without_overflow() {
     let row = Row { ref_logp: Some(vec![0.0]), sampler_logp: vec![-5000.0], ..group(0, &[0.0]).remove(0) };
     for kl in ["k1", "k2", "k3", "k3_capped", "abs"] {
         let settings = algorithm("grpo", json!({"kl": kl, "kl_coef": 1, "kl_ratio": kl == "k2"}));
-        let got = Step::new(&settings, [&row], 1).row_loss(&row, 0.0, &[-5000.0], &[]);
+        let got = MinibatchLoss::new(&settings, [&row], 1).row_loss(&row, 0.0, &[-5000.0], &[]);
         // The optimiser squares the gradient in f32.
         assert!((got.d_logp[0] as f32).powi(2).is_finite() && got.loss.is_finite(), "{kl}: {got:?}");
         assert!(kl != "k3" || got.d_logp[0] < 0.0);
@@ -75,8 +75,9 @@ fn clipping_acts_on_stale_rows_only_and_kl_starts_at_zero() {
     let row = Row { ref_logp: Some(vec![-1.0]), ..group(0, &[0.0]).remove(0) };
     for preset in ["grpo", "gspo", "rec_one_side_nois", "rec_two_side_is", "rec_ring_nois"] {
         let settings = algorithm(preset, json!({}));
-        let at = |logp| Step::new(&settings, [&row], 1).row_loss(&row, 1.0, &[logp], &[]);
-        let (fresh, stale) = (at(-1.0), at(-0.5));
+        let at = |logp| MinibatchLoss::new(&settings, [&row], 1).row_loss(&row, 1.0, &[logp], &[]);
+        let fresh = at(-1.0);
+        let stale = at(-0.5);
         assert_eq!((fresh.d_logp[0], fresh.stats.clipped, fresh.stats.kl), (-1.0, 0, 0.0), "{preset}");
         assert_eq!((stale.d_logp[0], stale.stats.clipped), (0.0, 1), "{preset}");
         assert_close(&[stale.stats.kl], &[(-0.5f64).exp() - 0.5], preset);

@@ -74,7 +74,8 @@ fn the_order_of_episodes_does_not_matter() {
         let (moved_rows, moved_logp): (Vec<_>, Vec<_>) =
             order.iter().map(|&i| (rows[i].clone(), logp[i].clone())).unzip();
 
-        let (want, got) = (settings.batch_loss(&rows, &logp), settings.batch_loss(&moved_rows, &moved_logp));
+        let want = settings.batch_loss(&rows, &logp);
+        let got = settings.batch_loss(&moved_rows, &moved_logp);
         assert_close(&[got.loss], &[want.loss], &name);
         for (new, &old) in order.iter().enumerate() {
             assert_eq!(got.kept.contains(&new), want.kept.contains(&old), "{name}");
@@ -104,15 +105,16 @@ fn a_baseline_cancels_a_shift_of_a_prompts_rewards() {
 fn micro_batches_add_up_to_the_gradient_of_the_whole() {
     for Case { name, settings, rows, logp, mut rng } in cases() {
         let whole = settings.batch_loss(&rows, &logp);
-        let step = Step::new(&settings, whole.kept.iter().map(|&i| &rows[i]), LIMIT);
+        let minibatch = MinibatchLoss::new(&settings, whole.kept.iter().map(|&i| &rows[i]), LIMIT);
         let mut needed = whole.kept.clone();
         needed.retain(|&i| settings.carries_gradient(&rows[i], whole.advantages[i]));
         for ways in [1, 3, 7] {
             rng.shuffle(&mut needed);
             let mut grad: Vec<Vec<f64>> = logp.iter().map(|row| vec![0.0; row.len()]).collect();
             let mut micro_batch = |part: &[usize]| -> f64 {
-                let losses =
-                    part.iter().map(|&i| (i, step.row_loss(&rows[i], whole.advantages[i], &logp[i], &[])));
+                let losses = part
+                    .iter()
+                    .map(|&i| (i, minibatch.row_loss(&rows[i], whole.advantages[i], &logp[i], &[])));
                 losses.fold(0.0, |sum, (i, row)| {
                     grad[i] = row.d_logp;
                     sum + row.loss
@@ -132,11 +134,11 @@ fn slopes_match_finite_differences() {
     for Case { name, settings, rows, logp, mut rng } in cases().filter(|c| c.settings.weight != Weight::Ratio)
     {
         let assessment = settings.assess(&rows);
-        let step = Step::new(&settings, assessment.kept().iter().map(|&i| &rows[i]), LIMIT);
+        let minibatch = MinibatchLoss::new(&settings, assessment.kept().iter().map(|&i| &rows[i]), LIMIT);
         for i in assessment.kept() {
             let entropy: Vec<f64> = logp[i].iter().map(|_| rng.f64()).collect();
             let at = |logp: &[f64], entropy: &[f64]| {
-                step.row_loss(&rows[i], assessment.rows[i].advantage, logp, entropy)
+                minibatch.row_loss(&rows[i], assessment.rows[i].advantage, logp, entropy)
             };
             let differences = |x: &[f64], loss: &dyn Fn(&[f64]) -> f64| -> Vec<f64> {
                 let nudged = |t: usize, by: f64| loss(&[&x[..t], &[x[t] + by], &x[t + 1..]].concat());

@@ -1,6 +1,6 @@
 //! What the pipeline tells the training loop.
 
-use cohort_algo::{Row, Step};
+use cohort_algo::{MinibatchLoss, Row};
 use serde_json::json;
 
 use crate::{algorithm, assert_close, group};
@@ -83,7 +83,7 @@ fn only_the_passes_that_some_term_reads_are_asked_for() {
 fn the_entropy_bonus_rewards_entropy_on_trained_tokens() {
     let settings = algorithm("grpo", json!({"entropy_coef": 0.1}));
     let row = Row { mask: vec![true, false, true], sampler_logp: vec![-1.0; 3], ..Row::default() };
-    let got = Step::new(&settings, [&row], 3).row_loss(&row, 0.0, &[-1.0; 3], &[1.0, 9.0, 3.0]);
+    let got = MinibatchLoss::new(&settings, [&row], 3).row_loss(&row, 0.0, &[-1.0; 3], &[1.0, 9.0, 3.0]);
     assert_close(&got.d_entropy, &[-0.05, 0.0, -0.05], "slopes");
     assert_close(&[got.loss, got.stats.entropy], &[-0.2, 4.0], "loss and entropy");
 }

@@ -21,7 +21,8 @@ fn every_case_gives_the_reference_numbers() {
     let cases: Vec<Value> = typed(&vectors["cases"]);
     assert_eq!(cases.len(), 136);
     for case in cases {
-        let (name, want) = (case["name"].as_str().unwrap(), &case["expected"]);
+        let name = case["name"].as_str().unwrap();
+        let want = &case["expected"];
         let settings: Settings = typed(&case["settings"]);
         assert_eq!(settings.validate(), Ok(()), "{name}");
         let batch: Vec<Value> = typed(&vectors["batches"][case["batch"].as_str().unwrap()]);

@@ -35,7 +35,9 @@ impl Heads<'_> {
         [out, log_sums, d_out]: [Grid; 3],
         [d_q, d_k, d_v]: [GridMut; 3],
     ) {
-        let (rows, heads, kv_heads) = (out.rows(), self.shape.heads(), self.shape.kv_heads());
+        let rows = out.rows();
+        let heads = self.shape.heads();
+        let kv_heads = self.shape.kv_heads();
         let [means] = scratch.take([rows * heads]);
         pool.row_blocks([GridMut::new(means, heads)], BLOCK_ROWS, |block, [mut means]| {
             for (i, row) in block.enumerate() {
@@ -55,7 +57,8 @@ impl Heads<'_> {
             Scratch::of_thread(|scratch| backward.by_queries(&tasks[index], scratch, d_q));
         });
         pool.run(rows.div_ceil(TASK_KEYS) * kv_heads, |index| {
-            let (keys, kv_head) = (piece(index / kv_heads, TASK_KEYS, rows), index % kv_heads);
+            let keys = piece(index / kv_heads, TASK_KEYS, rows);
+            let kv_head = index % kv_heads;
             // SAFETY: as above.
             let gradients = [&d_k, &d_v].map(|x| unsafe { x.claim(keys.clone(), self.columns(kv_head)) });
             let ends = &subtree_ends[keys.clone()];
@@ -66,8 +69,11 @@ impl Heads<'_> {
 
 impl Backward<'_> {
     fn by_queries(&self, branch: &BranchTask, scratch: &mut Scratch, mut d_q: GridMut) {
-        let (heads, task, width) = (&self.heads, &branch.task, branch.width());
-        let (group, head_dim) = (heads.shape.group(), heads.shape.head_dim);
+        let heads = &self.heads;
+        let task = &branch.task;
+        let width = branch.width();
+        let group = heads.shape.group();
+        let head_dim = heads.shape.head_dim;
         let ([stacked, block_scores], context_space) = (heads.block_space(task), head_dim * width);
         let [keys, keys_t, values_t, queries, d_out, d_queries, scores, d_scores] = scratch.take([
             context_space,
@@ -87,12 +93,14 @@ impl Backward<'_> {
         for block in heads.blocks(task) {
             let queries = vectorised!(heads.isa, heads.stack(heads.q, &block, 1.0, queries));
             let d_out = vectorised!(heads.isa, heads.stack(self.d_out, &block, 1.0, d_out));
-            let (count, context) = (queries.rows(), block.context());
+            let count = queries.rows();
+            let context = block.context();
             let padded = context.next_multiple_of(LINE);
             let transposed = [&*keys_t, &*values_t].map(|x| Grid::new(x, width).columns(0..padded));
             let [mut scores, mut d_scores] = self.recompute([queries, d_out], transposed, [scores, d_scores]);
             for query in 0..count {
-                let (token, head) = (query / group, heads.group(task.kv_head).start + query % group);
+                let token = query / group;
+                let head = heads.group(task.kv_head).start + query % group;
                 let last = (block.position + token) as u32;
                 let rows = [scores.row(query), d_scores.row(query)];
                 vectorised!(
@@ -100,8 +108,8 @@ impl Backward<'_> {
                     self.softmax_backward(block.rows.start + token, head, rows, |key| key as u32 <= last)
                 );
             }
-            let (d_scores, keys) =
-                (d_scores.as_grid().columns(0..context), Grid::new(keys, head_dim).row_range(0..context));
+            let d_scores = d_scores.as_grid().columns(0..context);
+            let keys = Grid::new(keys, head_dim).row_range(0..context);
             let d_queries = &mut d_queries[..count * head_dim];
             heads.multiplier.multiply(
                 Factor::Plain(d_scores),
@@ -124,7 +132,8 @@ impl Backward<'_> {
         [mut d_k, mut d_v]: [GridMut; 2],
     ) {
         let heads = &self.heads;
-        let (transposed, block) = (heads.shape.head_dim * TASK_KEYS, BLOCK_ROWS * TASK_KEYS);
+        let transposed = heads.shape.head_dim * TASK_KEYS;
+        let block = BLOCK_ROWS * TASK_KEYS;
         let [keys_t, values_t, scores, d_scores] = scratch.take([transposed, transposed, block, block]);
         gather_transposed(heads.k.columns(heads.columns(kv_head)), keys.clone(), keys_t, TASK_KEYS);
         gather_transposed(heads.v.columns(heads.columns(kv_head)), keys.clone(), values_t, TASK_KEYS);
@@ -163,7 +172,8 @@ impl Backward<'_> {
         right: [Grid; 2],
         space: [&'s mut [f32]; 2],
     ) -> [GridMut<'s>; 2] {
-        let (rows, cols) = (left[0].rows(), right[0].cols());
+        let rows = left[0].rows();
+        let cols = right[0].cols();
         let mut products = space.map(|space| GridMut::new(&mut space[..rows * cols], cols));
         for (i, product) in products.iter_mut().enumerate() {
             self.heads.multiplier.multiply(Factor::Plain(left[i]), right[i], Sum::Alone, product.reborrow());
@@ -180,8 +190,9 @@ impl Backward<'_> {
         [scores, d_scores]: [&mut [f32]; 2],
         sees: impl Fn(usize) -> bool,
     ) {
-        let (scale, log_sum, mean) =
-            (self.heads.shape.scale, self.log_sums.row(row)[head], self.means.row(row)[head]);
+        let scale = self.heads.shape.scale;
+        let log_sum = self.log_sums.row(row)[head];
+        let mean = self.means.row(row)[head];
         for (key, (score, d_score)) in scores.iter_mut().zip(d_scores).enumerate() {
             let weight = math::exp(*score * scale - log_sum);
             *score = if sees(key) { weight } else { 0.0 };

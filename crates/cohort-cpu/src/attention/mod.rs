@@ -136,7 +136,8 @@ impl<'a> Heads<'a> {
         mut log_sum: impl FnMut(usize, usize, f32),
     ) {
         for block in self.blocks(task) {
-            let (first, rows) = (block.rows.start - task.rows.start, block.rows.len());
+            let first = block.rows.start - task.rows.start;
+            let rows = block.rows.len();
             self.attend_block(
                 (&block, |row| block.position + row + 1),
                 &[Strand { rows: 0..rows, context: 0..block.context(), runs }],
@@ -156,9 +157,11 @@ impl<'a> Heads<'a> {
         mut out: GridMut,
         mut log_sum: impl FnMut(usize, usize, f32),
     ) {
-        let (group, head_dim) = (self.shape.group(), self.shape.head_dim);
+        let group = self.shape.group();
+        let head_dim = self.shape.head_dim;
         let queries = vectorised!(self.isa, self.stack(self.q, block, self.shape.scale, queries));
-        let (count, padded) = (queries.rows(), block.context().next_multiple_of(LINE));
+        let count = queries.rows();
+        let padded = block.context().next_multiple_of(LINE);
         let mut scores = GridMut::new(&mut scores[..count * padded], padded);
         let mut mixed = GridMut::new(&mut mixed[..count * head_dim], head_dim);
         let queries_of = |strand: &Strand| strand.rows.start * group..strand.rows.end * group;
@@ -166,8 +169,8 @@ impl<'a> Heads<'a> {
         for strand in strands {
             let left = Factor::Plain(queries.row_range(queries_of(strand)));
             for (tokens, run) in strand.spans(strand.context.end.next_multiple_of(LINE)) {
-                let (keys, scores) =
-                    (run.keys.columns(0..tokens.len()), scores.part(queries_of(strand), tokens));
+                let keys = run.keys.columns(0..tokens.len());
+                let scores = scores.part(queries_of(strand), tokens);
                 self.multiplier.multiply_fetching(left, keys, Sum::Alone, scores, run.values.records());
             }
         }

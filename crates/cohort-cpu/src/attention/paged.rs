@@ -29,10 +29,12 @@ impl Heads<'_> {
             self.store(columns.start / (2 * half), spans, tables, pages);
         });
 
-        let (pages, kv_heads) = (pages.as_grid(), self.shape.kv_heads());
+        let pages = pages.as_grid();
+        let kv_heads = self.shape.kv_heads();
         let most =
             (spans.len() * kv_heads / (TASKS_PER_THREAD * pool.threads())).clamp(1, self.block_tokens());
-        let (mut tasks, mut covered) = (Vec::new(), 0);
+        let mut tasks = Vec::new();
+        let mut covered = 0;
         for family in families(spans, tables).flat_map(|family| family.chunks(most)) {
             for span in family {
                 assert!(span.start == covered && span.start < span.end, "spans must cover the rows in order");
@@ -67,7 +69,8 @@ impl Heads<'_> {
                     Vec::from_iter(family.iter().enumerate().map(|(row, span)| table(span, seen(row))));
                 let shared = shared_pages(&tables);
                 let runs_of = |pages: &[u32]| Vec::from_iter(pages.iter().map(run));
-                let (common, fork) = (runs_of(&tables[0][..shared]), shared * PAGE_TOKENS);
+                let common = runs_of(&tables[0][..shared]);
+                let fork = shared * PAGE_TOKENS;
                 let own = Vec::from_iter(tables.iter().map(|table| runs_of(&table[shared..])));
                 let mut strands = vec![Strand { rows: 0..family.len(), context: 0..fork, runs: &common }];
                 let strand = |row| Strand { rows: row..row + 1, context: fork..seen(row), runs: &own[row] };
@@ -83,8 +86,8 @@ impl Heads<'_> {
         let [k, v] = [self.k, self.v].map(|x| x.columns(self.columns(kv_head)));
         for span in spans {
             for (row, position) in (span.start as usize..span.end as usize).zip(span.position as usize..) {
-                let (page, slot) =
-                    (tables[span.table as usize + position / PAGE_TOKENS], position % PAGE_TOKENS);
+                let page = tables[span.table as usize + position / PAGE_TOKENS];
+                let slot = position % PAGE_TOKENS;
                 let (keys, values) = pages.row(page as usize).split_at_mut(PAGE_TOKENS * head_dim);
                 keys.chunks_exact_mut(PAGE_TOKENS).zip(k.row(row)).for_each(|(keys, &key)| keys[slot] = key);
                 values[slot * head_dim..][..head_dim].copy_from_slice(v.row(row));

@@ -32,7 +32,8 @@ impl BranchTask<'_> {
 impl Heads<'_> {
     /// Tasks that cover every row and key head once.
     pub(super) fn branch_tasks<'a>(&self, branches: &'a [Branch]) -> Vec<BranchTask<'a>> {
-        let (mut tasks, mut covered) = (Vec::new(), 0);
+        let mut tasks = Vec::new();
+        let mut covered = 0;
         for branch in branches {
             let rows = branch.start as usize..branch.end as usize;
             assert!(rows.start == covered && !rows.is_empty(), "branches must cover the rows in order");
@@ -45,9 +46,12 @@ impl Heads<'_> {
     }
 
     pub fn over_tree(&self, pool: &mut Pool, branches: &[Branch], out: GridMut, log_sums: GridMut) {
-        let (tasks, head_dim) = (self.branch_tasks(branches), self.shape.head_dim);
+        let tasks = self.branch_tasks(branches);
+        let head_dim = self.shape.head_dim;
         pool.run(tasks.len(), |index| {
-            let (task, context, width) = (&tasks[index].task, tasks[index].context(), tasks[index].width());
+            let task = &tasks[index].task;
+            let context = tasks[index].context();
+            let width = tasks[index].width();
             // SAFETY: no two tasks have the same row and key head.
             let (out, mut log_sums) = unsafe {
                 (

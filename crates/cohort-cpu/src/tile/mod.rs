@@ -120,7 +120,8 @@ impl Multiplier {
     /// The same, and meanwhile fetches `upcoming` into the cache.
     pub fn multiply_fetching(&self, left: Factor, right: Grid, sum: Sum, out: GridMut, upcoming: &[f32]) {
         let Kernel { format, lanes, rows: tile_rows, run, .. } = self.0;
-        let (out, steps) = (out.as_grid(), right.rows());
+        let out = out.as_grid();
+        let steps = right.rows();
         let (left, [rows, depth], [left_row, left_step]) = match left {
             Factor::Plain(grid) => (grid, [grid.rows(), grid.cols()], [grid.stride(), 1]),
             Factor::Transposed(grid) => (grid, [grid.cols(), grid.rows()], [1, grid.stride()]),

@@ -9,7 +9,7 @@ use super::builder::Builder;
 use super::linear::{Linear, Projection};
 use super::norm::Norm;
 use super::space::Buffer;
-use super::{Carver, Context, Gradients, LayerSpace, Lifetime, Pass};
+use super::{AttendsTo, Carver, Gradients, LayerSpace, Lifetime, Pass};
 use crate::weights::VectorParam;
 
 #[derive(Clone, Debug)]
@@ -185,7 +185,7 @@ impl Block for Attention {
         d_x: Activations,
         gradients: Gradients,
     ) {
-        let Context::Tree { tree, log_sums } = pass.context else {
+        let AttendsTo::Tree { tree, log_sums } = pass.attends_to else {
             panic!("the sampler has no backward pass")
         };
         self.out.backward(pass, space[self.attended], d_out, space[self.d_attended], gradients);
@@ -218,11 +218,11 @@ impl Attention {
     fn attend(&self, pass: &mut Pass, space: &LayerSpace) {
         let qkv = self.operands(self.turned(space), space[self.projected]);
         let out = space[self.attended];
-        match pass.context {
-            Context::Tree { tree, log_sums } => {
+        match pass.attends_to {
+            AttendsTo::Tree { tree, log_sums } => {
                 pass.backend.tree_attention(qkv, tree, out, log_sums[self.index].top(pass.tokens));
             }
-            Context::Cache { cache, spans, tables } => {
+            AttendsTo::Cache { cache, spans, tables } => {
                 let pages = cache.pages_of_layer(self.index);
                 pass.backend.paged_attention(qkv, PagedCache { pages, spans, tables }, out);
             }

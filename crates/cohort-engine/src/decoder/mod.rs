@@ -23,7 +23,7 @@ use self::embedding::Embedding;
 pub use self::head::{Head, HeadSpace};
 pub use self::layer::{AfterBlock, Layer, LayerSpec, SublayerSpec};
 pub use self::mlp::MlpSpec;
-pub use self::pass::{Context, Gradients, Inputs, Model, Pass, words_in};
+pub use self::pass::{AttendsTo, Gradients, Inputs, Model, Pass, words_in};
 pub use self::space::{Carver, LayerSpace, Lifetime};
 use crate::weights::{Adapter, Layout};
 
@@ -33,6 +33,8 @@ pub struct Architecture {
     pub vocab_size: usize,
     /// The most tokens in one sequence.
     pub context: usize,
+    /// The decoder has no window. A sequence that fits in one needs none, so no longer one is taken.
+    pub sliding_window: Option<usize>,
     pub hidden: usize,
     pub norm_eps: f32,
     pub tied_embeddings: bool,

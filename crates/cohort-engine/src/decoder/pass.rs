@@ -22,7 +22,7 @@ pub struct Pass<'a> {
     pub backend: &'a mut dyn Backend,
     pub weights: &'a ComputeWeights,
     pub adapter: Option<&'a ComputeWeights>,
-    pub context: Context<'a>,
+    pub attends_to: AttendsTo<'a>,
     pub tokens: usize,
     /// Scratch for what lies between the two factors of an adapter.
     pub low_rank: Activations,
@@ -31,7 +31,7 @@ pub struct Pass<'a> {
 
 /// Where the tokens of a pass find those that came before them.
 #[derive(Clone, Copy)]
-pub enum Context<'a> {
+pub enum AttendsTo<'a> {
     /// Among the rows of the pass. Each attention layer has a place for its `log_sums`, `[tokens, heads]`.
     Tree { tree: Tree, log_sums: &'a [Floats] },
     /// In the sampler's cache. `spans` and `tables` are as in [`cohort_ops::PagedCache`].
@@ -101,7 +101,7 @@ impl Model<'_> {
         &'p mut self,
         tokens: &[u32],
         positions: &[u32],
-        context: Context<'p>,
+        attends_to: AttendsTo<'p>,
         low_rank: Activations,
     ) -> Pass<'p> {
         self.upload(self.inputs.tokens, tokens);
@@ -110,7 +110,7 @@ impl Model<'_> {
             backend: self.backend,
             weights: self.weights,
             adapter: self.adapter,
-            context,
+            attends_to,
             tokens: tokens.len(),
             low_rank: low_rank.top(tokens.len()),
             inputs: self.inputs,

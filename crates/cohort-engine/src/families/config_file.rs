@@ -21,6 +21,11 @@ impl ConfigFile {
         self
     }
 
+    /// A null counts as absent.
+    pub fn has(&self, key: &str) -> bool {
+        self.0.get(key).is_some_and(|value| !value.is_null())
+    }
+
     /// `None` for a field that is absent or null.
     pub fn optional<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>> {
         serde_json::from_value(self.0.get(key).cloned().unwrap_or_default())

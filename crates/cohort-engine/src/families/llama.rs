@@ -1,7 +1,7 @@
 //! Llama, which SmolLM2 is too. The other families are read as what they change in it.
 
 use cohort_ops::Qkv;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::config_file::{ConfigFile, Result, unsupported};
 use super::rope;
@@ -44,6 +44,7 @@ impl Llama {
             outline: Architecture {
                 vocab_size: config.size("vocab_size", 1 << 24)?,
                 context: config.size("max_position_embeddings", 1 << 24)?,
+                sliding_window: None,
                 hidden,
                 norm_eps: config.required("rms_norm_eps")?,
                 tied_embeddings: config.is_on("tie_word_embeddings")?,
@@ -82,7 +83,7 @@ fn attention_shape(config: &ConfigFile, hidden: usize) -> Result<AttentionShape>
 }
 
 fn refuse_unsupported(config: &ConfigFile) -> Result<()> {
-    if config.optional::<Value>("quantization_config")?.is_some() {
+    if config.has("quantization_config") {
         return Err(unsupported("`quantization_config`"));
     }
     config.refuse_if_on("mlp_bias")?;

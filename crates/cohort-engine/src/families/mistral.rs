@@ -11,7 +11,8 @@ pub fn read(config: ConfigFile) -> Result<Architecture> {
         json!({"num_key_value_heads": 8, "max_position_embeddings": 131_072, "sliding_window": 4096});
     let mistral = Llama::read(config.with_defaults(defaults))?;
     let whole = mistral.with_layers(|_| pre_norm_layer(mistral.attention.clone(), mistral.mlp));
-    // The decoder has no window. Within the window's length none is needed, so that is as far as the model goes.
     let window = mistral.config.size_or("sliding_window", whole.context, usize::MAX)?;
-    Ok(Architecture { context: whole.context.min(window), ..whole })
+    // If there are `layer_types`, they all say full attention.
+    let is_windowed = window < whole.context && !mistral.config.has("layer_types");
+    Ok(Architecture { sliding_window: is_windowed.then_some(window), ..whole })
 }

@@ -4,7 +4,7 @@ use std::f32::consts::TAU;
 use std::sync::Arc;
 
 use serde::Deserialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::config_file::{ConfigFile, Result, unsupported};
 
@@ -20,10 +20,11 @@ struct Llama3 {
 /// They are rounded to f32 at the same points as in transformers, since positions multiply any difference.
 pub fn frequencies(config: &ConfigFile, head_dim: usize) -> Result<Arc<[f32]>> {
     // transformers 5 keeps everything in `rope_parameters`; 4 has `rope_scaling`, and the rest at the top.
-    let nested = [config.optional::<Value>("rope_scaling")?, config.optional("rope_parameters")?];
+    // Of the two, it reads only the first that is not empty.
+    let scaling = config.optional::<Value>("rope_scaling")?.filter(|options| *options != json!({}));
+    let nested = scaling.or(config.optional("rope_parameters")?).unwrap_or_default();
     let option = |key: &str| {
-        let found =
-            nested.iter().flatten().find_map(|options| options.get(key)).filter(|value| !value.is_null());
+        let found = nested.get(key).filter(|value| !value.is_null());
         found.map_or_else(|| config.optional::<Value>(key), |value| Ok(Some(value.clone())))
     };
     if let Some(share) = option("partial_rotary_factor")?.filter(|share| share.as_f64() != Some(1.0)) {
@@ -31,7 +32,7 @@ pub fn frequencies(config: &ConfigFile, head_dim: usize) -> Result<Arc<[f32]>> {
     }
     let theta = option("rope_theta")?.map_or(Some(10_000.0), |theta| theta.as_f64());
     let theta = theta.filter(|&theta| theta > 0.0).ok_or("`rope_theta` must be a positive number")?;
-    let scaling = nested.iter().flatten().next().map_or(Ok(None), read_scaling)?;
+    let scaling = read_scaling(&nested)?;
 
     let plain = |i: usize| (theta.powf((i as f32 / head_dim as f32).into()) as f32).recip();
     let scaled = |frequency| scaling.as_ref().map_or(frequency, |scaling| scaling.apply(frequency));

@@ -1,6 +1,6 @@
 //! SmolLM3: Llama with no rotary embedding in every fourth layer.
 
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::config_file::{ConfigFile, Result};
 use super::llama::{Llama, pre_norm_layer};
@@ -14,7 +14,7 @@ pub fn read(config: ConfigFile) -> Result<Architecture> {
         "tie_word_embeddings": true,
     }));
     config.refuse_if_on("attention_bias")?;
-    if config.optional::<Value>("layer_types")?.is_none() {
+    if !config.has("layer_types") && config.has("sliding_window") {
         config.refuse_if_on("use_sliding_window")?;
     }
     let smol = Llama::read(config)?;

@@ -4,9 +4,8 @@ use std::path::Path;
 
 use serde_json::{Map, Value};
 
-use super::STATE_FILES;
 use crate::decoder::{Architecture, Decoder};
-use crate::weights::{Adapter, CONFIG_FILE, OUTPUT_LAYER, StoredTensors};
+use crate::weights::{Adapter, CONFIG_FILE, StoredTensors};
 use crate::{Error, Result, families};
 
 const TIED: &str = "tie_word_embeddings";
@@ -50,17 +49,10 @@ impl ModelConfig {
         Ok(config)
     }
 
-    /// Ties the output layer after all if that is how a checkpoint was trained. Says whether it did.
-    pub fn tie_as_in_checkpoint(&mut self, checkpoint: &Path) -> Result<bool> {
-        let [weights_file, ..] = STATE_FILES;
-        let was_tied = self.has_wrong_tie
-            && self.adapter.is_none()
-            && !StoredTensors::of_file(&checkpoint.join(weights_file))?.has(OUTPUT_LAYER);
-        if was_tied {
-            self.has_wrong_tie = false;
-            self.set_tied(true);
-        }
-        Ok(was_tied)
+    /// Goes by the config after all, and passes over the stored output layer.
+    pub fn keep_wrong_tie(&mut self) {
+        self.has_wrong_tie = false;
+        self.set_tied(true);
     }
 
     fn set_tied(&mut self, is_tied: bool) {
@@ -74,7 +66,12 @@ impl ModelConfig {
 
     /// The most tokens in one sequence.
     pub fn context(&self) -> usize {
-        self.architecture.context
+        self.sliding_window().unwrap_or(self.architecture.context)
+    }
+
+    /// Its length, if it is what limits the context.
+    pub fn sliding_window(&self) -> Option<usize> {
+        self.architecture.sliding_window
     }
 
     pub fn parameters(&self) -> usize {
@@ -87,7 +84,8 @@ impl ModelConfig {
 
     /// Refuses token ids that the model cannot take, or that do not leave `room` for that many more in its context.
     pub fn check_row(&self, prompt: &[u32], completion: &[u32], room: usize) -> Result<()> {
-        let &Architecture { vocab_size, context, .. } = &self.architecture;
+        let vocab_size = self.vocab_size();
+        let context = self.context();
         let tokens = prompt.len() + completion.len();
         let cause = if prompt.is_empty() {
             "the prompt is empty; it needs at least one token".to_owned()

@@ -72,7 +72,8 @@ impl Pages {
     }
 
     pub fn find(&self, tokens: &[u32]) -> Prefix {
-        let (mut whole, mut candidates) = (Vec::new(), &self.roots);
+        let mut whole = Vec::new();
+        let mut candidates = &self.roots;
         for wanted in tokens.chunks(PAGE_TOKENS) {
             let matching = |page: PageId| {
                 self.pages[page as usize].tokens.iter().zip(wanted).take_while(|(a, b)| a == b).count()

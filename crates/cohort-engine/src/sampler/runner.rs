@@ -5,7 +5,7 @@ use cohort_ops::{Activations, Backend, Draw, Floats, PAGE_TOKENS, Span, Words};
 
 use super::Vocabulary;
 use super::scheduler::ScheduledPass;
-use crate::decoder::{Context, Decoder, Model, Pass, words_in};
+use crate::decoder::{AttendsTo, Decoder, Model, Pass, words_in};
 use crate::memory::SamplerSpace;
 use crate::stash::StashRows;
 use crate::{Error, MemoryPlan, Result};
@@ -69,10 +69,10 @@ impl SamplerRunner {
         let last_rows = model.upload(self.last_rows, &scheduled.last_rows);
         let spans = model.upload(self.spans, &scheduled.spans);
         let tables = model.upload(self.tables, &scheduled.tables);
-        let context = Context::Cache { cache, spans, tables };
+        let attends_to = AttendsTo::Cache { cache, spans, tables };
         let decoder = model.decoder;
         let mut pass =
-            model.begin_pass(&scheduled.tokens, &scheduled.positions, context, self.space.pass.low_rank);
+            model.begin_pass(&scheduled.tokens, &scheduled.positions, attends_to, self.space.pass.low_rank);
 
         // No transfer may come between these, so that a GPU can record them once and replay them.
         if !(can_replay && pass.backend.replay(pass.tokens)) {

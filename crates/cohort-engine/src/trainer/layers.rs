@@ -15,8 +15,8 @@ pub struct Layers<'a> {
 
 /// Where a micro-batch's activations come from.
 #[derive(Clone, Copy)]
-pub enum Source<'a> {
-    ForwardPass,
+pub enum ForwardResults<'a> {
+    Own,
     /// `slots` has the row of each node.
     Stash {
         stash: &'a StashSpace,
@@ -45,30 +45,42 @@ impl Layers<'_> {
     }
 
     /// The last layer's output, for a micro-batch that will have a backward pass.
-    pub fn output(&self, pass: &mut Pass, source: Source, backward: &BackwardSpace) -> Activations {
-        match source {
-            Source::ForwardPass => self.forward(pass, Some(backward)),
-            Source::Stash { stash, slots } => {
+    pub fn output(&self, pass: &mut Pass, results: ForwardResults, backward: &BackwardSpace) -> Activations {
+        match results {
+            ForwardResults::Own => self.forward(pass, Some(backward)),
+            ForwardResults::Stash { stash, slots } => {
                 self.fetch_stream(pass, stash.streams[self.decoder.layers.len()], slots)
             }
         }
     }
 
     /// Goes on from `backward.d_stream`, the gradient by the last layer's output.
-    pub fn backward(&self, pass: &mut Pass, source: Source, backward: &BackwardSpace, gradients: Gradients) {
+    pub fn backward(
+        &self,
+        pass: &mut Pass,
+        results: ForwardResults,
+        backward: &BackwardSpace,
+        gradients: Gradients,
+    ) {
         let d_stream = backward.d_stream.top(pass.tokens);
         for (i, layer) in self.decoder.layers.iter().enumerate().rev() {
-            let recalled = self.recall(pass, i, source, backward);
+            let recalled = self.recall(pass, i, results, backward);
             let space = recalled.space.or(&backward.gradients[i].top(pass.tokens));
             layer.backward(pass, recalled.input, &space, d_stream, gradients);
         }
         self.decoder.embedding.backward(pass, d_stream, gradients);
     }
 
-    fn recall(&self, pass: &mut Pass, i: usize, source: Source, backward: &BackwardSpace) -> Recalled {
+    fn recall(
+        &self,
+        pass: &mut Pass,
+        i: usize,
+        results: ForwardResults,
+        backward: &BackwardSpace,
+    ) -> Recalled {
         let layer = &self.decoder.layers[i];
-        match source {
-            Source::ForwardPass => {
+        match results {
+            ForwardResults::Own => {
                 let input = backward.inputs[i].top(pass.tokens);
                 let kept = backward.kept.get(i);
                 let space = self.space_of(i, kept, pass.tokens);
@@ -77,7 +89,7 @@ impl Layers<'_> {
                 }
                 Recalled { input, space }
             }
-            Source::Stash { stash, slots } => {
+            ForwardResults::Stash { stash, slots } => {
                 let input = self.fetch_stream(pass, stash.streams[i], slots);
                 let space = self.space_of(i, None, pass.tokens);
                 match stash.layers.get(i) {

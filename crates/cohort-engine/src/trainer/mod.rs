@@ -11,10 +11,10 @@ mod tree;
 use cohort_ops::{Backend, Branch, Draw, Floats, Slope, Tree, Words};
 
 use self::head::{HeadInput, HeadRunner};
-use self::layers::{Layers, Source};
+use self::layers::{ForwardResults, Layers};
 use self::targets::Targets;
 use self::tree::{TokenTree, leaves, micro_batches};
-use crate::decoder::{Context, Decoder, Gradients, Model, Pass, words_in};
+use crate::decoder::{AttendsTo, Decoder, Gradients, Model, Pass, words_in};
 use crate::memory::TrainerSpace;
 use crate::stash::Stash;
 use crate::{Error, MemoryPlan, Result};
@@ -126,8 +126,8 @@ impl Trainer {
             let leaves = &leaves[micro_batch];
             let tree = TokenTree::new(leaves);
             let pass = &mut self.begin_pass(&mut model, &tree);
-            let source = self.source(pass, &tree, learning.stash);
-            let stream = layers.output(pass, source, backward);
+            let results = self.forward_results(pass, &tree, learning.stash);
+            let stream = layers.output(pass, results, backward);
 
             let d_stream = backward.d_stream.top(pass.tokens);
             pass.backend.clear(d_stream);
@@ -140,7 +140,7 @@ impl Trainer {
                 }
                 self.head.backward(pass, input, &slopes, d_stream, gradients);
             }
-            layers.backward(pass, source, backward, gradients);
+            layers.backward(pass, results, backward, gradients);
         }
         Ok(())
     }
@@ -148,19 +148,24 @@ impl Trainer {
     fn begin_pass<'p>(&'p self, model: &'p mut Model, tree: &TokenTree) -> Pass<'p> {
         let branches = model.upload(self.branches, &tree.branches);
         let subtree_ends = model.upload(self.subtree_ends, &tree.subtree_ends);
-        let context = Context::Tree { tree: Tree { branches, subtree_ends }, log_sums: &self.log_sums };
-        let mut pass = model.begin_pass(&tree.tokens, &tree.positions, context, self.space.pass.low_rank);
+        let attends_to = AttendsTo::Tree { tree: Tree { branches, subtree_ends }, log_sums: &self.log_sums };
+        let mut pass = model.begin_pass(&tree.tokens, &tree.positions, attends_to, self.space.pass.low_rank);
         pass.compute_rotations();
         pass
     }
 
     /// A micro-batch that is not all in the stash runs its own forward pass, which overwrites the stash.
-    fn source<'s>(&self, pass: &mut Pass, tree: &TokenTree, stash: &'s mut Stash) -> Source<'s> {
+    fn forward_results<'s>(
+        &self,
+        pass: &mut Pass,
+        tree: &TokenTree,
+        stash: &'s mut Stash,
+    ) -> ForwardResults<'s> {
         let Some(slots) = tree.slots(stash) else {
             stash.forget();
-            return Source::ForwardPass;
+            return ForwardResults::Own;
         };
         stash.reused_tokens += slots.len();
-        Source::Stash { stash: &stash.space, slots: pass.upload(self.slots, &slots) }
+        ForwardResults::Stash { stash: &stash.space, slots: pass.upload(self.slots, &slots) }
     }
 }

@@ -90,10 +90,6 @@ impl StoredTensors {
         self.by_name.keys().map(String::as_str)
     }
 
-    pub fn has(&self, name: &str) -> bool {
-        self.by_name.contains_key(name)
-    }
-
     /// Whether the embedding and the output layer are both stored, with other values.
     pub fn has_distinct_output_layer(&self) -> Result<bool> {
         let Some((embedding, output)) = self.by_name.get(EMBEDDING).zip(self.by_name.get(OUTPUT_LAYER))

@@ -30,7 +30,8 @@ fn the_tree_has_the_gradient_of_its_rows_one_by_one() {
     let setups = FAMILIES.map(Setup::of).into_iter().chain([Setup::at(&wide)]);
     for setup in setups {
         let batch = recorded("llama").rows;
-        let (tree, alone) = (setup.gradient([&batch[..]]), setup.gradient(batch.chunks(1)));
+        let tree = setup.gradient([&batch[..]]);
+        let alone = setup.gradient(batch.chunks(1));
         assert_each_within("the tree against rows one by one", &tree, &alone, ROUNDING);
     }
 }
@@ -65,7 +66,8 @@ fn micro_batches_and_recomputation_change_nothing() {
         );
         let scores = |setup: &Setup| bits(&log_probs(&mut setup.load(), &batch, Weights::Policy));
         for (name, adjust_plan) in plans {
-            let (name, cut) = (format!("{family}, {name}"), Setup { adjust_plan, ..whole.clone() });
+            let name = format!("{family}, {name}");
+            let cut = Setup { adjust_plan, ..whole.clone() };
             assert_eq!(scores(&cut), scores(&whole), "{name}");
             assert_each_within(&name, &cut.gradient([&batch[..]]), &whole.gradient([&batch[..]]), ROUNDING);
         }
@@ -93,7 +95,8 @@ fn slopes_are_asked_for_once_for_each_row_with_its_scores() {
 
 #[test]
 fn empty_batches_rows_and_slopes_add_nothing() {
-    let (setup, batch) = (Setup::of("llama"), random_batch(2, 2));
+    let setup = Setup::of("llama");
+    let batch = random_batch(2, 2);
     let with_entropy = |slopes: fn(usize) -> Vec<f32>| -> Vec<Example> {
         batch
             .iter()
@@ -124,7 +127,8 @@ fn rows_that_cannot_be_run_are_refused() {
 
 #[test]
 fn the_thread_count_does_not_change_a_byte() {
-    let (wide, mut batch) = (wide_model(), random_batch(3, 3));
+    let wide = wide_model();
+    let mut batch = random_batch(3, 3);
     for (name, setup) in
         PRECISIONS.iter().flat_map(|&precision| Setup { precision, ..Setup::at(&wide) }.on_every_isa())
     {

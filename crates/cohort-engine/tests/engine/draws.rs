@@ -32,7 +32,8 @@ fn assert_distributed(name: &str, drawn: &[u32], tokens: &[(u32, f64)]) {
         let count = drawn.iter().filter(|&&other| other == id).count() as f64;
         (count - scale * probability).powi(2) / (scale * probability)
     };
-    let (chi_square, degrees) = (tokens.iter().map(term).sum::<f64>(), tokens.len() as f64 - 1.0);
+    let chi_square = tokens.iter().map(term).sum::<f64>();
+    let degrees = tokens.len() as f64 - 1.0;
     println!("{name}: chi-square {chi_square:.1} on {degrees} degrees of freedom");
     assert!(chi_square <= degrees + 5.0 * (2.0 * degrees).sqrt(), "{name}: {chi_square} on {degrees}");
 }

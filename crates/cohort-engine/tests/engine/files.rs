@@ -23,7 +23,8 @@ fn after_an_update_sampling_equals_sampling_from_the_saved_model() {
     for (family, (precision, dtype, dtype_name)) in
         FAMILIES.iter().flat_map(|family| formats.map(|f| (family, f)))
     {
-        let (name, folder) = (format!("{family} {precision:?}"), TempDir::new().unwrap());
+        let name = format!("{family} {precision:?}");
+        let folder = TempDir::new().unwrap();
         let mut engine = Setup { precision, ..Setup::of(family) }.load();
         // This leaves the prompt in the cache, as the old weights saw it.
         let before = sample(&mut engine, &requests);
@@ -82,6 +83,9 @@ fn both_spellings_of_a_config_are_one_model() {
             json!({"rope_parameters": {"rope_type": "default", "rope_theta": 5000}, "rope_theta": null}),
         ),
         ("qwen3", json!({"rope_parameters": null, "rope_theta": 1000000, "layer_types": null})),
+        ("qwen3", json!({"rope_scaling": {}})),
+        ("smollm3", json!({"use_sliding_window": true, "sliding_window": null, "layer_types": null})),
+        ("mistral", json!({"sliding_window": 8, "layer_types": ["full_attention", "full_attention"]})),
         ("smollm3", json!({"no_rope_layers": null, "layer_types": null})),
         ("smollm3", json!({"no_rope_layer_interval": 7})),
         ("smollm3", json!({"rope_parameters": {"rope_type": "default"}})),

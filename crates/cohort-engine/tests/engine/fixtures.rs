@@ -166,7 +166,11 @@ pub fn in_bf16_files(family: &str) -> TempDir {
 /// A random model with the head size of real ones, and wide enough that kernels cut its products into blocks
 /// and share them between threads. It is too large to check in.
 pub fn wide_model() -> TempDir {
-    let (vocab, hidden, inner, head, layers) = (1300, 192, 1090, 64, 2);
+    let vocab = 1300;
+    let hidden = 192;
+    let inner = 1090;
+    let head = 64;
+    let layers = 2;
     let config = json!({
         "vocab_size": vocab, "hidden_size": hidden, "intermediate_size": inner, "num_hidden_layers": layers,
         "num_attention_heads": hidden / head, "num_key_value_heads": 1,
@@ -216,7 +220,8 @@ pub fn random_batch(prompts: usize, samples: usize) -> Vec<Example> {
         for _ in 0..samples {
             let len = rng.usize(1..30);
             let mut slopes = || (0..len).map(|_| rng.f32() - 0.5).collect();
-            let (logp_slopes, entropy_slopes) = (slopes(), slopes());
+            let logp_slopes = slopes();
+            let entropy_slopes = slopes();
             batch.push(Example {
                 prompt: prompt.clone(),
                 completion: random_ids(rng, len),

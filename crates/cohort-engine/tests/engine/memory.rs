@@ -57,7 +57,8 @@ fn an_engine_for_inference_needs_less_and_gives_the_same_results() {
 /// `checks/test_memory.py` shows that the process keeps to the plan.
 #[test]
 fn the_plan_does_not_grow_with_tokens_times_vocabulary() {
-    let (vocabulary, longest_row) = (150_000, 32_000);
+    let vocabulary = 150_000;
+    let longest_row = 32_000;
     let folder = edited("qwen2", json!({"vocab_size": vocabulary, "max_position_embeddings": longest_row}));
     let all_logits_in_bf16 = 2 * vocabulary * longest_row as u64;
     let plan =

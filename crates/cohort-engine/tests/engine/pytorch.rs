@@ -98,7 +98,8 @@ fn a_gpu_keeps_the_same_limits_in_f32() {
 #[test]
 #[ignore = "needs Linux and g++"]
 fn a_gpu_loses_no_more_in_bf16_than_pytorch_does() {
-    let (mut errors, mut gradient_errors) = (Vec::new(), Vec::new());
+    let mut errors = Vec::new();
+    let mut gradient_errors = Vec::new();
     for family in FAMILIES {
         let folder = in_bf16_files(family);
         let mut engine = Setup { precision: Precision::Bf16, on_gpu: true, ..Setup::at(&folder) }.load();

@@ -11,8 +11,10 @@ use crate::setup::{ADAMW, Setup, group, log_probs, plain, sample, update};
 /// Takes three steps on its share of the rows, sampling and scoring in between. Gives the change in the weights,
 /// and the policy's log-probabilities.
 fn train(setup: &Setup, rows: &[Example]) -> (Tensors, Vec<f32>) {
-    let (mut engine, probe) = (setup.load(), random_batch(1, 2));
-    let (start, reference) = (engine.parameters().unwrap(), log_probs(&mut engine, &probe, Weights::Policy));
+    let mut engine = setup.load();
+    let probe = random_batch(1, 2);
+    let start = engine.parameters().unwrap();
+    let reference = log_probs(&mut engine, &probe, Weights::Policy);
     for _ in 0..3 {
         sample(&mut engine, &group(&[1, 2, 3], plain(20), 2));
         assert_eq!(bits(&log_probs(&mut engine, &probe, Weights::Reference)), bits(&reference));
@@ -23,7 +25,8 @@ fn train(setup: &Setup, rows: &[Example]) -> (Tensors, Vec<f32>) {
 
 #[test]
 fn shards_a_parked_reference_and_a_cache_in_the_gradients_change_nothing() {
-    let (batch, setup) = (random_batch(3, 3), Setup { longest_row: 200, ..Setup::of("qwen2") });
+    let batch = random_batch(3, 3);
+    let setup = Setup { longest_row: 200, ..Setup::of("qwen2") };
     let (change, logp) = train(&setup, &batch);
     let adjust_plan = |plan: &mut MemoryPlan| {
         plan.parks_reference = true;
@@ -34,7 +37,8 @@ fn shards_a_parked_reference_and_a_cache_in_the_gradients_change_nothing() {
     for shares in [&[&batch[..]][..], &[&batch[..3], &batch[3..], &[]]] {
         let results: Vec<_> = std::thread::scope(|scope| {
             let start = |(ranks, rows): (Ranks, &&[Example])| {
-                let (setup, rows) = (Setup { ranks, adjust_plan, ..setup.clone() }, rows.to_vec());
+                let setup = Setup { ranks, adjust_plan, ..setup.clone() };
+                let rows = rows.to_vec();
                 scope.spawn(move || train(&setup, &rows))
             };
             let threads: Vec<_> =

@@ -74,7 +74,8 @@ fn bf16(family: &str) -> Setup {
 
 #[test]
 fn results_do_not_depend_on_batching_or_order() {
-    let (setup, mut requests) = (bf16("qwen3"), mixed_requests());
+    let setup = bf16("qwen3");
+    let mut requests = mixed_requests();
     let together = sample(&mut setup.load(), &requests);
 
     let alone: Vec<_> = requests.chunks(1).flat_map(|request| sample(&mut setup.load(), request)).collect();
@@ -101,7 +102,11 @@ fn results_do_not_depend_on_batching_or_order() {
 
 #[test]
 fn shared_prefixes_are_computed_and_stored_once() {
-    let (system_len, question_len, new_tokens, prompts, samples) = (200, 37, 10, 3, 8);
+    let system_len = 200;
+    let question_len = 37;
+    let new_tokens = 10;
+    let prompts = 3;
+    let samples = 8;
     let rng = &mut fastrand::Rng::with_seed(3);
     let system = random_ids(rng, system_len);
     let mut requests = Vec::new();
@@ -115,7 +120,8 @@ fn shared_prefixes_are_computed_and_stored_once() {
 
     let distinct = system_len + prompts * question_len + requests.len() * new_tokens;
     // A page is shared if it is full of shared tokens.
-    let (system_pages, prompt_len) = (system_len / PAGE_TOKENS, system_len + question_len);
+    let system_pages = system_len / PAGE_TOKENS;
+    let prompt_len = system_len + question_len;
     let own_pages = (prompt_len % PAGE_TOKENS + new_tokens).div_ceil(PAGE_TOKENS);
     let pages =
         system_pages + prompts * (prompt_len / PAGE_TOKENS - system_pages) + requests.len() * own_pages;
@@ -161,7 +167,8 @@ fn a_small_cache_preempts_without_changing_results() {
 
 #[test]
 fn cancelling_drops_only_that_request() {
-    let (setup, requests) = (bf16("llama"), mixed_requests());
+    let setup = bf16("llama");
+    let requests = mixed_requests();
     let expected = sample(&mut setup.load(), &requests);
     // The first of each group goes: it is the one whose prompt the others wait for.
     for passes_before in [0, 1, 3] {

@@ -14,14 +14,18 @@ fn linear(t: &mut Trial) -> Result<()> {
     for (rows, inputs, outputs) in
         edges.chain([(1, 1, 1), (37, 833, 70), (811, 21, 35), (30, 33, 4201), (4130, 3, 2), (48, 64, 80)])
     {
-        let (x, weight) = (t.activations(rows, inputs)?, t.matrix(outputs, inputs)?);
-        let (bias, residual) = (t.floats(1, outputs)?, t.activations(rows, outputs)?);
+        let x = t.activations(rows, inputs)?;
+        let weight = t.matrix(outputs, inputs)?;
+        let bias = t.floats(1, outputs)?;
+        let residual = t.activations(rows, outputs)?;
         for start in [Start::Zero, Start::Bias(bias), Start::Residual(residual), Start::Output] {
             let out = t.activations(rows, outputs)?;
             t.backend.linear(x, weight, start, out);
             t.record("linear", out)?;
         }
-        let (d_out, d_x, d_weight) = (residual, t.activations(rows, inputs)?, t.floats(outputs, inputs)?);
+        let d_out = residual;
+        let d_x = t.activations(rows, inputs)?;
+        let d_weight = t.floats(outputs, inputs)?;
         t.backend.linear_backward_input(weight, d_out, Start::Zero, d_x);
         t.backend.scale(d_x, 0.3);
         t.backend.linear_backward_input(weight, d_out, Start::Output, d_x);
@@ -35,8 +39,12 @@ fn linear(t: &mut Trial) -> Result<()> {
 }
 
 fn lookups(t: &mut Trial) -> Result<()> {
-    let (table, indices, out) = (t.matrix(75, 37)?, t.indices(90, 75)?, t.activations(90, 37)?);
-    let (d_table, x, copy) = (t.floats(75, 37)?, t.activations(75, 37)?, t.activations(75, 37)?);
+    let table = t.matrix(75, 37)?;
+    let indices = t.indices(90, 75)?;
+    let out = t.activations(90, 37)?;
+    let d_table = t.floats(75, 37)?;
+    let x = t.activations(75, 37)?;
+    let copy = t.activations(75, 37)?;
     t.backend.embed(table, indices, out);
     t.backend.embed_backward(indices, out, d_table);
     // Looking up rounds nothing, so this holds `pack` to the reference's very bits.
@@ -55,12 +63,11 @@ fn lookups(t: &mut Trial) -> Result<()> {
 
 fn rms_norm(t: &mut Trial) -> Result<()> {
     for (rows, width, runs) in [(1, 5, 1), (150, 83, 1), (9, 24, 3), (5, 1100, 1), (2, 8300, 1)] {
-        let (x, out, d_x) = (
-            t.activations(rows, width * runs)?,
-            t.activations(rows, width * runs)?,
-            t.activations(rows, width * runs)?,
-        );
-        let (weight, d_weight) = (t.floats(1, width)?, t.floats(1, width)?);
+        let x = t.activations(rows, width * runs)?;
+        let out = t.activations(rows, width * runs)?;
+        let d_x = t.activations(rows, width * runs)?;
+        let weight = t.floats(1, width)?;
+        let d_weight = t.floats(1, width)?;
         t.backend.rms_norm_backward(x, weight, 0.01, out, d_x, d_weight);
         t.backend.rms_norm(x, weight, 0.01, out);
         t.record_each([("rms_norm", out), ("rms_norm_backward", d_x)])?;
@@ -70,8 +77,12 @@ fn rms_norm(t: &mut Trial) -> Result<()> {
 }
 
 fn rope_and_swiglu(t: &mut Trial) -> Result<()> {
-    let (positions, frequencies, rotations) = (t.indices(11, 5000)?, t.floats(1, 19)?, t.floats(11, 38)?);
-    let (x, d_x, out) = (t.activations(11, 114)?, t.activations(11, 114)?, t.activations(11, 57)?);
+    let positions = t.indices(11, 5000)?;
+    let frequencies = t.floats(1, 19)?;
+    let rotations = t.floats(11, 38)?;
+    let x = t.activations(11, 114)?;
+    let d_x = t.activations(11, 114)?;
+    let out = t.activations(11, 57)?;
     t.backend.rotations(positions, frequencies, rotations);
     t.record_floats("rotations", rotations)?;
     t.backend.rope(x, rotations);
@@ -101,8 +112,11 @@ fn tree_attention(t: &mut Trial) -> Result<()> {
     }
     let tree = Tree { branches: t.words(cast_slice(&branches))?, subtree_ends: t.words(&ends)? };
     for shape in ATTENTION_SHAPES {
-        let (qkv, d_qkv, log_sums) = (t.qkv(rows, shape)?, t.qkv(rows, shape)?, t.floats(rows, shape[0])?);
-        let (out, d_out) = (t.activations(rows, qkv.q.cols)?, t.activations(rows, qkv.q.cols)?);
+        let qkv = t.qkv(rows, shape)?;
+        let d_qkv = t.qkv(rows, shape)?;
+        let log_sums = t.floats(rows, shape[0])?;
+        let out = t.activations(rows, qkv.q.cols)?;
+        let d_out = t.activations(rows, qkv.q.cols)?;
         t.backend.tree_attention(qkv, tree, out, log_sums);
         t.backend.tree_attention_backward(qkv, tree, out, log_sums, d_out, d_qkv);
         t.record_floats("tree_attention", log_sums)?;
@@ -126,7 +140,8 @@ fn paged_attention(t: &mut Trial) -> Result<()> {
         for spans in passes {
             let spans = spans.map(|(start, end, position, table)| Span { start, end, position, table });
             let rows = spans[1].end as usize;
-            let (qkv, out) = (t.qkv(rows, shape)?, t.activations(rows, shape[0] * head_dim)?);
+            let qkv = t.qkv(rows, shape)?;
+            let out = t.activations(rows, shape[0] * head_dim)?;
             let cache = PagedCache { pages, spans: t.words(cast_slice(&spans))?, tables };
             t.backend.paged_attention(qkv, cache, out);
             t.record("paged_attention", out)?;
@@ -140,7 +155,8 @@ fn paged_attention(t: &mut Trial) -> Result<()> {
 fn decoding_groups(t: &mut Trial) -> Result<()> {
     let (sequences, shape @ [heads, kv_heads, head_dim]) = (32, [4, 2, 64]);
     let tables = Vec::from_iter((0..sequences).flat_map(|i| [0, 1 + i / 7, 8 + 2 * i, 9 + 2 * i]));
-    let (tables, pages) = (t.words(&tables)?, t.activations(72, 2 * PAGE_TOKENS * kv_heads * head_dim)?);
+    let tables = t.words(&tables)?;
+    let pages = t.activations(72, 2 * PAGE_TOKENS * kv_heads * head_dim)?;
     let shared = |i: u32| PAGE_TOKENS as u32 * (u32::from(i > 0) + u32::from(!i.is_multiple_of(7)));
     let length = |i: u32| 33 + i * i % 17;
     for decodes in [false, true] {
@@ -151,7 +167,8 @@ fn decoding_groups(t: &mut Trial) -> Result<()> {
             rows += tokens;
             Span { start: rows - tokens, end: rows, position, table: 4 * i }
         }));
-        let (qkv, out) = (t.qkv(rows as usize, shape)?, t.activations(rows as usize, heads * head_dim)?);
+        let qkv = t.qkv(rows as usize, shape)?;
+        let out = t.activations(rows as usize, heads * head_dim)?;
         let cache = PagedCache { pages, spans: t.words(cast_slice(&spans))?, tables };
         t.backend.paged_attention(qkv, cache, out);
         t.record("paged_attention", out)?;
@@ -197,8 +214,10 @@ fn long_sequences(t: &mut Trial) -> Result<()> {
 /// A decoding pass that is recorded once and then replayed on other positions. A third row only pads it.
 fn replay(t: &mut Trial) -> Result<()> {
     let rows = if t.pads { 3 } else { 2 };
-    let (qkv, out) = (t.qkv(rows, [2, 1, 64])?, t.activations(rows, 128)?);
-    let (x, weight) = (t.activations(rows, 64)?, t.matrix(128, 64)?);
+    let qkv = t.qkv(rows, [2, 1, 64])?;
+    let out = t.activations(rows, 128)?;
+    let x = t.activations(rows, 64)?;
+    let weight = t.matrix(128, 64)?;
     let pages = t.activations(2, 2 * PAGE_TOKENS * qkv.head_dim)?;
     let cache = PagedCache { pages, spans: t.words(&vec![0; 4 * rows])?, tables: t.words(&[1, 0])? };
     for position in 0..3 {
@@ -222,20 +241,24 @@ fn head(t: &mut Trial) -> Result<()> {
 }
 
 fn head_of(t: &mut Trial, rows: usize, vocabulary: usize, sharpness: f32) -> Result<()> {
-    let (logits, tokens) = (t.activations(rows, vocabulary)?, t.indices(rows, vocabulary)?);
+    let logits = t.activations(rows, vocabulary)?;
+    let tokens = t.indices(rows, vocabulary)?;
     t.backend.scale(logits, sharpness);
     let settings =
         [(0.0, 1.0, 0), (1.0, 1.0, 0), (0.3, 0.8, 0), (0.7, 1.0, 5), (1.3, 0.5, 40), (1.0, 1.0, 9999)];
     let draws: Vec<Draw> = (settings.into_iter().cycle().take(rows))
         .map(|(temperature, top_p, top_k)| Draw { temperature, top_p, top_k, random: t.random.u32(..) })
         .collect();
-    let (draws, drawn, logp) = (t.words(cast_slice(&draws))?, t.indices(rows, 1)?, t.floats(1, rows)?);
+    let draws = t.words(cast_slice(&draws))?;
+    let drawn = t.indices(rows, 1)?;
+    let logp = t.floats(1, rows)?;
     t.backend.sample(logits, draws, vocabulary - 137, drawn, logp);
     let drawn = t.backend.read_words(drawn)?.into_iter().map(|id| id as f32).collect();
     t.record_values("sample", drawn);
     t.record_floats("sample", logp)?;
 
-    let (scores, slopes) = (t.floats(rows, 3)?, t.floats(rows, 2)?);
+    let scores = t.floats(rows, 3)?;
+    let slopes = t.floats(rows, 2)?;
     t.backend.log_probs(logits, tokens, 2.5, scores);
     t.backend.log_probs_backward(logits, tokens, 2.5, scores, slopes);
     t.record_floats("log_probs", scores)?;
@@ -244,7 +267,9 @@ fn head_of(t: &mut Trial, rows: usize, vocabulary: usize, sharpness: f32) -> Res
 
 fn adamw(t: &mut Trial) -> Result<()> {
     let len = 150_001;
-    let (weights, gradients, mean) = (t.floats(1, len)?, t.floats(1, len)?, t.floats(1, len)?);
+    let weights = t.floats(1, len)?;
+    let gradients = t.floats(1, len)?;
+    let mean = t.floats(1, len)?;
     let state = AdamState { weights, gradients, mean, variance: t.backend.alloc_floats(len)? };
     let squares = t.backend.sum_of_squares(gradients)?;
     t.record_values("sum_of_squares", vec![squares as f32]);

@@ -52,7 +52,8 @@ pub fn check_briefly(backend: &mut dyn Backend) -> Result<Vec<Agreement>> {
 }
 
 fn compare(strides: &[fn(usize) -> usize], backend: &mut dyn Backend) -> Result<Vec<Agreement>> {
-    let (mut worst, pads) = (Vec::<Agreement>::new(), backend.profile().row_multiple > 1);
+    let mut worst = Vec::<Agreement>::new();
+    let pads = backend.profile().row_multiple > 1;
     for (case, &stride) in CASES.into_iter().flat_map(|case| strides.iter().map(move |stride| (case, stride)))
     {
         let outputs = |backend: &mut dyn Backend| {
@@ -99,7 +100,8 @@ impl Trial<'_> {
     }
 
     fn floats(&mut self, rows: usize, cols: usize) -> Result<Floats> {
-        let (view, values) = (self.backend.alloc_floats(rows * cols)?, self.values(rows * cols));
+        let view = self.backend.alloc_floats(rows * cols)?;
+        let values = self.values(rows * cols);
         self.backend.write_floats(view, &values);
         Ok(view.shaped(0, rows, cols))
     }
@@ -107,7 +109,8 @@ impl Trial<'_> {
     /// Random activations inside a wider buffer, so that strides and stray writes show. They are exact in the
     /// compute precision: a backend may round them before a product, and one tolerance still serves all.
     fn activations(&mut self, rows: usize, cols: usize) -> Result<Activations> {
-        let (precision, stride) = (self.backend.profile().precision, (self.stride)(cols));
+        let precision = self.backend.profile().precision;
+        let stride = (self.stride)(cols);
         let len = rows * stride;
         let values: Vec<f32> = self.values(len).into_iter().map(|value| precision.round(value)).collect();
         let view = self.backend.alloc_activations(len)?;
@@ -127,7 +130,8 @@ impl Trial<'_> {
     }
 
     fn matrix(&mut self, rows: usize, cols: usize) -> Result<Matrix> {
-        let (master, matrix) = (self.floats(rows, cols)?, self.backend.alloc_matrix(rows, cols)?);
+        let master = self.floats(rows, cols)?;
+        let matrix = self.backend.alloc_matrix(rows, cols)?;
         let stack = [
             StackedTensor { rows: 0..rows / 3, dither: Dither::of_tensor("first") },
             StackedTensor { rows: rows / 3..rows, dither: Dither::of_tensor("second") },
@@ -140,8 +144,8 @@ impl Trial<'_> {
 
     fn qkv(&mut self, rows: usize, [heads, kv_heads, head_dim]: [usize; 3]) -> Result<Qkv> {
         let q = self.activations(rows, heads * head_dim)?;
-        let (k, v) =
-            (self.activations(rows, kv_heads * head_dim)?, self.activations(rows, kv_heads * head_dim)?);
+        let k = self.activations(rows, kv_heads * head_dim)?;
+        let v = self.activations(rows, kv_heads * head_dim)?;
         // Not the usual scale, which a backend might work out for itself.
         Ok(Qkv { q, k, v, head_dim, scale: 0.9 * Qkv::usual_scale(head_dim) })
     }

@@ -52,7 +52,8 @@ pub fn rope(x: &[f64], rotation: &[f64], direction: f64) -> Vec<f64> {
     let mut out = x.to_vec();
     for head in out.chunks_mut(2 * half) {
         for i in 0..half {
-            let (cos, sin) = (rotation[i], direction * rotation[half + i]);
+            let cos = rotation[i];
+            let sin = direction * rotation[half + i];
             (head[i], head[half + i]) =
                 (head[i] * cos - head[half + i] * sin, head[half + i] * cos + head[i] * sin);
         }

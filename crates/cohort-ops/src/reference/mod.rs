@@ -265,7 +265,8 @@ impl Backend for Reference {
     }
 
     fn linear_backward_weight(&mut self, x: Activations, d_out: Activations, d_weight: Floats) {
-        let (x, d_out) = (self.rows(x), self.rows(d_out));
+        let x = self.rows(x);
+        let d_out = self.rows(d_out);
         for j in 0..d_weight.rows {
             let column: Vec<f64> = d_out.iter().map(|row| row[j]).collect();
             self.add_row(d_weight, j, &formulas::weighted_sum(&column, &x));

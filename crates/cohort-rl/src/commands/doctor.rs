@@ -24,7 +24,8 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<()> {
-    let (isa, threads) = (Isa::choose()?, cores());
+    let isa = Isa::choose()?;
+    let threads = cores();
     print(&format!("CPU: {} with {}\n", counted(threads, "thread"), isa.name()))?;
     let cpu = |precision| Cpu::with_isa(precision, threads, isa);
     let checked = check(&|precision| Ok(Box::new(cpu(precision))));
@@ -123,7 +124,8 @@ fn table(timings: &[Timing], Limits { flops, bandwidth }: Limits) -> String {
             Work::Flops(count) => (count, "GFLOP/s", arithmetic),
             Work::Bytes(count) => (count, "GB/s", (bandwidth, "the memory's bandwidth")),
         };
-        let (milliseconds, rate) = (1e3 * seconds, count as f64 / seconds);
+        let milliseconds = 1e3 * seconds;
+        let rate = count as f64 / seconds;
         let share = 100.0 * rate / limit;
         format!("    {operation:32}{milliseconds:9.3} ms{:9.1} {unit:8}{share:4.0}% of {name}\n", rate / 1e9)
     };

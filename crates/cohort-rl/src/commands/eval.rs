@@ -45,11 +45,11 @@ fn evaluate(resolved: &Resolved, json: bool, team: &Team) -> Result<()> {
     let test = team.leader_first("the data's download", || tasks::read_test(settings, reading))?;
     let mut judge = Judge::start(settings, &test, &[])?;
     let model = Model::open(settings, team)?;
-    let problems = tasks::prepare_test(test, settings, &model, &judge)?;
+    let task_set = tasks::prepare_test(test, settings, &model, &judge)?;
     if team.count() > 1 {
         team.check_same(
             "the checksums",
-            [("the weights' checksum", model.checksum()?), ("the tasks' checksum", problems.checksum())],
+            [("the weights' checksum", model.checksum()?), ("the tasks' checksum", task_set.checksum())],
         )?;
     }
     if settings.reward.iter().chain(&settings.eval.metric).any(is_users_own) {
@@ -61,13 +61,13 @@ fn evaluate(resolved: &Resolved, json: bool, team: &Team) -> Result<()> {
         judge.set_steps_per_epoch(train.map_or(0, |train| train.draws_per_epoch(settings)));
     }
     let workload = Workload::Inference {
-        longest_row: problems.limits.row,
-        sequences: (problems.all.len() * settings.eval.samples).min(model.device.profile.busy_sequences),
+        longest_row: task_set.limits.row,
+        sequences: (task_set.all.len() * settings.eval.samples).min(model.device.profile.busy_sequences),
     };
-    let plan = tasks::DataMemory::new(&model, [&problems]).plan(&model, &workload, None)?;
-    let (mut worker, mut engine) = RolloutWorker::start(settings, model, plan, judge, &problems.all[0])?;
+    let plan = tasks::DataMemory::new(&model, [&task_set]).plan(&model, &workload, None)?;
+    let (mut worker, mut engine) = RolloutWorker::start(settings, model, plan, judge, &task_set.all[0])?;
 
-    let evaluation = Evaluation::run(&mut worker, &mut engine, settings, &problems)?;
+    let evaluation = Evaluation::run(&mut worker, &mut engine, settings, &task_set)?;
     worker.progress.clear();
     if !team.is_leader() {
         return Ok(());

@@ -51,8 +51,9 @@ pub fn run(Args { checkpoint: path, output, model }: Args) -> Result<()> {
     settings.device = DeviceKind::Cpu;
     let settings = &settings;
     interrupt::listen()?;
-    let model = Model::open(settings, &Team::alone())?;
-    State::read(&source)?.fingerprint.check_model_is(model.checksum()?)?;
+    let fingerprint = State::read(&source)?.fingerprint;
+    let model = Model::open_as(settings, &Team::alone(), fingerprint.opening())?;
+    fingerprint.check_model_is(model.checksum()?)?;
 
     let beside = std::path::absolute(&output).map_err(Error::input)?.with_file_name("");
     std::fs::create_dir_all(&beside)

@@ -17,18 +17,18 @@ pub fn preview(settings: &Settings) -> Result<()> {
     let (train, _) = tasks::read_both(settings)?;
     let judge = Judge::start(settings, &train, &[])?;
     let model = Model::open(settings, &Team::alone())?;
-    let problems = tasks::prepare_train(train, settings, &model, &judge)?;
-    let task = &problems.all[0];
+    let task_set = tasks::prepare_train(train, settings, &model, &judge)?;
+    let task = &task_set.all[0];
     let workload = Workload::Inference {
-        longest_row: problems.limits.row,
+        longest_row: task_set.limits.row,
         sequences: settings.algorithm.rollouts_per_prompt(settings.rollout.group_size),
     };
-    let plan = tasks::DataMemory::new(&model, [&problems]).plan(&model, &workload, None)?;
+    let plan = tasks::DataMemory::new(&model, [&task_set]).plan(&model, &workload, None)?;
     let (mut worker, mut engine) = RolloutWorker::start(settings, model, plan, judge, task)?;
 
-    worker.judge.set_progress(0, problems.run_length(settings));
-    worker.judge.set_steps_per_epoch(problems.draws_per_epoch(settings));
-    let groups = worker.play(&mut engine, &[task], &Round::training(settings, &problems, 1))?;
+    worker.judge.set_progress(0, task_set.run_length(settings));
+    worker.judge.set_steps_per_epoch(task_set.draws_per_epoch(settings));
+    let groups = worker.play(&mut engine, &[task], &Round::training(settings, &task_set, 1))?;
     if let Some(failure) = groups[0].failures.first().filter(|_| groups[0].episodes.is_empty()) {
         return Err(Error::failure(format!("every episode failed: {}", failure.cause)));
     }

@@ -94,7 +94,8 @@ pub fn select(
         return Err(unusable("has no plain Parquet, JSON Lines, JSON, CSV or TSV file".into()));
     };
     let Some(files) = splits.get(split) else {
-        let (known, subset) = (list(splits.keys()), &chosen.config_name);
+        let known = list(splits.keys());
+        let subset = &chosen.config_name;
         return Err(Error::input(format!(
             "the data set {id} has no split {split:?}, only {known}; name one, as in {id}:{subset}:{first}"
         )));
@@ -195,7 +196,8 @@ fn matching<'a>(patterns: &[String], files: &[&'a str]) -> Result<Vec<&'a str>, 
             .split('/')
             .any(|part| part.starts_with('.') || part.starts_with("__") || METADATA.contains(&part))
     };
-    let (mut found, mut seen) = (Vec::new(), HashSet::new());
+    let mut found = Vec::new();
+    let mut seen = HashSet::new();
     for pattern in patterns.iter().map(|pattern| pattern.trim_start_matches("./")) {
         let glob = GlobSet::new([GlobBuilder::new(pattern).literal_separator(true).build()?])?;
         let matches =

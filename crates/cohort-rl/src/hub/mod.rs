@@ -111,7 +111,8 @@ fn download_dataset(hub: &Hub, spec: &str, default_split: &str) -> Result<Vec<Pa
     let mut parts = spec.splitn(3, ':');
     let id = parts.next().unwrap_or(spec);
     let mut next = || parts.next().filter(|part| !part.is_empty());
-    let (subset, split) = (next(), next().unwrap_or(default_split));
+    let subset = next();
+    let split = next().unwrap_or(default_split);
     if layout::is_data(id) {
         return Err(Error::input(format!("there is no file {id}; check the path")));
     }

@@ -34,7 +34,8 @@ enum Kind {
 
 impl Device {
     pub fn choose(settings: &Settings, team: &Team) -> Result<Self> {
-        let (precision, memory) = (settings.precision.into(), settings.memory);
+        let precision = settings.precision.into();
+        let memory = settings.memory;
         let (profile, budget, kind) = match find_gpu(settings, team)? {
             Some(gpu) => (Cuda::profile_for(precision), gpu_budget(&gpu, memory), Kind::Gpu(Box::new(gpu))),
             None => {

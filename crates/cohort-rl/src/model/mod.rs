@@ -6,9 +6,11 @@ mod locate;
 use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use cohort_engine::{Adapter, AdapterStart, Engine, Export, MemoryPlan, ModelConfig, Vocabulary, Workload};
 use cohort_tasks::{ChatOptions, Tokenizer, TokenizerFiles};
+use serde::{Deserialize, Serialize};
 
 pub use self::device::{Device, cores};
 use self::locate::{Located, locate};
@@ -29,19 +31,47 @@ pub struct Model {
     pub config: ModelConfig,
     pub tokenizer: Tokenizer,
     pub device: Device,
+    pub opening: Opening,
+}
+
+/// What a model's files leave open. A run settles it when it begins, and keeps to that. Stored runs depend on these
+/// names.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub struct Opening {
+    /// Whether a tied config wins over a stored output layer, as it did in the first release.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub keeps_wrong_tie: bool,
+    /// The time that the chat template prints, if it prints one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub template_time: Option<SystemTime>,
 }
 
 impl Model {
     /// Downloads the model if need be, and reads all but its weights.
     pub fn open(settings: &Settings, team: &Team) -> Result<Self> {
+        Self::open_as(settings, team, Opening::default())
+    }
+
+    /// The same, as a run opened it `earlier`.
+    pub fn open_as(settings: &Settings, team: &Team, earlier: Opening) -> Result<Self> {
         let device = Device::choose(settings, team)?;
         let Located { folder, adapter } = team.leader_first("the model's download", || locate(settings))?;
         let mut config = ModelConfig::read_with_weights(&folder)?;
         config.adapter = adapter;
+        let keeps_wrong_tie = earlier.keeps_wrong_tie && config.has_wrong_tie;
+        if keeps_wrong_tie {
+            config.keep_wrong_tie();
+            tell(
+                "note: an earlier version of Cohort began this run, and passed over the model's lm_head.weight, since \
+                 its config ties that to the embedding. The run keeps them tied; a new run would use the stored one.",
+            );
+        }
+        let now = team.follow("the time", || Ok(earlier.template_time.unwrap_or_else(SystemTime::now)))?;
         let options = ChatOptions {
             chat: (settings.data.chat != Chat::Auto).then_some(settings.data.chat == Chat::True),
             system_prompt: settings.system_prompt.clone(),
             template_kwargs: settings.chat_template_kwargs.clone(),
+            now: Some(now),
             may_train_on_tools: settings.workflow.agent.is_some(),
             // Notes come from any thread, and only this one knows whether its rank speaks.
             tell: if is_silent() { None } else { Some(|note| tell(format!("note: {note}"))) },
@@ -51,7 +81,9 @@ impl Model {
             files = files.under_adapter(own)?;
         }
         let tokenizer = Tokenizer::new(files, options)?;
-        Self { folder, base_checksum: Cell::default(), config, tokenizer, device }.checked_across_ranks()
+        let opening = Opening { keeps_wrong_tie, template_time: tokenizer.reads_clock().then_some(now) };
+        Self { folder, base_checksum: Cell::default(), config, tokenizer, device, opening }
+            .checked_across_ranks()
     }
 
     /// The weights are compared later, since reading them is slow.
@@ -73,17 +105,6 @@ impl Model {
             .in_use()
             .map(|(name, bytes)| (name.to_owned(), crc32fast::hash(bytes)))
             .collect()
-    }
-
-    /// Takes the shape in which a checkpoint was trained.
-    pub fn fit_to_checkpoint(&mut self, checkpoint: &Path) -> Result<()> {
-        if self.config.tie_as_in_checkpoint(checkpoint)? {
-            tell(
-                "note: an earlier version of Cohort began this run, and passed over the model's lm_head.weight, since \
-                 its config ties that to the embedding. The run keeps them tied; a new run would use the stored one.",
-            );
-        }
-        Ok(())
     }
 
     pub fn plan(&self, workload: &Workload) -> Result<MemoryPlan> {
@@ -112,6 +133,12 @@ impl Model {
                  lm_head.weight. That is used, as in transformers.",
             );
         }
+        if let Some(window) = self.config.sliding_window() {
+            tell(format!(
+                "note: the model attends within a sliding window, which Cohort lacks, so a prompt with its completion \
+                 must fit in the window's {window} tokens."
+            ));
+        }
         let end_tokens = self.tokenizer.end_tokens().to_vec();
         let vocabulary = Vocabulary { end_tokens, decodable: self.tokenizer.decodable() };
         let backend = self.device.start(settings, plan.training)?;
@@ -121,7 +148,6 @@ impl Model {
 
     /// Writes what a run on this model would have saved at `checkpoint`. No weights are loaded.
     pub fn export(mut self, checkpoint: &Path, folder: &Path) -> Result<()> {
-        self.fit_to_checkpoint(checkpoint)?;
         self.check_adapters_base()?;
         let precision = self.device.profile.precision;
         let adapter_folder = folder.join(ADAPTER);

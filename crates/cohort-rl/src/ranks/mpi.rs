@@ -25,8 +25,10 @@ pub fn join<T>(count: usize, work: impl FnOnce(&Team) -> T) -> Result<T> {
             world.size()
         )));
     }
-    let (own, machine) = (world.rank() as usize, world.split_shared(world.rank()));
-    let (local, neighbours) = (machine.rank() as usize, machine.size() as usize);
+    let own = world.rank() as usize;
+    let machine = world.split_shared(world.rank());
+    let local = machine.rank() as usize;
+    let neighbours = machine.size() as usize;
     Ok(work(&Team { ranks: Ranks::new(own, count, Mpi { own, count }), local, neighbours }))
 }
 
@@ -38,14 +40,16 @@ struct Mpi {
 impl Mpi {
     /// The length of a shard, and the pieces in which every shard is taken.
     fn pieces(&self, array: &[f32]) -> (usize, Vec<std::ops::Range<usize>>) {
-        let (len, piece) = (array.len() / self.count, CALL_VALUES.div_ceil(self.count));
+        let len = array.len() / self.count;
+        let piece = CALL_VALUES.div_ceil(self.count);
         (len, (0..len).step_by(piece).map(|start| start..len.min(start + piece)).collect())
     }
 }
 
 impl Collective for Mpi {
     fn exchange(&self, message: &[u8]) -> Vec<Vec<u8>> {
-        let (world, mut lens) = (SimpleCommunicator::world(), vec![0; self.count]);
+        let world = SimpleCommunicator::world();
+        let mut lens = vec![0; self.count];
         world.all_gather_into(&message.len(), &mut lens[..]);
         let total: usize = lens.iter().sum();
         if i32::try_from(total).is_err() {

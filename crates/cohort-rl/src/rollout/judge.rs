@@ -176,5 +176,5 @@ pub fn correctness(verdict: &Part) -> Option<f64> {
 fn wait(rewards: &mut Rewards, progress: &Progress) -> Result<Vec<Group>> {
     let groups = rewards.collect(|| interrupt::check().is_err());
     rewards.take_warnings().iter().for_each(|warning| progress.warn(warning));
-    groups?.ok_or(Error::Interrupted)
+    groups?.ok_or_else(|| interrupt::check().err().unwrap_or(Error::Interrupted))
 }

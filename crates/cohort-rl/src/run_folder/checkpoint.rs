@@ -53,6 +53,11 @@ pub fn latest_step(run: &Path) -> Option<usize> {
     by_step(run).into_keys().next_back()
 }
 
+/// The latest checkpoint from before `step`, whose files are not read.
+pub fn latest_before(run: &Path, step: usize) -> Option<PathBuf> {
+    by_step(run).range(..step).next_back().map(|(_, path)| path.clone())
+}
+
 /// The run's `config.yaml` as Cohort last wrote it, if a checkpoint has a whole copy. The first release made none.
 pub fn recorded_settings(run: &Path) -> Option<PathBuf> {
     latest_first(run).find_map(|checkpoint| {

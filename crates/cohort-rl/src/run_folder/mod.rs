@@ -18,6 +18,7 @@ use crate::settings::run_layout::MARK;
 pub use crate::settings::run_layout::{ADAPTER, CONFIG, MODEL};
 use crate::support::console::tell;
 use crate::support::error::{Error, Result};
+use crate::support::interrupt::{self, Watch};
 use crate::support::jsonl;
 
 pub const PLAN: &str = "plan.json";
@@ -143,6 +144,14 @@ impl RunFolder {
             return Err(self.lost(&format!("has lost its {CONFIG}")));
         }
         tempfile::tempfile_in(&self.path).map(drop).map_err(|error| unwritable(&self.path, error))
+    }
+
+    /// Has a step stop as soon as the folder fails its [`Self::check`].
+    pub fn watch(&self) -> Option<Watch> {
+        let lock = self.lock.as_ref()?.try_clone().ok()?;
+        let mut view = Self::null(self.path.clone());
+        view.lock = Some(lock);
+        Some(interrupt::watch(move || view.check()))
     }
 
     /// No other folder can get the inode of one that is held open.

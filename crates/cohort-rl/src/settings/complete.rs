@@ -55,7 +55,8 @@ impl Merged {
 
     /// A hub test set that came with a recipe's data does not go with the user's own files.
     fn follow_local_data(&mut self, notes: &mut Vec<String>) {
-        let (train, test) = (self.entry("data.train"), self.entry("data.test"));
+        let train = self.entry("data.train");
+        let test = self.entry("data.test");
         let came_along = matches!(test.origin.source, Source::Recipe(_)) || test.origin.written.is_some();
         let all = |specs: &Value, holds: fn(&str) -> bool| {
             let specs = specs.as_array().map_or(std::slice::from_ref(specs), Vec::as_slice);
@@ -80,7 +81,8 @@ impl Merged {
 
     /// Weights belong to the list of rewards that they were given with.
     fn drop_stale_weights(&mut self, notes: &mut Vec<String>) {
-        let (weights, reward) = (self.entry(WEIGHTS), self.entry("reward"));
+        let weights = self.entry(WEIGHTS);
+        let reward = self.entry("reward");
         let (Some(list), Some(rewards)) = (weights.value.as_array(), reward.value.as_array()) else { return };
         if self.layer("reward") > self.layer(WEIGHTS) && list.len() != rewards.len() {
             notes.push(format!("note: {weights} is left out, since it does not fit {reward}."));

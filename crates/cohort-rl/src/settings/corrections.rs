@@ -1,5 +1,5 @@
-//! Settings that earlier versions of Cohort misread. The user is told of each, and a run that began with the
-//! earlier reading goes on with it.
+//! Settings to which earlier versions of Cohort gave another value, for the same words. The user is told of each, and
+//! a run that began with the earlier value goes on with it.
 
 use std::path::Path;
 
@@ -28,7 +28,7 @@ pub fn settle_corrections(layers: &mut [Layer], notes: &mut Vec<String>) -> Resu
     };
     let changes: String = Merged::new(layers)?.entries().filter_map(describe).collect();
     if !changes.is_empty() {
-        notes.push(format!("note: earlier versions of Cohort misread these settings:{changes}"));
+        notes.push(format!("note: earlier versions of Cohort gave these settings other values:{changes}"));
     }
     Ok(())
 }

@@ -74,6 +74,17 @@ pub fn in_option(entry: &Entry) -> Option<String> {
     ))
 }
 
+/// Any other path that has a variable in it is not found, but a run's folder would be made.
+pub fn in_output(entry: &Entry) -> Option<String> {
+    let has_variable = |path: &str| path.starts_with('$') || path.contains("${");
+    (entry.key == "output" && entry.value.as_str().is_some_and(has_variable)).then(|| {
+        format!(
+            "no variable is filled in, so the run's folder is named `{}`. Write the path out.",
+            entry.text()
+        )
+    })
+}
+
 fn false_word(value: &Value) -> Option<&str> {
     match value {
         Value::Object(map) => map.values().find_map(false_word),

@@ -223,6 +223,12 @@ impl Layer {
             let entry = Entry::new(&key, value, source.clone().into());
             if key == "extends" { extends = Some(entry) } else { layer.add(entry, &switches[&key]) }
         }
+        if let Source::Recipe(name) = source {
+            layer
+                .entries
+                .iter_mut()
+                .for_each(|entry| entry.formerly = Recipe::former_value(name, &entry.key));
+        }
         // Cohort writes what it means.
         if !text.starts_with(run_layout::MARK) {
             let doubts = doubts::in_document(text.trim_start_matches('\u{feff}'));

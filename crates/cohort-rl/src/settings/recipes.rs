@@ -1,5 +1,7 @@
 //! The recipes that are compiled into the binary.
 
+use serde_json::Value;
+
 use super::schema::nearest;
 use crate::support::error::{Error, Result};
 
@@ -48,6 +50,14 @@ impl Recipe {
                 "there is no recipe `{name}`; {hint}`cohort recipes` lists the built-in ones"
             ))
         })
+    }
+
+    /// What a recipe said of `key` in an earlier release, if that was another value.
+    pub fn former_value(name: &str, key: &str) -> Option<Value> {
+        match (name, key) {
+            ("quickstart", "steps") => Some(20.into()),
+            _ => None,
+        }
     }
 
     /// The comment on its first line.

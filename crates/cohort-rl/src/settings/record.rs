@@ -61,7 +61,7 @@ record! {
         precision: Precision = "bf16", Choice(&["bf16", "f32"]);
         /// Threads for the arithmetic on the CPU. Unset: one per core, shared among a machine's ranks.
         threads: Option<usize> = "null", Whole(1, 1024);
-        /// The memory budget of each rank, such as `4GB`; on a GPU, of its memory. Unset: 85% of the machine's, or 95% of what the GPU has free.
+        /// The memory budget of each rank, such as `4GB`. Unset: 85% of the machine's memory. On a GPU the budget is 95% of what is free there, which this can lower but not raise.
         memory: Option<u64> = "null", Size;
     }
 
@@ -201,8 +201,8 @@ impl Settings {
 
     pub fn workflow_options(&self) -> WorkflowOptions {
         let Workflow { max_turns, ref history, timeout, workers, .. } = self.workflow;
-        let (history, timeout) =
-            (history.as_u64().map(|turns| turns as usize), Duration::from_secs_f64(timeout));
+        let history = history.as_u64().map(|turns| turns as usize);
+        let timeout = Duration::from_secs_f64(timeout);
         WorkflowOptions { max_turns, history, timeout, workers, python: self.python.clone() }
     }
 }

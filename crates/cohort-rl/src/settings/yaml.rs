@@ -18,8 +18,10 @@ fn read(text: &str, strict_booleans: bool) -> Result<Value, String> {
         // Otherwise text that begins with `!` loses its first word.
         reject_unsupported_tags: true,
     };
-    serde_saphyr::from_str_with_options(text, options)
-        .map_err(|error| error.to_string().trim_start_matches("error: ").to_owned())
+    serde_saphyr::from_str_with_options(text, options).map_err(|error| {
+        let message = error.render_with_formatter(&serde_saphyr::UserMessageFormatter);
+        message.trim_start_matches("error: ").to_owned()
+    })
 }
 
 /// The value of `key=text`. Text is YAML only if all of it is one value, so `a: b` and `1 # 2` stay text.
@@ -75,6 +77,14 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+
+    #[test]
+    fn errors_speak_of_the_file_and_not_of_the_parser() {
+        for (text, of_parser) in [("a: 1\na: 2", "DuplicateKeyPolicy"), ("a: 1\n---\na: 2", "from_str")] {
+            let message = parse(text).unwrap_err();
+            assert!(message.contains("line") && !message.contains(of_parser), "{message}");
+        }
+    }
 
     #[test]
     fn what_is_printed_reads_back() {

@@ -1,5 +1,7 @@
 //! Signals that would end the process. The first asks a command to put its work away; Ctrl-C again ends it at once.
+//! Long work polls [`check`], which also tells it when something that it [`watch`]es has gone wrong.
 
+use std::cell::RefCell;
 use std::ffi::c_int;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
@@ -23,8 +25,29 @@ const NOT_FATAL: [c_int; 8] = [SIGCHLD, SIGCONT, SIGURG, SIGWINCH, SIGSTOP, SIGT
 /// SIGKILL cannot be caught, and after a fault the process cannot go on.
 const BEYOND_SAVING: [c_int; 7] = [SIGKILL, SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGTRAP, SIGSYS];
 
+const WATCH_INTERVAL: Duration = Duration::from_secs(1);
+
 static IS_DEFERRED: AtomicBool = AtomicBool::new(false);
 static IS_REQUESTED: AtomicBool = AtomicBool::new(false);
+
+thread_local! {
+    /// A program may train on several threads, each with a folder of its own.
+    static WATCHED: RefCell<Option<Watched>> = const { RefCell::new(None) };
+}
+
+struct Watched {
+    condition: Box<dyn Fn() -> Result<()>>,
+    last_held: Instant,
+}
+
+/// Ends a [`watch`] when it is dropped.
+pub struct Watch(());
+
+impl Drop for Watch {
+    fn drop(&mut self) {
+        WATCHED.take();
+    }
+}
 
 /// Catches every signal that would end the process.
 pub fn listen() -> Result<()> {
@@ -86,6 +109,23 @@ pub fn defer() {
     IS_DEFERRED.store(true, Ordering::SeqCst);
 }
 
+/// Makes [`check`] fail on this thread when `condition` does, which it asks once a second.
+pub fn watch(condition: impl Fn() -> Result<()> + 'static) -> Watch {
+    WATCHED.set(Some(Watched { condition: Box::new(condition), last_held: Instant::now() }));
+    Watch(())
+}
+
 pub fn check() -> Result<()> {
-    if IS_REQUESTED.load(Ordering::SeqCst) { Err(Error::Interrupted) } else { Ok(()) }
+    if IS_REQUESTED.load(Ordering::SeqCst) {
+        return Err(Error::Interrupted);
+    }
+    WATCHED.with_borrow_mut(|watched| {
+        if let Some(watched) =
+            watched.as_mut().filter(|watched| watched.last_held.elapsed() >= WATCH_INTERVAL)
+        {
+            (watched.condition)()?;
+            watched.last_held = Instant::now();
+        }
+        Ok(())
+    })
 }

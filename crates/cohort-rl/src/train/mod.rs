@@ -16,7 +16,7 @@ use cohort_engine::Engine;
 
 use self::learner::{Learner, StepResult, learning_rate};
 pub use self::recorder::State;
-use self::recorder::{Ending, Recorder, Snapshot, Step};
+use self::recorder::{Recorder, Snapshot, Step, Stop};
 pub use self::resume::resolve_resuming;
 use self::source::{Batch, Source};
 pub use self::start::train;
@@ -43,10 +43,10 @@ struct Run<'a> {
 impl Run<'_> {
     /// Once a run has a result, it is saved however it ends.
     fn complete(&mut self) -> Result<()> {
-        let stopped = self.team.settle(self.take_steps());
+        let result = self.team.settle(self.take_steps());
         let is_in_vain = self.source.is_exhausted() && self.state.health.check_has_scored().is_err();
         let snapshot = Snapshot::new(&self.state, &mut self.engine, &self.source.queue);
-        self.recorder.close(snapshot, Ending { stopped, is_in_vain })
+        self.recorder.close(snapshot, Stop { result, is_in_vain })
     }
 
     fn take_steps(&mut self) -> Result<()> {

@@ -44,10 +44,7 @@ pub fn train(
     let (train, test) = team.leader_first("the data's download", || tasks::read_as(settings, reading))?;
     let judge = Judge::start(settings, test.as_ref().unwrap_or(&train), own_rewards)?;
     let settings = &Settings { algorithm: judge.algorithm.clone(), ..settings.clone() };
-    let mut model = Model::open(settings, team)?;
-    if let Some(resumed) = &resumed {
-        model.fit_to_checkpoint(&resumed.path_in(&folder))?;
-    }
+    let model = Model::open_as(settings, team, earlier.map(Fingerprint::opening).unwrap_or_default())?;
     let train = tasks::prepare_train(train, settings, &model, &judge)?;
     let test = test.map(|test| tasks::prepare_test(test, settings, &model, &judge)).transpose()?;
 
@@ -59,7 +56,7 @@ pub fn train(
     tell(format!("memory: {plan}{data_memory}; the budget is {:.2} GB", model.device.budget as f64 / 1e9));
     let plan_json = serde_json::to_string(&plan).map_err(Error::failure)? + "\n";
 
-    let example = summary::example(test.iter().chain([&train]).flat_map(|problems| &problems.all));
+    let example = summary::example(test.iter().chain([&train]).flat_map(|tasks| &tasks.all));
     let (worker, mut engine) = RolloutWorker::start(settings, model, plan, judge, &train.all[0])?;
     let state =
         State { fingerprint, ..resumed.as_ref().map(|resumed| resumed.state.clone()).unwrap_or_default() };

@@ -16,7 +16,8 @@ fn an_adapter_learns_and_is_the_model_that_the_run_sampled() {
 
     // The last step was sampled by the adapter of a run that is one step shorter.
     scratch.train("short", &format!("{settings} steps=15"));
-    let (rows, base) = (run.rollouts_of(16), model("qwen2"));
+    let rows = run.rollouts_of(16);
+    let base = model("qwen2");
     let sampled = column(rows.iter().copied(), "logprobs");
     assert_eq!(scratch.logprobs("short/adapter", "", &rows), sampled);
     assert_eq!(scratch.logprobs(&base, "lora.adapter=short/adapter", &rows), sampled);

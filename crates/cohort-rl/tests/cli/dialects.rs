@@ -245,6 +245,23 @@ fn what_a_verl_script_leaves_out_is_as_in_verl() {
 }
 
 #[test]
+fn a_lone_rollout_has_its_reward_for_its_advantage_as_in_verl() {
+    let raw = "rollout.group_size=1 algorithm.baseline=none algorithm.scale=none";
+    for estimator in ["null", "grpo", "rloo", "reinforce_plus_plus_baseline"] {
+        verl(&format!("algorithm.adv_estimator={estimator}")).has(raw).says(&["its reward is its advantage"]);
+    }
+    verl("rollout.n=1").has(raw).says(&["algorithm.baseline=none", "formerly mean"]);
+    verl("rollout.n=2").has("algorithm.baseline=mean algorithm.scale=group_std");
+    verl("env.env_name=alfworld/AlfredTWEnv").has("algorithm.baseline=mean");
+}
+
+#[test]
+fn a_variable_in_the_runs_folder_draws_a_warning() {
+    verl("trainer.default_local_dir=runs/${trainer.project_name}").says(&["no variable is filled in"]);
+    dry_run("quickstart output=$HOME/run").says(&["named `$HOME/run`"]);
+}
+
+#[test]
 fn a_value_counts_only_where_verl_would_read_it() {
     for (value, switch, without, with) in [
         ("actor.kl_loss_coef=0.1", "actor.use_kl_loss=True", "algorithm.kl_coef=0", "algorithm.kl_coef=0.1"),
@@ -279,7 +296,8 @@ fn a_value_counts_only_where_verl_would_read_it() {
             "optimizer.warmup=0.1",
         ),
     ] {
-        verl(value).has(without).says(&["note: earlier versions", "only if"]);
+        let value = format!("rollout.n=2 {value}");
+        verl(&value).has(without).says(&["note: earlier versions", "only if"]);
         verl(&format!("{value} {switch}")).has(with);
     }
     verl("actor.optim.lr_warmup_steps_ratio=0.1 actor.optim.lr_warmup_steps=7").has("optimizer.warmup=7");
@@ -340,7 +358,7 @@ fn a_run_resumes_with_the_reading_that_it_began_with() {
     train(&format!("{words} steps=2 --resume run")).refused(&["chat_template_kwargs"]);
     let words = words.replace("={x:false}", ".x=no chat_template_kwargs={y:false}");
     let resumed = train(&format!("{words} steps=2 --resume run")).ok();
-    assert!(!resumed.stderr.contains("misread"), "{}", resumed.stderr);
+    assert!(!resumed.stderr.contains("other values"), "{}", resumed.stderr);
     scratch.dry_run("run/config.yaml").has("steps=2 algorithm.clip_low=0.3 algorithm.kl_reward_coef=0.1");
 }
 

@@ -17,7 +17,8 @@ const ONE_HOST: &str = "--mca btl self,vader --mca oob_tcp_if_include lo";
 impl Scratch {
     /// `launcher` and then the binary, in the binary's usual surroundings. Each rank leaves its id in `rank-N`.
     fn launched(&self, launcher: &str, args: &[String]) -> Command {
-        let (cohort, mut words) = (self.command(&[]), launcher.split_whitespace());
+        let cohort = self.command(&[]);
+        let mut words = launcher.split_whitespace();
         let mut command = Command::new(words.next().unwrap());
         let script = r#"echo $$ >rank-$OMPI_COMM_WORLD_RANK; 2>/dev/null . ./on-rank-$OMPI_COMM_WORLD_RANK; exec "$@" $MORE"#;
         command.args(words).args(["bash", "-c", script, "-"]);
@@ -85,7 +86,8 @@ fn two_and_three_ranks_learn_as_one_does() {
     ] {
         let scratch = workspace(30, 4);
         let runs = [1, 2, 3].map(|ranks| {
-            let (name, more) = (format!("on-{ranks}"), more.iter().map(|&word| word.to_owned()).collect());
+            let name = format!("on-{ranks}");
+            let more = more.iter().map(|&word| word.to_owned()).collect();
             let output = scratch
                 .on_ranks(ranks, &[train_args(&name, &format!("{USUAL} {settings}")), more].concat())
                 .ok();
@@ -116,7 +118,8 @@ fn ranks_share_the_optimiser_and_an_evaluation() {
 #[test]
 #[ignore = "needs mpirun and --features mpi"]
 fn a_killed_rank_ends_all_and_the_run_goes_on_with_another_number() {
-    let (scratch, settings) = (workspace(30, 4), format!("{USUAL} steps=12 save.every=1 sync.offset=1"));
+    let scratch = workspace(30, 4);
+    let settings = format!("{USUAL} steps=12 save.every=1 sync.offset=1");
     let alone = scratch.train("alone", &settings);
     for (name, victim, then) in [("mid-step", 1, 3), ("mid-save", 0, 1)] {
         let is_third_or_later =
@@ -254,7 +257,8 @@ fn ip(arguments: &str) -> String {
 #[test]
 #[ignore = "needs mpirun and --features mpi, and root for network namespaces"]
 fn two_hosts_over_tcp_give_what_one_host_gives() {
-    let (scratch, hosts) = (workspace(30, 4), Hosts::new());
+    let scratch = workspace(30, 4);
+    let hosts = Hosts::new();
     let [a, b] = &hosts.0;
     // In the place of ssh.
     scratch
@@ -268,7 +272,8 @@ fn two_hosts_over_tcp_give_what_one_host_gives() {
         .ok();
     scratch.on_ranks(2, &train_args("together", USUAL)).ok();
 
-    let (apart, together) = (scratch.finished("apart"), scratch.finished("together"));
+    let apart = scratch.finished("apart");
+    let together = scratch.finished("together");
     assert!(apart.weights == together.weights && apart.rollouts == together.rollouts);
     let link: Value = serde_json::from_str(&ip(&format!("-n {b} -s -j link show wire"))).unwrap();
     assert!(link[0]["stats64"]["tx"]["bytes"].as_u64().unwrap() > apart.weights.len() as u64);
@@ -277,9 +282,11 @@ fn two_hosts_over_tcp_give_what_one_host_gives() {
 #[test]
 #[ignore = "needs Linux and g++"]
 fn several_gpus_learn_as_the_cpu_does() {
-    let (scratch, gpus) = (workspace(30, 4), [("EMULATED_GPUS", "3")]);
+    let scratch = workspace(30, 4);
+    let gpus = [("EMULATED_GPUS", "3")];
     for (devices, settings) in [(2, "algorithm.kl_coef=0.1"), (3, "algorithm=cppo lora.rank=2")] {
-        let (name, settings) = (format!("on-{devices}"), format!("{USUAL} {settings}"));
+        let name = format!("on-{devices}");
+        let settings = format!("{USUAL} {settings}");
         let output = scratch.run_on_gpu(&train_args(&name, &format!("{settings} devices={devices}")), &gpus);
         assert_eq!(
             output.ok().stderr.matches(&format!("{devices} ranks, the first on Emulated GPU")).count(),

@@ -21,7 +21,8 @@ impl Scratch {
 
     #[track_caller]
     fn assert_same_run(&self, a: &str, b: &str) {
-        let (a, b) = (self.finished(a), self.finished(b));
+        let a = self.finished(a);
+        let b = self.finished(b);
         assert!(a.weights == b.weights, "the weights differ");
         assert!(a.rollouts == b.rollouts && a.evaluations == b.evaluations, "the logs differ");
         assert_eq!(column(&a.steps, "reward"), column(&b.steps, "reward"));
@@ -41,11 +42,13 @@ impl Scratch {
 
 #[test]
 fn a_run_that_is_killed_again_and_again_ends_as_an_unbroken_one() {
-    let (scratch, mut random) = (workspace(7, 3), fastrand::Rng::with_seed(1));
+    let scratch = workspace(7, 3);
+    let mut random = fastrand::Rng::with_seed(1);
     let usual = "steps=16 precision=f32 data.test=test.jsonl eval.every=4 save.best=true algorithm.kl_coef=0.1 optimizer.schedule=cosine";
     for (number, kind) in ["", STALE, "lora.rank=2", &format!("lora.rank=2 {STALE}")].into_iter().enumerate()
     {
-        let (whole, broken) = (format!("whole{number}"), format!("broken{number}"));
+        let whole = format!("whole{number}");
+        let broken = format!("broken{number}");
         scratch.train(&whole, &format!("{usual} {kind}"));
         let mut words = train_args(&broken, &format!("{usual} {kind} save.every=1"));
         for _ in 0..5 {
@@ -167,7 +170,8 @@ fn a_run_in_progress_cannot_be_resumed() {
 fn any_checkpoint_can_be_exported() {
     let scratch = workspace(7, 0);
     for kind in ["", "lora.rank=2"] {
-        let (long, short) = (format!("long{kind}"), format!("short{kind}"));
+        let long = format!("long{kind}");
+        let short = format!("short{kind}");
         scratch.train(&long, &format!("steps=3 save.every=1 {kind}"));
         let expected = scratch.train(&short, &format!("steps=2 {kind}")).weights;
         scratch.run(&["export", &format!("{long}/checkpoints/step-2"), &format!("out{kind}")]).ok();
@@ -190,8 +194,8 @@ fn stored_runs_of_every_format_go_on() {
     let lines = |path: &std::path::Path| -> Vec<Value> {
         fs::read_to_string(path).unwrap().lines().map(|line| serde_json::from_str(line).unwrap()).collect()
     };
-    let (found, expected) =
-        (lines(&scratch.path("run/metrics.jsonl")), lines(&stored.join("format-1-continued.jsonl")));
+    let found = lines(&scratch.path("run/metrics.jsonl"));
+    let expected = lines(&stored.join("format-1-continued.jsonl"));
     assert_eq!(column(&found, "reward"), column(&expected, "reward"));
     for (found, expected) in found.iter().zip(&expected).filter(|(_, line)| line["kl"].is_number()) {
         let [found, expected] = [found, expected].map(|line| line["kl"].as_f64().unwrap());
@@ -201,6 +205,62 @@ fn stored_runs_of_every_format_go_on() {
     let config = String::from_utf8(scratch.read("run/config.yaml")).unwrap();
     scratch.write("run/config.yaml", config.replace("seed: 0", "seed: 1"));
     scratch.resume("run", "").refused(&["seed=1"]);
+}
+
+/// Changes what a checkpoint says of where it began, and mends its manifest.
+fn edit_fingerprint(scratch: &Scratch, checkpoint: &str, edit: impl FnOnce(&mut Value)) {
+    let read =
+        |name| serde_json::from_slice::<Value>(&scratch.read(&format!("{checkpoint}/{name}"))).unwrap();
+    let mut state = read("state.json");
+    edit(&mut state["ground"]);
+    let mut manifest = read("manifest.json");
+    manifest["files"]["state.json"] = crc32fast::hash(state.to_string().as_bytes()).into();
+    scratch.write(&format!("{checkpoint}/state.json"), state.to_string());
+    scratch.write(&format!("{checkpoint}/manifest.json"), manifest.to_string());
+}
+
+/// An adapter's checkpoint does not show whether the output layer was tied.
+#[test]
+fn a_run_of_the_first_release_keeps_the_tie_that_it_was_trained_with() {
+    let scratch = workspace(7, 0);
+    scratch.copy_folder(model("llama").as_ref(), "base");
+    let mut config: Value = serde_json::from_slice(&scratch.read("base/config.json")).unwrap();
+    config["tie_word_embeddings"] = true.into();
+    scratch.write("base/config.json", config.to_string());
+    let is_tied = |folder: &str| {
+        let config: Value = serde_json::from_slice(&scratch.read(&format!("{folder}/config.json"))).unwrap();
+        config["tie_word_embeddings"] == true
+    };
+    scratch.train("run", "model=base lora.rank=2 steps=1");
+    scratch.resume("run", "steps=2").ok();
+    assert!(!is_tied("run/model"));
+
+    edit_fingerprint(&scratch, "run/checkpoints/step-2", |fingerprint| {
+        fingerprint["model_files"] = Value::Null
+    });
+    for steps in [3, 4] {
+        let exported = format!("before-{steps}");
+        scratch.run(&["export", "run", &exported]).ok();
+        scratch.resume("run", &format!("steps={steps}")).exits(0, &["keeps them tied"]);
+        assert!(is_tied(&exported) && is_tied("run/model"), "step {steps}");
+    }
+}
+
+#[test]
+fn a_run_keeps_the_date_that_its_template_first_printed() {
+    const MIDSUMMER_2001: u64 = 993_000_000;
+    let scratch = workspace(7, 0);
+    scratch.copy_folder(model("qwen2").as_ref(), "base");
+    scratch.write("base/chat_template.jinja", "{{ strftime_now('%Y') }}");
+    scratch.train("run", "model=base data.chat=true steps=1");
+    edit_fingerprint(&scratch, "run/checkpoints/step-1", |fingerprint| {
+        assert!(fingerprint["template_time"].is_object());
+        fingerprint["template_time"]["secs_since_epoch"] = MIDSUMMER_2001.into();
+    });
+    scratch.resume("run", "steps=2").ok();
+    scratch.resume("run", "steps=3").ok();
+    let run = scratch.finished("run");
+    assert_eq!([1, 2, 3].map(|step| run.rollouts_of(step)[0]["context"] == "2001"), [false, true, true]);
 }
 
 #[test]

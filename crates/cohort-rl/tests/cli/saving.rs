@@ -139,6 +139,34 @@ fn no_resume_is_offered_that_would_be_refused() {
 }
 
 #[test]
+fn a_run_that_read_a_pipe_asks_for_its_rows_again() {
+    let scratch = workspace(6, 0);
+    let whole = scratch.unbroken(STEPS);
+    scratch.in_third_step("kill $PPID; sleep 1");
+    let fed = "cat train.jsonl >pipe.jsonl & cohort \"$@\"";
+    let args = hooked_args("run", "steps=6 data.train=pipe.jsonl");
+    let stopped = scratch.shell(&format!("mkfifo pipe.jsonl; {fed}"), &args);
+    let stopped = stopped.exits(130, &["send the same rows to", "pipe.jsonl again"]);
+    assert!(!stopped.stderr.contains("--resume"), "{}", stopped.stderr);
+    scratch.shell(fed, &["train", "--resume", "run"].map(String::from)).ok();
+    assert!(scratch.finished("run").weights == whole);
+}
+
+#[test]
+fn weights_that_have_diverged_leave_the_earlier_checkpoint_alone() {
+    let scratch = workspace(6, 0);
+    // Each step multiplies the weights by -99, until they overflow. No reward varies, so no gradient does first.
+    let settings = "optimizer.lr=1 optimizer.weight_decay=100 reward=math save.keep=1 steps=2";
+    scratch.try_train("run", settings).ok();
+    let stopped = scratch.run(&["train", "--resume", "run", "steps=100"]);
+    let stopped = stopped.exits(1, &["output is not finite", "cohort export run/checkpoints/step-2 "]);
+    assert!(!stopped.stderr.contains("--resume"), "{}", stopped.stderr);
+    assert_eq!(scratch.names_in("run/checkpoints"), ["step-2"]);
+    scratch.run(&["export", "run/checkpoints/step-2", "earlier"]).ok();
+    scratch.try_train("again", "model=earlier steps=1").ok();
+}
+
+#[test]
 fn a_run_that_gradients_stopped_goes_on_once_its_reward_is_mended() {
     let scratch = workspace(6, 0);
     let reward = |large: &str| {
@@ -181,7 +209,7 @@ fn a_step_whose_log_cannot_be_written_is_kept() {
 }
 
 #[test]
-fn a_run_that_loses_its_folder_stops_and_puts_its_work_elsewhere() {
+fn a_run_that_loses_its_folder_stops_in_mid_step_and_puts_its_work_elsewhere() {
     let other_run = "mkdir runs/a; echo other >runs/a/config.yaml";
     for (commands, cause, left) in [
         ("rm -r runs/a".to_owned(), "moved or removed", None),
@@ -192,11 +220,13 @@ fn a_run_that_loses_its_folder_stops_and_puts_its_work_elsewhere() {
     ] {
         let scratch = workspace(6, 0);
         let whole = scratch.unbroken(STEPS);
-        let third = scratch.unbroken("steps=3");
-        scratch.in_third_step(&commands);
-        let stopped = scratch.try_train_with("runs/a", STEPS, &[HOOKED]).exits(1, &[cause, "after step 3"]);
+        let second = scratch.unbroken("steps=2");
+        // The run sees all the commands done or none, and its third step would never end.
+        scratch.in_third_step(&format!("kill -STOP $PPID; {commands}; kill -CONT $PPID; read -r _ <never"));
+        scratch.shell("mkfifo never", &[]).ok();
+        let stopped = scratch.try_train_with("runs/a", STEPS, &[HOOKED]).exits(1, &[cause, "after step 2"]);
         let weights = format!("{}/model.safetensors", named_model(&stopped));
-        assert!(scratch.read(&weights) == third, "{commands}");
+        assert!(scratch.read(&weights) == second, "{commands}");
         assert_eq!(scratch.path("runs/a").exists().then(|| scratch.names_in("runs/a")), left, "{commands}");
         scratch.go_on(&stopped).ok();
         assert!(scratch.read(&weights) == whole, "{commands}");

@@ -51,7 +51,7 @@ fn null_unsets_a_setting_or_a_section() {
     dry_run("quickstart system_prompt=null rollout=null steps=null")
         .has("system_prompt=null rollout.max_tokens=256 steps=null epochs=1");
     dry_run("quickstart algorithm=raft_pp algorithm.ratio_cap=null").has("algorithm.ratio_cap=null");
-    dry_run("quickstart eval.metric=null epochs=null").has("eval.metric=null steps=20 epochs=null");
+    dry_run("quickstart eval.metric=null epochs=null").has("eval.metric=null steps=3 epochs=null");
 }
 
 #[test]
@@ -155,7 +155,8 @@ fn paths_in_a_file_are_looked_for_beside_it_first() {
 
 #[test]
 fn a_runs_config_repeats_it_from_another_folder() {
-    let (first, elsewhere) = (Scratch::new(), Scratch::new());
+    let first = Scratch::new();
+    let elsewhere = Scratch::new();
     first.write("rows.jsonl", "{\"prompt\": \"1 + 1\"}\n{\"prompt\": \"2 + 3\"}\n");
     let model = format!("model={}", model("qwen2"));
     let sizes = ["rollout.prompts=2", "rollout.max_tokens=40", "steps=2", "optimizer.lr=1e-3", "output=one"];
@@ -243,7 +244,8 @@ fn a_file_reads_the_same_as_windows_saves_it() {
 #[test]
 fn a_broken_file_is_named_with_the_cause() {
     let scratch = Scratch::new();
-    let (large, deep) = ("#".repeat(2 << 20), format!("a: {}", "[".repeat(10_000)));
+    let large = "#".repeat(2 << 20);
+    let deep = format!("a: {}", "[".repeat(10_000));
     for (content, cause) in [
         (&b"seed: 1\nseed: 2\n"[..], "line 2"),
         (b"seed: 1\nrollout: [\n", "line"),

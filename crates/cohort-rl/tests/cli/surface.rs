@@ -47,7 +47,8 @@ fn fields(of: &str, object: &Value) -> Vec<String> {
 }
 
 fn outputs() -> Vec<String> {
-    let (scratch, mut names) = (workspace(4, 4), Vec::new());
+    let scratch = workspace(4, 4);
+    let mut names = Vec::new();
     scratch.train(
         "run",
         "steps=1 data.test=[test.jsonl,train.jsonl] eval.samples=2 eval.by=answer eval.metric=number save.every=1",
@@ -81,8 +82,8 @@ fn the_public_names_are_those_on_record() {
         Vec::from_iter(names.split(' ').map(|name| format!("{kind}: {name}")))
     };
     let recorded = BTreeSet::from_iter(include_str!("surface.txt").lines().flat_map(on_record));
-    let (lost, new) =
-        (Vec::from_iter(recorded.difference(&found)), Vec::from_iter(found.difference(&recorded)));
+    let lost = Vec::from_iter(recorded.difference(&found));
+    let new = Vec::from_iter(found.difference(&recorded));
     assert!(lost.is_empty(), "programs depend on these, so they must keep working: {lost:#?}");
     assert!(new.is_empty(), "add these to surface.txt, if they are to be kept for good: {new:#?}");
 }

@@ -29,7 +29,8 @@ fn training_raises_the_reward_and_says_how_to_try_the_model() {
 fn the_metrics_and_advantages_follow_from_the_rollouts() {
     let run = workspace(7, 0).train("run", "rollout.prompts=7 rollout.group_size=5");
     for (step, metrics) in (1..).zip(&run.steps) {
-        let (rows, groups) = (run.rollouts_of(step), run.groups_of(step));
+        let rows = run.rollouts_of(step);
+        let groups = run.groups_of(step);
         assert_eq!(groups.iter().map(Vec::len).collect::<Vec<_>>(), [5; 7]);
         let mut flat = 0.0;
         for group in groups {
@@ -104,7 +105,9 @@ fn less_memory_splits_a_batch_and_keeps_its_gradient_under_every_aggregation() {
 /// Without a baseline, the only gradient is that of the completions that are the end token alone.
 #[test]
 fn every_end_token_is_trained_on_also_when_it_is_the_pad_token() {
-    let (scratch, pad, end_of_turn) = (workspace(3, 0), 288, 290);
+    let scratch = workspace(3, 0);
+    let pad = 288;
+    let end_of_turn = 290;
     for end in [pad, end_of_turn] {
         let reward = scratch.reward_for(&format!("\"completion_ids\":[{end}]"));
         let settings = "algorithm=reinforce algorithm.baseline=none steps=1 rollout.group_size=400 \

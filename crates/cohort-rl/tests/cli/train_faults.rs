@@ -11,7 +11,8 @@ use crate::support::{Scratch, model};
 /// Copies a tiny model to `copy/`, and changes one of its files.
 fn altered_model(scratch: &Scratch, file: &str, change: impl Fn(Vec<u8>) -> Vec<u8>) {
     for entry in std::fs::read_dir(model("qwen2")).unwrap().map(Result::unwrap) {
-        let (name, bytes) = (entry.file_name().into_string().unwrap(), std::fs::read(entry.path()).unwrap());
+        let name = entry.file_name().into_string().unwrap();
+        let bytes = std::fs::read(entry.path()).unwrap();
         scratch.write(&format!("copy/{name}"), if name == file { change(bytes) } else { bytes });
     }
 }
@@ -20,10 +21,17 @@ fn altered_model(scratch: &Scratch, file: &str, change: impl Fn(Vec<u8>) -> Vec<
 fn bad_input_is_refused_before_the_weights_load_and_leaves_no_folder() {
     let scratch = workspace(6, 4);
     altered_model(&scratch, "model.safetensors", |bytes| bytes[..bytes.len() / 2].to_vec());
+    scratch.try_train("run", "model=copy").refused(&["model.safetensors", "truncated"]);
+    // Only loading finds that a tensor is missing.
+    altered_model(&scratch, "model.safetensors", |mut bytes| {
+        let name = bytes.windows(9).position(|word| word == b"down_proj").unwrap();
+        bytes[name] = b'g';
+        bytes
+    });
     scratch.write("broken.jsonl", "{\"question\": \"1?\"}\n{\"question\": \n");
     scratch.write("odd.jsonl", "{\"colour\": \"red\", \"size\": \"4\"}\n");
     for (settings, words) in [
-        ("", &["model.safetensors"][..]),
+        ("", &["down_proj", "is missing"][..]),
         ("optimizer.lrr=1", &["optimizer.lr"]),
         ("rollout.top_p=2", &["rollout.top_p"]),
         ("algorithm=grpoo", &["grpo"]),

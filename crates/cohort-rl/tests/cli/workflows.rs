@@ -62,7 +62,8 @@ fn naive_grpo_counts_each_episode_once_and_step_grpo_each_turn() {
     }
     assert_ne!(column(naive.rollouts_of(1), "advantage"), column(by_step.rollouts_of(1), "advantage"));
 
-    let (first, starts) = (&naive.steps[0], naive.rollouts_of(1).into_iter().filter(|row| row["turn"] == 0));
+    let first = &naive.steps[0];
+    let starts = naive.rollouts_of(1).into_iter().filter(|row| row["turn"] == 0);
     let successes: Vec<f64> = starts.map(|row| f64::from(row["success"] == true)).collect();
     assert!(first["failed_episodes"].as_u64() > Some(0) && first["turns"].as_f64() > Some(1.0));
     assert_eq!(first["failed_episodes"], 24 - successes.len());
@@ -72,7 +73,8 @@ fn naive_grpo_counts_each_episode_once_and_step_grpo_each_turn() {
 #[test]
 #[ignore = "needs Python"]
 fn step_rewards_and_invalid_actions_reach_the_algorithm_whatever_the_workers() {
-    let (scratch, gigpo) = (workspace(6, 0), "algorithm=gigpo algorithm.invalid_penalty=0.3");
+    let scratch = workspace(6, 0);
+    let gigpo = "algorithm=gigpo algorithm.invalid_penalty=0.3";
     let run = capitals(&scratch, "run", gigpo);
     let rows = run.rollouts_of(1);
     let row = |row: &&Value| {
@@ -185,7 +187,8 @@ fn a_later_workflow_replaces_an_earlier_one() {
 
 #[test]
 fn serve_answers_as_generate_does_and_guards_other_addresses() {
-    let (scratch, model) = (Scratch::new(), format!("model={}", model("llama")));
+    let scratch = Scratch::new();
+    let model = format!("model={}", model("llama"));
     scratch.run(&["serve", &model, "--host", "0.0.0.0"]).refused(&["--api-key"]);
     let mut server =
         scratch.command(&["serve", &model, "--port", "0"]).stderr(Stdio::piped()).spawn().unwrap();
@@ -195,7 +198,8 @@ fn serve_answers_as_generate_does_and_guards_other_addresses() {
 
     let request = json!({"messages": [{"role": "user", "content": "Hi"}], "temperature": 0, "max_tokens": 9})
         .to_string();
-    let (mut stream, mut response) = (TcpStream::connect(&address).unwrap(), String::new());
+    let mut stream = TcpStream::connect(&address).unwrap();
+    let mut response = String::new();
     write!(
         stream,
         "POST /v1/chat/completions HTTP/1.0\r\nContent-Length: {}\r\n\r\n{request}",

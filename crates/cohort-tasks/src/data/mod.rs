@@ -166,7 +166,8 @@ impl Dataset {
         // The last prompt always stays, so that something is left to train on.
         counts.pop_last();
         let wanted = ((self.tasks.len() as f64 * share).round() as usize).max(1);
-        let (mut taken, mut boundary) = (0, None);
+        let mut taken = 0;
+        let mut boundary = None;
         for (key, count) in counts {
             if taken < wanted {
                 (taken, boundary) = (taken + count, Some(key));

@@ -135,7 +135,9 @@ fn of_split(files: &[PathBuf], split: Split) -> Vec<PathBuf> {
         };
         files.iter().filter(has_word).cloned().collect()
     };
-    let (train, test, validation) = (named(&["train", "training"]), named(&["test"]), named(VALIDATION));
+    let train = named(&["train", "training"]);
+    let test = named(&["test"]);
+    let validation = named(VALIDATION);
     match split {
         _ if train.is_empty() && test.is_empty() && validation.is_empty() => files.to_vec(),
         Split::Train => train,
@@ -149,7 +151,8 @@ fn find_data_files(root: &Path, inside: &Path, found: &mut Vec<PathBuf>) -> Resu
     let folder = root.join(inside);
     for entry in folder.read_dir().map_err(|cause| Error::unreadable(&folder, cause))? {
         let name = entry.map_err(|cause| Error::unreadable(&folder, cause))?.file_name();
-        let (path, name) = (inside.join(&name), name.to_string_lossy().to_lowercase());
+        let path = inside.join(&name);
+        let name = name.to_string_lossy().to_lowercase();
         // A .txt file is a table only when it is named outright: in a folder it is usually notes.
         if name.starts_with(['.', '_', '~']) || name.ends_with(".txt") || METADATA.contains(&name.as_str()) {
             continue;

@@ -104,7 +104,8 @@ impl Fields {
             "continue_final_message": [false],
         });
         for (name, allowed) in neutral.as_object().into_iter().flatten() {
-            let (value, allowed) = (self.value(name), allowed.as_array().map_or(&[][..], Vec::as_slice));
+            let value = self.value(name);
+            let allowed = allowed.as_array().map_or(&[][..], Vec::as_slice);
             if !value.is_null() && !allowed.contains(value) {
                 let message = format!("this endpoint has only `{name}`: {}; leave it out", allowed[0]);
                 return Err(Fault::invalid(message));

@@ -160,8 +160,8 @@ fn pattern(pattern: &str, found: f64, missing: f64) -> Result<Builtin> {
 }
 
 fn length(options: &mut Options) -> Result<Builtin> {
-    let (target, scale) =
-        (options.number("target")?.unwrap_or(0.0), options.number("scale")?.unwrap_or(1000.0));
+    let target = options.number("target")?.unwrap_or(0.0);
+    let scale = options.number("scale")?.unwrap_or(1000.0);
     if target < 0.0 || scale <= 0.0 {
         return Err(Error::input("the reward `length` needs a `target` of at least 0 and a `scale` above 0"));
     }

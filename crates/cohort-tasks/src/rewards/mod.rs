@@ -62,7 +62,8 @@ impl Rewards {
     pub fn start(specs: &[RewardSpec], options: &RewardOptions) -> Result<Self> {
         let mut workers: Vec<Worker> = Vec::new();
         for spec in specs {
-            let (mut name, mut number) = (spec.name.clone(), 1);
+            let mut name = spec.name.clone();
+            let mut number = 1;
             while workers.iter().any(|worker| worker.name == name) {
                 number += 1;
                 name = format!("{}_{number}", spec.name);

@@ -8,7 +8,7 @@ use regex::Regex;
 use serde_json::{Map, Value, json};
 
 use super::files::{Templates, TokenizerFiles};
-use super::{Framing, jinja};
+use super::{ChatOptions, Framing, jinja};
 use crate::episode::Message;
 use crate::error::{Error, Result};
 
@@ -21,6 +21,7 @@ pub(super) struct ChatTemplate {
     environment: Environment<'static>,
     /// The whole template with our tool prompt in front, if it needs that.
     pub with_tool_prompt: Option<String>,
+    pub reads_clock: bool,
     marks: Option<Marks>,
 }
 
@@ -36,16 +37,19 @@ impl ChatTemplate {
     pub fn load(
         files: &TokenizerFiles,
         named_tokens: &Map<String, Value>,
-        kwargs: &Map<String, Value>,
+        options: &ChatOptions,
     ) -> Result<Option<Self>> {
         let Some(Templates { default, tool_use }) = files.templates()? else { return Ok(None) };
         let mut environment = jinja::environment();
         let syntax = SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).build();
         environment.set_syntax(syntax.expect("the delimiters are the default ones"));
+        if let Some(now) = options.now {
+            jinja::stop_clock(&mut environment, now);
+        }
         environment.add_global("tools", ());
         environment.add_global("documents", ());
         environment.add_global("add_generation_prompt", true);
-        for (name, value) in named_tokens.iter().chain(kwargs) {
+        for (name, value) in named_tokens.iter().chain(&options.template_kwargs) {
             environment.add_global(name.clone(), Serde(value));
         }
         let mut add = |name, source: &str| {
@@ -54,10 +58,11 @@ impl ChatTemplate {
             })
         };
         let knows_tools = add(USUAL, &default)?.contains("tools");
+        let reads_clock = [&default].into_iter().chain(&tool_use).any(|source| source.contains(jinja::CLOCK));
         let with_tool_prompt =
             (!knows_tools && tool_use.is_none()).then(|| format!("{TOOL_PROMPT}{default}"));
         add(WITH_TOOLS, tool_use.as_ref().or(with_tool_prompt.as_ref()).unwrap_or(&default))?;
-        let template = Self { environment, with_tool_prompt, marks: None };
+        let template = Self { environment, with_tool_prompt, reads_clock, marks: None };
         Ok(Some(Self { marks: template.find_marks(), ..template }))
     }
 

@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 use std::fmt::Write;
+use std::time::SystemTime;
 
 use minijinja::machinery::{Token, tokenize};
 use minijinja::value::{Value, ValueKind};
@@ -9,6 +10,8 @@ use minijinja::{Environment, Error, ErrorKind, Output, State};
 
 use super::json::to_json;
 
+/// The function that prints the date.
+pub(super) const CLOCK: &str = "strftime_now";
 const LARGEST_TEMPLATE_MB: usize = 1;
 /// Names and operators in one tag, and `elif`s in one template. Each nests the syntax tree one level deeper,
 /// and minijinja walks that by recursion.
@@ -28,8 +31,18 @@ pub(super) fn environment() -> Environment<'static> {
     // Templates ask this of `tools`, which is none. minijinja would iterate over that; Python would not.
     environment.add_test("iterable", |value: &Value| !value.is_none() && value.try_iter().is_ok());
     environment.add_function("raise_exception", |message: String| Err::<(), _>(invalid(message)));
-    environment.add_function("strftime_now", strftime_now);
+    stop_clock(&mut environment, SystemTime::now());
     environment
+}
+
+/// Makes it always `now` for the templates, so that a prompt does not change at midnight.
+pub(super) fn stop_clock(environment: &mut Environment, now: SystemTime) {
+    let now = chrono::DateTime::<chrono::Local>::from(now);
+    environment.add_function(CLOCK, move |format: &str| {
+        let mut text = String::new();
+        write!(text, "{}", now.format(format)).map_err(|_| invalid("not a date format"))?;
+        Ok(text)
+    });
 }
 
 /// Compiles `source` if it is within the limits. Returns the variables that it reads.
@@ -106,10 +119,4 @@ fn longest_chain(environment: &Environment, source: &str) -> usize {
 
 pub(super) fn invalid(message: impl ToString) -> Error {
     Error::new(ErrorKind::InvalidOperation, message.to_string())
-}
-
-fn strftime_now(format: &str) -> Result<String, Error> {
-    let mut text = String::new();
-    write!(text, "{}", chrono::Local::now().format(format)).map_err(|_| invalid("not a date format"))?;
-    Ok(text)
 }

@@ -10,6 +10,7 @@ mod transcript;
 mod vocabulary;
 
 use std::path::Path;
+use std::time::SystemTime;
 
 use serde_json::{Map, Value};
 
@@ -35,6 +36,8 @@ pub struct ChatOptions {
     /// For prompts that have no system message of their own.
     pub system_prompt: Option<String>,
     pub template_kwargs: Map<String, Value>,
+    /// For a template that prints the date; `None`: when the tokenizer is made.
+    pub now: Option<SystemTime>,
     /// Whether training may offer tools, so that a saved template must write them as we do.
     pub may_train_on_tools: bool,
     /// Shows the user a note.
@@ -91,7 +94,7 @@ impl Tokenizer {
         }
         let ids = vocabulary.core.get_vocab(true);
         Ok(Self {
-            template: ChatTemplate::load(&files, &vocabulary.named, &options.template_kwargs)?,
+            template: ChatTemplate::load(&files, &vocabulary.named, &options)?,
             decodable: ids.values().max().map_or(0, |&id| id as usize + 1),
             embedded: files.json(files::MODEL_CONFIG)?.get("vocab_size").and_then(Value::as_u64),
             longest_token_bytes: ids.keys().map(String::len).max().unwrap_or(0),
@@ -104,6 +107,11 @@ impl Tokenizer {
 
     pub fn files(&self) -> &TokenizerFiles {
         &self.files
+    }
+
+    /// Whether the chat template prints the date.
+    pub fn reads_clock(&self) -> bool {
+        self.template.as_ref().is_some_and(|template| template.reads_clock)
     }
 
     /// The text that the model continues.

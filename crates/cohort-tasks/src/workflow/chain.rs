@@ -51,8 +51,8 @@ impl Chain {
             }
             let template =
                 |part, source: &str| PromptTemplate::new(&format!("the {part} of the role `{name}`"), source);
-            let (prompt, system) =
-                (template("prompt", &prompt)?, system.map(|text| template("system", &text)).transpose()?);
+            let prompt = template("prompt", &prompt)?;
+            let system = system.map(|text| template("system", &text)).transpose()?;
             links.push(Link { role: Role(name), system, prompt });
         }
         Ok(Self(links.into()))

@@ -14,7 +14,7 @@ use std::time::Duration;
 pub use agent::AgentSpec;
 pub use chain::Chain;
 pub use env::EnvSpec;
-pub use pool::Round;
+pub use pool::Playing;
 pub use single::SingleTurn;
 
 use crate::child::{Attempt, make_room_for_children};
@@ -135,7 +135,7 @@ impl Workflow {
 
     /// Starts playing, and returns at once. Each job ends with an event to the `policy`'s sampler.
     /// `None` for single turns, which the sampler's own thread plays with [`SingleTurn`].
-    pub fn play(&mut self, jobs: &[Job], policy: Policy) -> Option<Round> {
+    pub fn play(&mut self, jobs: &[Job], policy: Policy) -> Option<Playing> {
         Some(self.pool.as_mut()?.play(jobs, &policy))
     }
 

@@ -54,7 +54,7 @@ struct Assignment {
 
 /// Jobs that are being played. Dropping it gives up those that are not over.
 #[must_use]
-pub struct Round {
+pub struct Playing {
     is_given_up: Arc<AtomicBool>,
 }
 
@@ -72,7 +72,7 @@ impl Pool {
         Ok(Self { shared, make_player, threads: vec![thread] })
     }
 
-    pub fn play(&mut self, jobs: &[Job], policy: &Policy) -> Round {
+    pub fn play(&mut self, jobs: &[Job], policy: &Policy) -> Playing {
         let mut state = self.shared.state();
         while state.workers < jobs.len().min(state.most_workers) {
             match self.shared.add_worker(&mut state, (self.make_player)()) {
@@ -94,7 +94,7 @@ impl Pool {
             }));
         }
         self.shared.changed.notify_all();
-        Round { is_given_up }
+        Playing { is_given_up }
     }
 
     pub fn limit_to(&self, most_workers: usize, shortage: String) {
@@ -119,7 +119,7 @@ impl Drop for Pool {
     }
 }
 
-impl Drop for Round {
+impl Drop for Playing {
     fn drop(&mut self) {
         self.is_given_up.store(true, Relaxed);
     }

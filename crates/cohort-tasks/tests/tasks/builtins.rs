@@ -66,8 +66,8 @@ fn mc_grpo_rewards() {
 
 #[test]
 fn cppo_and_trinity_rewards() {
-    let (strict, loose) =
-        ("<think>a\nb</think>\n<answer>4</answer>\nmore", "So <think></think> <answer>4</answer>");
+    let strict = "<think>a\nb</think>\n<answer>4</answer>\nmore";
+    let loose = "So <think></think> <answer>4</answer>";
     check(
         json!("cppo_format"),
         "4",
@@ -124,7 +124,8 @@ fn a_mistaken_setting_names_the_fix() {
 #[test]
 fn anchoring_finds_files_from_a_recipes_folder() {
     let folder = Folder::new();
-    let (script, _) = (folder.write("my judge.js", ""), folder.write("node", ""));
+    let script = folder.write("my judge.js", "");
+    let _ = folder.write("node", "");
     let anchor = |setting| RewardSpec::anchor(&setting, folder.path());
     assert_eq!(anchor(json!("r.py:f")), json!("r.py:f"));
     let python = format!("{}:f", folder.write("r.py", "").display());

@@ -164,7 +164,8 @@ fn tools_reach_the_model_through_its_template_or_else_as_text() {
 
 #[test]
 fn a_bad_request_gets_an_error_in_openais_shape() {
-    let (locked, open) = (Served::new(Script::new(), Some("secret")), Served::new(Script::new(), None));
+    let locked = Served::new(Script::new(), Some("secret"));
+    let open = Served::new(Script::new(), None);
     let with = |name: &str, value: Value| json!({"messages": hello(), name: value}).to_string();
     let long = json!([{"role": "user", "content": "?".repeat(50_000)}]);
     for (served, route, headers, body, status, word) in [
@@ -200,7 +201,8 @@ fn a_client_that_disconnects_gives_up_its_call() {
     let served = Served::new(Script::new(), None);
     for is_streamed in [false, true] {
         let stream = served.send(CHAT, "", &json!({"messages": hello(), "stream": is_streamed}).to_string());
-        let (call, start) = (served.script.next_call(), Instant::now());
+        let call = served.script.next_call();
+        let start = Instant::now();
         assert!(!call.is_abandoned());
         drop(stream);
         while !call.is_abandoned() {

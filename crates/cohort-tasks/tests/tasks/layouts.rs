@@ -95,7 +95,8 @@ fn unusable_rows_are_skipped_and_counted() {
 
 #[test]
 fn the_built_in_splits_are_right_and_share_nothing() {
-    let (train, test) = (arithmetic(Split::Train), arithmetic(Split::Test));
+    let train = arithmetic(Split::Train);
+    let test = arithmetic(Split::Test);
     assert_eq!((train.tasks.len(), test.tasks.len()), (1760, 200));
     assert!(prompts(&train).is_disjoint(&prompts(&test)));
     for task in train.tasks.iter().chain(&test.tasks) {
@@ -113,10 +114,12 @@ fn the_built_in_splits_are_right_and_share_nothing() {
 
 #[test]
 fn a_holdout_ignores_row_order_and_keeps_repeats_together() {
-    let (mut train, mut doubled) = (arithmetic(Split::Train), arithmetic(Split::Train));
+    let mut train = arithmetic(Split::Train);
+    let mut doubled = arithmetic(Split::Train);
     doubled.tasks.extend(train.tasks.clone());
     doubled.tasks.reverse();
-    let (test, doubled_test) = (train.split_off(0.1).unwrap(), doubled.split_off(0.1).unwrap());
+    let test = train.split_off(0.1).unwrap();
+    let doubled_test = doubled.split_off(0.1).unwrap();
     assert_eq!((train.tasks.len(), test.tasks.len(), doubled_test.tasks.len()), (1584, 176, 352));
     assert_eq!(prompts(&test), prompts(&doubled_test));
     assert!(prompts(&doubled).is_disjoint(&prompts(&doubled_test)));

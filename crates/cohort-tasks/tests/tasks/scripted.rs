@@ -29,8 +29,8 @@ impl Script {
     pub fn with(tokenizer: Tokenizer) -> Self {
         let plain = Tokenizer::load(&model("qwen2"), ChatOptions { chat: Some(false), ..Default::default() })
             .unwrap();
-        let (tokenizer, limits) =
-            (Arc::new(tokenizer), Limits { prompt: PROMPT_LIMIT, completion: 500, row: 30_000 });
+        let tokenizer = Arc::new(tokenizer);
+        let limits = Limits { prompt: PROMPT_LIMIT, completion: 500, row: 30_000 };
         let (policy, events) = Policy::new(Arc::clone(&tokenizer), limits);
         Self { tokenizer, policy, events, plain }
     }
@@ -63,7 +63,8 @@ impl Script {
         let jobs = tasks
             .iter()
             .flat_map(|task| (0..samples).map(move |sample| Job { task, sample, seed: task.index as u32 }));
-        let _round = workflow.play(&Vec::from_iter(jobs), self.policy.clone()).expect("it has several turns");
+        let _playing =
+            workflow.play(&Vec::from_iter(jobs), self.policy.clone()).expect("it has several turns");
         let mut groups: Vec<_> = tasks.iter().map(|task| Group::new(task.clone(), Vec::new())).collect();
         for _ in 0..tasks.len() * samples {
             let (job, outcome) = loop {

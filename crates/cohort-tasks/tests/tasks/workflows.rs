@@ -30,7 +30,8 @@ fn safe_door(prompt: &str) -> String {
 
 #[test]
 fn doors_is_won_by_reading_and_not_by_guessing() {
-    let (script, games) = (Script::new(), seeds(Split::Test, 200));
+    let script = Script::new();
+    let games = seeds(Split::Test, 200);
     let wins = |reply: &dyn Fn(&str) -> String| {
         let groups = script.play((env("doors"), options(4, Some(0))), &games, 1, |prompt, _| reply(prompt));
         groups.iter().filter(|group| group.episodes[0].ending.success == Some(true)).count()
@@ -98,7 +99,8 @@ fn no_test_game_of_doors_is_a_training_game() {
             .map(|group| group.episodes[0].turns.iter().map(|turn| turn.feedback.state).collect())
             .collect()
     };
-    let (train, test) = (games(Split::Train), games(Split::Test));
+    let train = games(Split::Train);
+    let test = games(Split::Test);
     assert!(train.len() == 300 && test.len() == 200 && train.is_disjoint(&test));
 }
 
@@ -125,7 +127,8 @@ fn a_chain_quotes_columns_and_replies_as_text() {
         {"name": "first", "prompt": "{{ prompt }} ({{ hint_text }})"},
         {"name": "second", "system": "Check {{ hint_text }}", "prompt": "Is [{{ first.splitlines()[-1] }}] right?"},
     ]);
-    let (script, chain) = (Script::new(), WorkflowSpec::Chain(Chain::parse(&roles).unwrap()));
+    let script = Script::new();
+    let chain = WorkflowSpec::Chain(Chain::parse(&roles).unwrap());
     let rows = tasks([json!({"prompt": "{{ 6 * 7 }}", "Hint text": "{% if"})]);
     let groups = script.play((chain, options(1, None)), &rows, 1, |_, _| "{{ prompt }}".to_owned());
     let [first, second] = &groups[0].episodes[0].turns[..] else { panic!("not two turns") };
@@ -239,7 +242,8 @@ fn recorded_alfworld_games_are_won_with_the_recorded_observations() {
     let mut unlike = Vec::new();
     let groups =
         Script::new().play((env("alfworld"), options(50, Some(2))), &games, 1, |prompt, [game, _, turn]| {
-            let (steps, goal) = (&records[game]["steps"], records[game]["task"].as_str().unwrap());
+            let steps = &records[game]["steps"];
+            let goal = records[game]["task"].as_str().unwrap();
             let commands = steps[turn]["admissible"]
                 .as_array()
                 .into_iter()

@@ -71,7 +71,8 @@ impl Mention<'_> {
 
     /// With the following words that change or hedge it. `None` if they reject it.
     fn in_full(&self, kind: Kind) -> Option<String> {
-        let (result, rest) = (result(self.text, kind), self.rest.trim_start());
+        let result = result(self.text, kind);
+        let rest = self.rest.trim_start();
         let lead = self.lead.trim_end();
         let is_operand =
             OPERATIONS.iter().any(|operation| lead.ends_with(operation)) && !self.text.contains('=');
@@ -141,7 +142,8 @@ fn mentions(sentence: &str, kind: Kind) -> Vec<Mention<'_>> {
     let mut previous_end = 0;
     let mention = |Range { start, end }| {
         let lead = &sentence[std::mem::replace(&mut previous_end, end)..start];
-        let (text, rest) = (&sentence[start..end], &sentence[end..]);
+        let text = &sentence[start..end];
+        let rest = &sentence[end..];
         let opens = start == 0
             && words(rest).next().is_some_and(|word| !is_among(word, &PREPOSITIONS) && !word.ends_with("ed"));
         Mention { lead, text, rest, opens }
@@ -156,9 +158,11 @@ fn formulas(sentence: &str) -> Vec<Range<usize>> {
     let is_operator =
         |chunk: &str| !chunk.is_empty() && chunk.chars().all(|symbol| OPERATORS.contains(&symbol));
     let mut formulas: Vec<Range<usize>> = Vec::new();
-    let (mut continues, mut open_brackets) = (false, 0);
+    let mut continues = false;
+    let mut open_brackets = 0;
     for (at, chunk) in chunks.iter().enumerate() {
-        let (previous, own) = (text(at.wrapping_sub(1)), text(at));
+        let previous = text(at.wrapping_sub(1));
+        let own = text(at);
         let is_variable =
             sentence::trim(own).len() == 1 && (is_operator(previous) || is_operator(text(at + 1)));
         let is_option = own.starts_with('(') && own.get(2..3) == Some(")");
@@ -187,7 +191,8 @@ fn formulas(sentence: &str) -> Vec<Range<usize>> {
 /// Splits at white space outside braces and matrices.
 fn chunks(sentence: &str) -> Vec<Range<usize>> {
     let mut chunks = Vec::new();
-    let (mut start, mut depth) = (0, 0_usize);
+    let mut start = 0;
+    let mut depth = 0_usize;
     for (at, symbol) in sentence.char_indices().chain([(sentence.len(), ' ')]) {
         match symbol {
             '{' => depth += 1,

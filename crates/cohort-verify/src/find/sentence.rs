@@ -72,7 +72,8 @@ pub fn ending(text: &str) -> &str {
 /// Drops Markdown emphasis, GSM8K's `<<2*3=6>>` notes, tags and special tokens, and sets formulas inline.
 pub fn plain(text: &str) -> String {
     let mut plain = String::with_capacity(text.len());
-    let (mut rest, mut in_display) = (text, false);
+    let mut rest = text;
+    let mut in_display = false;
     while let Some(next) = rest.chars().next() {
         let until = |end: &str| Some(rest[..rest.floor_char_boundary(LONGEST_ASIDE)].find(end)? + end.len());
         let is_layout = || until("}").filter(|&end| has_word(&rest[..end], &ALIGNMENTS));

@@ -242,7 +242,8 @@ impl<'a> Parser<'a> {
             }
             _ => return None,
         };
-        let (numerator, denominator) = (numerator.parse::<u64>().ok()?, denominator.parse::<u64>().ok()?);
+        let numerator = numerator.parse::<u64>().ok()?;
+        let denominator = denominator.parse::<u64>().ok()?;
         (numerator < denominator).then(|| Scalar::ratio(numerator, denominator))
     }
 

@@ -92,7 +92,8 @@ impl Scalar {
         if let (Exact(a), Exact(b)) = (self, other) {
             return Some(Exact(a + b));
         }
-        let (a, b) = (self.complex()?, other.complex()?);
+        let a = self.complex()?;
+        let b = other.complex()?;
         if close(a, -b) {
             return Some(Self::integer(0));
         }
@@ -185,7 +186,8 @@ impl Scalar {
     }
 
     pub fn choose(&self, count: &Self) -> Option<Self> {
-        let (n, k) = (self.natural()?, count.natural()?);
+        let n = self.natural()?;
+        let k = count.natural()?;
         let k = k.min(n.checked_sub(k)?);
         (k <= LARGEST_FACTORIAL / 2)
             .then(|| Self::integer((0..k).fold(BigInt::one(), |ways, i| ways * (n - i) / (i + 1))))

@@ -303,8 +303,8 @@ impl Reader {
     /// Bounds on one name become an interval.
     fn inequality(&mut self, tokens: Tokens) -> Option<Answer> {
         let is_sign = |token: &Token| matches!(token, Symbol('<' | '>' | '≤' | '≥' | '≠'));
-        let (mut sides, mut signs) =
-            (split(tokens, is_sign), outermost(tokens).filter(is_sign).collect::<Vec<_>>());
+        let mut sides = split(tokens, is_sign);
+        let mut signs = outermost(tokens).filter(is_sign).collect::<Vec<_>>();
         if let ([name, point], [Symbol('≠')]) = (&sides[..], &signs[..]) {
             return punctured(interval(None, None), self.item(point)).filter(|_| is_name(name));
         }

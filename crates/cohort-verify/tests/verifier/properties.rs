@@ -60,7 +60,8 @@ fn order_matters_in_tuples_and_not_in_lists() {
         let items: Vec<String> = (0..rng.usize(2..6)).map(|_| rng.i32(-5..5).to_string()).collect();
         let mut shuffled = items.clone();
         rng.shuffle(&mut shuffled);
-        let (gold, answer) = (items.join(", "), shuffled.join(", "));
+        let gold = items.join(", ");
+        let answer = shuffled.join(", ");
         compare(true, &gold, &answer);
         compare(false, &gold, &shuffled[1..].join(", "));
         compare(items == shuffled, &format!("({gold})"), &format!("({answer})"));
@@ -75,7 +76,8 @@ fn fragments() -> Vec<String> {
 
 #[test]
 fn no_text_is_right_for_two_different_golds() {
-    let (mut rng, fragments) = (Rng::with_seed(4), fragments());
+    let mut rng = Rng::with_seed(4);
+    let fragments = fragments();
     let mut accepted = 0;
     for _ in 0..20 * CASES {
         let mut text = String::new();

@@ -16,7 +16,8 @@ fn rows(file: &str) -> Vec<Value> {
 #[ignore = "needs the test data in COHORT_SHARED"]
 fn agrees_with_the_labels_of_real_answers() {
     let cases = rows("vectors/verifier.jsonl");
-    let (mut misses, mut false_accepts) = (0, 0);
+    let mut misses = 0;
+    let mut false_accepts = 0;
     for (line, case) in (1..).zip(&cases) {
         let kind: Kind = serde_json::from_value(case["kind"].clone()).unwrap();
         let gold = case["gold"].as_str().unwrap();
@@ -82,7 +83,9 @@ fn changes(kind: Kind, answer: &str) -> Vec<String> {
 #[test]
 #[ignore = "needs the test data in COHORT_SHARED"]
 fn every_gold_equals_itself_and_no_change_of_it() {
-    let (mut unusable, mut faults, mut changed) = (Vec::new(), Vec::new(), 0);
+    let mut unusable = Vec::new();
+    let mut faults = Vec::new();
+    let mut changed = 0;
     let golds = golds();
     for (kind, field) in &golds {
         let verifier = Verifier::new(*kind);

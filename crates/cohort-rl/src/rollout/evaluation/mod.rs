@@ -48,13 +48,13 @@ impl Evaluation {
         worker: &mut RolloutWorker,
         engine: &mut Engine,
         settings: &Settings,
-        problems: &TaskSet,
+        task_set: &TaskSet,
     ) -> Result<Self> {
         let groups =
-            worker.play(engine, &Vec::from_iter(&problems.all), &Round::evaluation(settings, problems))?;
+            worker.play(engine, &Vec::from_iter(&task_set.all), &Round::evaluation(settings, task_set))?;
         let verdicts = worker.grade(&groups)?;
         let graded = |(group, verdicts): (Group, _)| Graded {
-            set: problems.set_of(&group.task).map(str::to_owned),
+            set: task_set.set_of(&group.task).map(str::to_owned),
             group,
             verdicts,
         };

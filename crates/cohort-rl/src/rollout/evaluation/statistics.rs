@@ -11,7 +11,8 @@ pub fn pass_at(k: usize, samples: usize, correct: usize) -> f64 {
 /// independent, so more of them do not narrow it.
 pub fn interval(mean: f64, tasks: usize) -> [f64; 2] {
     const Z: f64 = 1.959964;
-    let (n, z2) = (tasks as f64, Z * Z);
+    let n = tasks as f64;
+    let z2 = Z * Z;
     let centre = (mean + z2 / (2.0 * n)) / (1.0 + z2 / n);
     let radius = Z * (mean * (1.0 - mean) / n + z2 / (4.0 * n * n)).sqrt() / (1.0 + z2 / n);
     // Rounding must not leave a mean of 0 or 1 outside.

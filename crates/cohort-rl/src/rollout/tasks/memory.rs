@@ -18,9 +18,9 @@ pub struct DataMemory {
 
 impl DataMemory {
     /// A GPU's budget is of its own memory. A run of the first reading must still fit the budget that it fitted.
-    pub fn new<'a>(model: &Model, problems: impl IntoIterator<Item = &'a TaskSet>) -> Self {
-        let counts = |problems: &&TaskSet| !model.device.is_gpu() && problems.reading > Reading::First;
-        let bytes: usize = problems.into_iter().filter(counts).map(|problems| problems.bytes).sum();
+    pub fn new<'a>(model: &Model, sets: impl IntoIterator<Item = &'a TaskSet>) -> Self {
+        let counts = |set: &&TaskSet| !model.device.is_gpu() && set.reading > Reading::First;
+        let bytes: usize = sets.into_iter().filter(counts).map(|set| set.bytes).sum();
         Self { bytes: if bytes < NOTABLE_BYTES { 0 } else { bytes as u64 } }
     }
 

@@ -48,9 +48,9 @@ impl<'a> Use<'a> {
 }
 
 pub fn prepare_train(data: LoadedData, settings: &Settings, model: &Model, judge: &Judge) -> Result<TaskSet> {
-    let (problems, account) = prepare(data, settings, model, &Use::training(settings, judge))?;
+    let (task_set, account) = prepare(data, settings, model, &Use::training(settings, judge))?;
     tell(format!("training data: {account}"));
-    Ok(problems)
+    Ok(task_set)
 }
 
 pub fn prepare_test(data: LoadedData, settings: &Settings, model: &Model, judge: &Judge) -> Result<TaskSet> {
@@ -61,16 +61,16 @@ pub fn prepare_test(data: LoadedData, settings: &Settings, model: &Model, judge:
         checks: [&judge.rewards].into_iter().chain(&judge.metric).collect(),
         most: settings.eval.limit.unwrap_or(usize::MAX),
     };
-    let (problems, account) = prepare(data, settings, model, &purpose)?;
+    let (task_set, account) = prepare(data, settings, model, &purpose)?;
     tell(format!("test data: {account}"));
     if let Some(by) = &settings.eval.by
-        && problems.all.iter().all(|task| task.column(by).is_none())
+        && task_set.all.iter().all(|task| task.column(by).is_none())
     {
         return Err(Error::input(format!(
             "eval.by={by} is not a column of the test data, which has: {columns}"
         )));
     }
-    Ok(problems)
+    Ok(task_set)
 }
 
 /// What a run with these settings would train on. Nothing is said of it.

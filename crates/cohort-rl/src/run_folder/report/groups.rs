@@ -31,7 +31,8 @@ pub struct Line {
 
 pub fn sample(path: &Path) -> io::Result<Vec<Vec<Line>>> {
     let mut file = BufReader::new(File::open(path)?);
-    let (length, mut groups) = (file.get_ref().metadata()?.len(), Vec::<Vec<Line>>::new());
+    let length = file.get_ref().metadata()?.len();
+    let mut groups = Vec::<Vec<Line>>::new();
     for place in 0..PLACES {
         file.seek(SeekFrom::Start(length * place / PLACES))?;
         let lines = (&mut file).split(b'\n').map_while(Result::ok);
@@ -48,7 +49,8 @@ fn first_whole_group(lines: impl Iterator<Item = Line>, is_at_start: bool) -> Ve
     let mut lines = lines.peekable();
     let partial = lines.peek().map(key).filter(|_| !is_at_start);
     while lines.next_if(|line| Some(key(line)) == partial).is_some() {}
-    let (wanted, mut bytes) = (lines.peek().map(key), 0);
+    let wanted = lines.peek().map(key);
+    let mut bytes = 0;
     let belongs = |line: &Line| {
         let has_room = bytes < GROUP_BYTES || line.turn > 0;
         bytes += line.context.len() + line.text.len();

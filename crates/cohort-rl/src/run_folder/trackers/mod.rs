@@ -42,7 +42,8 @@ impl Trackers {
 
     /// `line` is one of `metrics.jsonl`.
     pub fn log(&mut self, line: &Value, progress: &Progress) {
-        let (step, figures) = (line["step"].as_u64().unwrap_or_default(), figures(line));
+        let step = line["step"].as_u64().unwrap_or_default();
+        let figures = figures(line);
         self.events.take_if(|file| {
             file.write(step, &figures).inspect_err(|cause| lose("TensorBoard", cause, progress)).is_err()
         });

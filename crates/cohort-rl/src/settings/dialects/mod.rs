@@ -78,8 +78,11 @@ pub fn translate(layers: Vec<Layer>, notes: &mut Vec<String>) -> Result<Vec<Laye
     translator.refuse_what_is_lacking()?;
     trl_batches::translate(&mut translator)?;
     verl::minibatch(&mut translator)?;
+    verl_algorithm::groups_of_one(&mut translator)?;
     let mut layers = translator.finish(notes)?;
     settle_corrections(&mut layers, notes)?;
+    let doubts = layers.iter().flat_map(|layer| &layer.entries).filter_map(super::doubts::in_output);
+    notes.extend(doubts.map(|doubt| format!("warning: {doubt}")));
     Ok(layers)
 }
 

@@ -218,7 +218,8 @@ fn scale_rewards(translator: &mut Translator, option: &Given) -> Result<()> {
     if has_own_scale.iter().any(|(name, word)| translator.pipeline_has(name, word)) {
         translator.ignore(option);
     } else {
-        let (group, none) = ("algorithm.scale=group_std", "algorithm.scale=none");
+        let group = "algorithm.scale=group_std";
+        let none = "algorithm.scale=none";
         let batch = "algorithm.scale=batch_std";
         let choices = [("group", group), ("true", group), ("batch", batch), ("none", none), ("false", none)];
         translator.choose(option, &choices);

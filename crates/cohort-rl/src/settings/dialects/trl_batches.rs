@@ -107,7 +107,8 @@ fn lengths(translator: &mut Translator, updates_per_step: u64) -> Result<()> {
     }
 
     // transformers warms up under every schedule but `constant`, and reads a `warmup_steps` of 0 as unset.
-    let (ratio, steps) = (given(translator, "warmup_ratio")?, given(translator, "warmup_steps")?);
+    let ratio = given(translator, "warmup_ratio")?;
+    let steps = given(translator, "warmup_steps")?;
     let steps_win = steps.as_ref().is_some_and(|(option, updates)| {
         ratio.as_ref().is_none_or(|(ratio, _)| (option.layer, *updates != 0.0) > (ratio.layer, false))
     });

@@ -2,6 +2,7 @@
 
 use super::rule::Rule::*;
 use super::translator::{Given, PRESET, Translator};
+use crate::settings::Merged;
 use crate::support::error::Result;
 
 pub const ESTIMATOR: &str = "algorithm.adv_estimator adv_estimator";
@@ -161,6 +162,31 @@ pub fn estimator(translator: &mut Translator, option: &Given) -> Result<()> {
         ),
         _ => {}
     }
+    Ok(())
+}
+
+/// verl samples one rollout of a prompt by default, and takes its reward for its advantage. Cohort's baselines
+/// would make that 0. A rollout of several turns has several rows, and so is no group of one.
+pub fn groups_of_one(translator: &mut Translator) -> Result<()> {
+    const KEYS: [&str; 2] = ["algorithm.baseline", "algorithm.scale"];
+    let is_users_choice = KEYS.iter().chain([&PRESET]).any(|key| translator.own.layer(key).is_some());
+    if !translator.takes_defaults_of(super::Dialect::Verl) || is_users_choice {
+        return Ok(());
+    }
+    let merged = Merged::new(&translator.layers())?;
+    if merged.value("rollout.group_size") != 1 || merged.has_own_reward() || merged.value(KEYS[0]) == "none" {
+        return Ok(());
+    }
+    for key in KEYS.into_iter().filter(|key| merged.value(key) != "none") {
+        match translator.get(ESTIMATOR) {
+            Some(estimator) => translator.correct(&estimator, key, "none", merged.value(key)),
+            None => translator.corrected_defaults(&format!("{key}=none")),
+        }
+    }
+    translator.note(
+        "each prompt gets one rollout, so its reward is its advantage, as in verl. To compare rollouts, add \
+         actor_rollout_ref.rollout.n=8.",
+    );
     Ok(())
 }
 

@@ -70,7 +70,7 @@ impl Learner<'_> {
         let start = Instant::now();
         let Settings { algorithm, optimizer, .. } = self.settings;
         let is_on_policy = matches!(batch.sampled_by, SampledBy::PresentWeights { .. });
-        let mut rows = StepRows {
+        let mut step_rows = StepRows {
             settings: self.settings,
             team: &self.team,
             rows: batch.rows,
@@ -79,13 +79,13 @@ impl Learner<'_> {
         };
 
         if algorithm.reward_needs_logp() {
-            rows.score_constants(engine, &Vec::from_iter(0..rows.rows.len()), &[])?;
+            step_rows.score_constants(engine, &Vec::from_iter(0..step_rows.rows.len()), &[])?;
         }
-        let assessment = algorithm.assess(&rows.rows);
-        let minibatches = rows.minibatches(&assessment);
+        let assessment = algorithm.assess(&step_rows.rows);
+        let minibatches = step_rows.minibatches(&assessment);
         let trained = Vec::from_iter(minibatches.iter().flat_map(|minibatch| &minibatch.live).copied());
         let first = minibatches.first().map_or(&[][..], |minibatch| &minibatch.live);
-        rows.score_constants(engine, &trained, first)?;
+        step_rows.score_constants(engine, &trained, first)?;
 
         // An on-policy batch's first update measures the gap to the sampler for nothing, if it runs any row.
         let is_probed_by_update = is_on_policy && !first.is_empty();
@@ -96,11 +96,11 @@ impl Learner<'_> {
         let adamw =
             AdamW { lr, weight_decay: optimizer.weight_decay, max_grad_norm: optimizer.max_grad_norm };
         for minibatch in (0..optimizer.passes).flat_map(|_| &minibatches) {
-            let (update, outcomes) = rows.update(engine, minibatch, &assessment, adamw)?;
+            let (update, outcomes) = step_rows.update(engine, minibatch, &assessment, adamw)?;
             for outcome in &outcomes {
                 totals.add(outcome);
                 if is_probed_by_update && updates.is_empty() {
-                    probe.observe(&rows.sequences[outcome.row], &outcome.scores);
+                    probe.observe(&step_rows.sequences[outcome.row], &outcome.scores);
                 }
             }
             updates.push(update);

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::collections::BTreeSet;
 
-use cohort_algo::{Assessment, Row, Step, TokenStats};
+use cohort_algo::{Assessment, MinibatchLoss, Row, TokenStats};
 use cohort_engine::{AdamW, Engine, Profile, Scores, Slopes, TokenRow, Update, Weights};
 
 use super::Sequence;
@@ -32,7 +32,7 @@ pub struct StepRows<'a> {
 /// The rows of one update.
 pub struct Minibatch<'a> {
     /// Counts all of them in the loss's denominators.
-    step: Step<'a>,
+    loss: MinibatchLoss<'a>,
     /// Those that can carry gradient. The others are never run.
     pub live: Vec<usize>,
 }
@@ -59,12 +59,12 @@ impl<'a> StepRows<'a> {
         let Settings { algorithm, optimizer, rollout, .. } = self.settings;
         let is_live = |&i: &usize| algorithm.carries_gradient(&self.rows[i], assessment.rows[i].advantage);
         let minibatch = |members: &[usize]| Minibatch {
-            step: Step::new(algorithm, members.iter().map(|&i| &self.rows[i]), rollout.max_tokens),
+            loss: MinibatchLoss::new(algorithm, members.iter().map(|&i| &self.rows[i]), rollout.max_tokens),
             live: members.iter().copied().filter(is_live).collect(),
         };
         let kept = assessment.kept();
         let minibatches = kept.chunks(optimizer.minibatch_rows.unwrap_or(usize::MAX)).map(minibatch);
-        minibatches.filter(|minibatch| minibatch.step.tokens() > 0).collect()
+        minibatches.filter(|minibatch| minibatch.loss.tokens() > 0).collect()
     }
 
     /// Gives `rows` the reference's and the old policy's log-probabilities, where the algorithm reads them.
@@ -121,7 +121,7 @@ impl<'a> StepRows<'a> {
         if self.lacks_old_logp(i) {
             row.to_mut().old_logp = Some(logp.clone());
         }
-        let loss = minibatch.step.row_loss(&row, advantage, &logp, &widen(&scores.entropy));
+        let loss = minibatch.loss.row_loss(&row, advantage, &logp, &widen(&scores.entropy));
         let slopes = Slopes { logp: narrow(&loss.d_logp), entropy: narrow(&loss.d_entropy) };
         (slopes, RowOutcome { row: i, scores, loss: loss.loss, stats: loss.stats })
     }

@@ -1,20 +1,30 @@
 //! How a run is saved when it ends or stops. What the user is then told follows from what is on the disk.
 
+use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
 use super::Recorder;
 use super::snapshot::{Snapshot, write_model};
 use super::state::State;
 use crate::run_folder::{ADAPTER, LogLengths, MODEL, RunFolder, WARNINGS, checkpoint};
+use crate::settings::Data;
 use crate::support::console::shell_word;
 use crate::support::error::{Error, Result};
 
 /// How the loop came to an end.
-pub struct Ending {
+pub struct Stop {
     /// The same on all ranks.
-    pub stopped: Result<()>,
+    pub result: Result<()>,
     /// Whether all steps are spent and none has taught anything, so that resuming cannot help.
     pub is_in_vain: bool,
+}
+
+impl Stop {
+    /// Of another rank's error, only the message arrives.
+    fn has_diverged(&self) -> bool {
+        let symptom = cohort_engine::Error::NotFinite.to_string();
+        self.result.as_ref().is_err_and(|error| error.to_string().contains(&symptom))
+    }
 }
 
 /// What came of saving.
@@ -28,14 +38,15 @@ struct Saved {
 
 impl Recorder<'_> {
     /// Saves the run, says where it is, and gives its verdict.
-    pub fn close(&mut self, mut snapshot: Snapshot, ending: Ending) -> Result<()> {
+    pub fn close(&mut self, mut snapshot: Snapshot, stop: Stop) -> Result<()> {
         if !self.team.follow("whether the run has started", || Ok(self.folder.has_started()))? {
-            return ending.stopped;
+            return stop.result;
         }
         let state = snapshot.state;
         let has_trained = self
             .team
             .follow("whether the run has trained", || Ok(state.steps > 0 || snapshot.is_mid_step()))?;
+        self.has_diverged = has_trained && stop.has_diverged();
         let saved = has_trained.then(|| self.save(&mut snapshot)).transpose()?;
         // These come of a step that was not taken, so no checkpoint counts them.
         let warnings = self.warning_lines(state.steps);
@@ -43,7 +54,7 @@ impl Recorder<'_> {
         self.write_report();
         self.trackers.finish(&self.progress);
 
-        let Err(error) = ending.stopped else {
+        let Err(error) = stop.result else {
             return saved.map_or(Ok(()), |saved| saved.verdict(&self.folder)).and(logged);
         };
         let mut folders = vec![&self.folder];
@@ -60,8 +71,12 @@ impl Recorder<'_> {
             self.progress.say(format!("stopped {when}; {}", saved.whereabouts(&self.folder)));
             folders.extend(&saved.rescue);
         }
-        if !ending.is_in_vain {
-            how_to_go_on(&folders, state).iter().for_each(|line| self.progress.say(line));
+        if self.has_diverged {
+            self.progress.say(after_divergence(&self.folder, state.steps));
+        } else if !stop.is_in_vain {
+            how_to_go_on(&folders, state, &self.settings.data)
+                .iter()
+                .for_each(|line| self.progress.say(line));
         }
         Err(error)
     }
@@ -119,7 +134,7 @@ impl Saved {
         let mut faults = Vec::from_iter(
             parts.into_iter().filter_map(|(what, part)| Some((what, part.as_ref().err()?.to_string()))),
         );
-        faults.dedup_by(|a, b| a.1 == b.1);
+        faults.dedup_by(|(_, cause), (_, earlier)| cause == earlier);
         faults
     }
 
@@ -149,8 +164,26 @@ fn latest_checkpoint(folder: &RunFolder) -> Option<usize> {
     folder.check().ok().and_then(|()| checkpoint::latest_step(folder.path()))
 }
 
+/// A resumed run would come to the same weights again, so none is offered.
+fn after_divergence(folder: &RunFolder, steps: usize) -> String {
+    match checkpoint::latest_before(folder.path(), steps) {
+        Some(earlier) => format!(
+            "these weights cannot go on; `cohort export {} FOLDER` makes a model of earlier ones, for a new run",
+            path_word(&earlier)
+        ),
+        None => "these weights cannot go on, and no checkpoint has earlier ones; start a new run".to_owned(),
+    }
+}
+
+/// The data files that give their rows only once.
+fn pipes(data: &Data) -> Vec<String> {
+    let sources = data.train.iter().chain(&data.test).flat_map(|sources| sources.iter()).map(Path::new);
+    let pipes = sources.filter(|path| path.metadata().is_ok_and(|file| file.file_type().is_fifo()));
+    pipes.map(path_word).collect()
+}
+
 /// Offers `--resume` only for a folder that will accept it: of `folders`, the one that has come furthest.
-fn how_to_go_on(folders: &[&RunFolder], state: &State) -> Vec<String> {
+fn how_to_go_on(folders: &[&RunFolder], state: &State, data: &Data) -> Vec<String> {
     let usable = folders.iter().filter(|folder| folder.check().is_ok());
     let Some(folder) = usable.max_by_key(|folder| latest_checkpoint(folder)) else { return Vec::new() };
     let model = folder.path().join(MODEL);
@@ -167,8 +200,15 @@ fn how_to_go_on(folders: &[&RunFolder], state: &State) -> Vec<String> {
         }
         None => Some("there is no checkpoint yet, so the run will start again".to_owned()),
     };
+    let pipes = pipes(data);
     let command = if state.fingerprint.has_own_rewards() {
         format!("to go on: call `Training::resume({:?})`, with the same rewards", folder.path())
+    } else if !pipes.is_empty() {
+        format!(
+            "the data came through a pipe, so to go on, send the same rows to {} again, and resume the run in {}",
+            pipes.join(" and "),
+            path_word(folder.path())
+        )
     } else {
         format!("to go on: cohort train --resume {}", path_word(folder.path()))
     };

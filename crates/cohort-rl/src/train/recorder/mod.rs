@@ -16,7 +16,7 @@ use cohort_tasks::Tokenizer;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-pub use self::ending::Ending;
+pub use self::ending::Stop;
 pub use self::evaluations::Change;
 use self::health::Health;
 pub use self::metrics::Step;
@@ -29,6 +29,7 @@ use crate::run_folder::trackers::Trackers;
 use crate::run_folder::{LogLengths, METRICS, REPORT, ROLLOUTS, RunFolder, WARNINGS, report};
 use crate::settings::Settings;
 use crate::support::error::{Error, Result};
+use crate::support::interrupt::Watch;
 use crate::support::progress::Progress;
 
 const USUAL_CHECKPOINT_INTERVAL: Duration = Duration::from_secs(300);
@@ -47,6 +48,9 @@ pub struct Recorder<'a> {
     checkpointed: Milestone,
     last_checkpoint: Instant,
     last_report: Option<Instant>,
+    /// Such weights get no checkpoint, which would push out an earlier one.
+    has_diverged: bool,
+    _watch: Option<Watch>,
     folder: RunFolder,
 }
 
@@ -71,6 +75,8 @@ impl<'a> Recorder<'a> {
             checkpointed: state.milestone(),
             last_checkpoint: Instant::now(),
             last_report: None,
+            has_diverged: false,
+            _watch: folder.watch(),
             folder,
         }
     }
@@ -130,7 +136,8 @@ impl<'a> Recorder<'a> {
     }
 
     fn allows_checkpoint(&self, snapshot: &Snapshot) -> bool {
-        self.settings.save.every != Some(0) && snapshot.state.steps > 0 && !snapshot.is_mid_step()
+        let can_go_on = !snapshot.is_mid_step() && !self.has_diverged;
+        self.settings.save.every != Some(0) && snapshot.state.steps > 0 && can_go_on
     }
 
     fn lacks_checkpoint(&self, snapshot: &Snapshot) -> bool {

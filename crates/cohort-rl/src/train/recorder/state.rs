@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::evaluations::History;
 use super::health::Health;
-use crate::model::{Device, Model};
+use crate::model::{Device, Model, Opening};
 use crate::rollout::tasks::{Reading, TaskSet};
 use crate::run_folder::{LogLengths, MODEL, unwritable};
 use crate::support::error::{Error, Result};
@@ -56,6 +56,8 @@ pub struct Fingerprint {
     /// How many rewards a Rust program brought, which no setting names. Nor did the first release record this.
     own_rewards: Option<usize>,
     #[serde(flatten)]
+    opening: Opening,
+    #[serde(flatten)]
     split: Split,
     /// Whether it had a GPU or several ranks, for which its split was made.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
@@ -101,6 +103,7 @@ impl Fingerprint {
             reading: train.reading,
             model_files: Some(model.description_checksums()),
             own_rewards: Some(own_rewards),
+            opening: model.opening,
             split: plan.split,
             was_spread: is_spread(&model.device),
         };
@@ -118,6 +121,13 @@ impl Fingerprint {
     /// A run repeats to the byte on one rank on the CPU. Any other is free to plan anew.
     pub fn split_on(&self, device: &Device) -> Option<Split> {
         (!self.was_spread && !is_spread(device)).then_some(self.split)
+    }
+
+    pub fn opening(&self) -> Opening {
+        Opening {
+            keeps_wrong_tie: self.opening.keeps_wrong_tie || self.is_of_first_release(),
+            ..self.opening
+        }
     }
 
     pub fn has_own_rewards(&self) -> bool {

@@ -101,7 +101,8 @@ impl Environment for AlfWorld {
     }
 
     fn prompt(&self, recent: &[Exchange], _: &str) -> Prompt {
-        let (now, introduction) = (self.scenes.len() - 1, format!("{INTRODUCTION}\n"));
+        let now = self.scenes.len() - 1;
+        let introduction = format!("{INTRODUCTION}\n");
         if self.is_one_conversation {
             let message = |step| self.situation(step, if step == 0 { &introduction } else { "" });
             let shown = |(step, past): (usize, &Exchange)| Exchange {

@@ -69,7 +69,8 @@ impl Environment for Doors {
             Some(colour) if colour != room.key => Ok(Step { done: true, ..Step::default() }),
             Some(_) => {
                 self.rooms.pop();
-                let (observation, is_won) = (self.rooms.last().map(Room::describe), self.rooms.is_empty());
+                let observation = self.rooms.last().map(Room::describe);
+                let is_won = self.rooms.is_empty();
                 let observation = observation.unwrap_or_default();
                 let reward = if self.is_sparse { f64::from(is_won) } else { 1.0 / ROOMS as f64 };
                 Ok(Step { observation, reward, done: is_won, invalid: false, success: Some(is_won) })

@@ -83,7 +83,9 @@ impl EnvSpec {
         let built_in = BUILT_IN.iter().find(|built_in| built_in.name == text).map(Kind::BuiltIn);
         built_in.or_else(|| PythonName::parse(text).map(Kind::Python)).map(Self).ok_or_else(|| {
             let names = BUILT_IN.iter().map(|built_in| built_in.name);
-            let (name, hint, names) = (excerpt(text), suggestion(text, names.clone()), listing(names));
+            let name = excerpt(text);
+            let hint = suggestion(text, names.clone());
+            let names = listing(names);
             Error::input(format!(
                 "there is no environment `{name}`{hint}. Give `file.py:Class`, or one of {names}"
             ))
