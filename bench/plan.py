@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 SEEDS = [0, 1, 2]
-# In place of an arm's settings: TRL, on the quickstart.
+# In place of an arm's settings: TRL, on the quickstart's task.
 TRL = "trl"
 KL = "algorithm.kl_coef=0.04"
 
