@@ -1,4 +1,4 @@
-"""Prove Cohort on an NVIDIA GPU, in at most 8 minutes. It needs no compiler, network or pretrained model.
+"""Prove Cohort on an NVIDIA GPU, in at most 8 minutes. It needs no Rust, network or pretrained model.
 
 Each stage is a file in gpu_stages/, and runs in a process of its own. A stage that fails or overruns is
 recorded, the others still run, and the script then exits with 1. `--device cpu --shape small` rehearses it.
@@ -38,10 +38,10 @@ class Stage:
 
 # The most valuable first. The seconds add up to 8 minutes.
 STAGES = [
-    Stage("learning", 60),
+    Stage("learning", 45),
     Stage("steps", 70),
     Stage("gradient", 75),
-    Stage("lengths", 95),
+    Stage("lengths", 110),
     Stage("trl", 100, packages=("trl", "datasets", "dill", "multiprocess")),
     Stage("doctor", 30),
     Stage("threads", 50),

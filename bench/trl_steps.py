@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
+import torch
 from trl_side import Stopwatch, config, trainer
 from workloads import Workload
 
@@ -32,6 +33,9 @@ class Recorder(Stopwatch):
 def main(workload: Workload, model: str, generation: str, metrics: Path) -> None:
     settings = config(workload, workload.steps, metrics.parent)
     settings.logging_steps = 1
+    # cuDNN's attention builds a plan for each length, so for every decoded token, and TRL pads for its sake.
+    torch.backends.cuda.enable_cudnn_sdp(False)
+    settings.pad_to_multiple_of = None
     if generation == "continuous_batching":
         settings.use_transformers_continuous_batching = True
         # Room for all completions at once. Left alone, the cache would take half of the free memory.

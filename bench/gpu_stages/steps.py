@@ -11,12 +11,13 @@ from gpu_stages.trial import Trial
 BF16_BYTES = 2
 
 
-def sampling_bytes(run: Measured) -> float:
+def sampling_bytes(run: Measured, group_size: int) -> float:
     """The least that a step's sampling reads: the weights once a pass, and each token's context."""
     config = run.model_config
     sizes = Sizes.of(config)
     cached_for_a_token = sizes.attention * config["num_key_value_heads"] / config["num_attention_heads"]
-    context = len(run.rollouts[0]["prompt_ids"]) + run.mean("completion_length") / 2
+    # A group's completions share their prompt.
+    context = len(run.rollouts[0]["prompt_ids"]) / group_size + run.mean("completion_length") / 2
     weights = (sizes.body + sizes.head) * run.mean("completion_length_max")
     return float(BF16_BYTES * (weights + run.mean("completion_tokens") * context * cached_for_a_token))
 
@@ -39,7 +40,7 @@ def run(trial: Trial) -> None:
     trial.require(all(step["grad_norm"] for step in steps.steps), "a step had no gradient")
 
     # Sampling is charged for the prompts and the rewards too.
-    terabytes_a_second = sampling_bytes(steps) / steps.mean("rollout_seconds") / 1e12
+    terabytes_a_second = sampling_bytes(steps, workload.group_size) / steps.mean("rollout_seconds") / 1e12
     tflops = update_flops(steps) / steps.mean("update_seconds") / 1e12
     trial.record(sampling_terabytes_a_second=terabytes_a_second, update_tflops=tflops)
     if limits := device.limits(trial):

@@ -1,6 +1,7 @@
 """TRL on the work of the stage `steps`, in each way that it can generate without vLLM. The fastest counts."""
 
 import json
+import math
 import subprocess
 import sys
 from dataclasses import asdict
@@ -13,16 +14,19 @@ from gpu_stages.trial import Trial
 
 # Continuous batching is last, since without flash attention it may be too slow to finish.
 GENERATIONS = ["generate", "continuous_batching"]
-SECONDS_TO_REPORT = 3
+# Ending a process that holds tens of GB of a GPU takes a while.
+SECONDS_TO_REPORT = 8
+# Once one way has finished, another may not use up the seconds that later stages need.
+SECONDS_FOR_ANOTHER_WAY = 50
 
 
-def time_step(trial: Trial, workload: Workload, generation: str) -> float | str:
+def time_step(trial: Trial, workload: Workload, generation: str, time_limit: float) -> float | str:
     """The seconds of the last step, or why there are none."""
     metrics = trial.folder / generation / "metrics.jsonl"
     arguments = [json.dumps(asdict(workload)), str(trial.model()), generation, str(metrics)]
     command = [sys.executable, str(HERE / "trl_steps.py"), *arguments]
     try:
-        subprocess.run(command, check=True, timeout=trial.seconds_left() - SECONDS_TO_REPORT)
+        subprocess.run(command, check=True, timeout=time_limit)
     except subprocess.TimeoutExpired:
         return "it ran out of time"
     except subprocess.CalledProcessError:
@@ -38,15 +42,16 @@ def run(trial: Trial) -> None:
     # The first step also compiles kernels and warms allocators.
     workload = trial.workload(steps=2)
     ours = trial.earlier.get("steps", {}).get("figures", {}).get("seconds")
-    times = {}
+    fastest = math.inf
     for generation in GENERATIONS:
-        seconds = time_step(trial, workload, generation)
+        time_limit = trial.seconds_left() - SECONDS_TO_REPORT
+        if fastest < math.inf:
+            time_limit = min(time_limit, SECONDS_FOR_ANOTHER_WAY * trial.options.time_factor)
+        seconds = time_step(trial, workload, generation, time_limit)
         trial.record(**{f"seconds_with_{generation}": seconds})
-        if isinstance(seconds, float):
-            times[generation] = seconds
-    trial.require(bool(times), "TRL finished no step")
-    if times:
-        fastest = min(times, key=lambda generation: times[generation])
-        trial.record(generation=fastest, seconds=times[fastest])
-        if ours:
-            trial.aim("times_faster_than_trl", times[fastest] / ours, least=3)
+        if isinstance(seconds, float) and seconds < fastest:
+            fastest = seconds
+            trial.record(generation=generation, seconds=seconds)
+            if ours:
+                trial.aim("times_faster_than_trl", seconds / ours, least=3)
+    trial.require(fastest < math.inf, "TRL finished no step")

@@ -94,10 +94,10 @@ pub struct Nccl {
 impl Nccl {
     /// Queues a collective and waits for it. If it fails, this ends the process.
     fn run(self, ranks: &Ranks, doing: &str, queue: impl FnOnce(Self, CUstream) -> c_int + Send + 'static) {
-        let queue = move |stream| self.api.check(queue(self, stream));
-        // A communicator cannot be aborted while another thread is inside a call on it.
-        let queued = call_within(self.time_limit, self.stream, queue);
-        let done = queued.and_then(|()| self.poll().inspect_err(|_| self.abort()));
+        let returned = call_within(self.time_limit, self.stream, move |stream| Ok(queue(self, stream)));
+        // Only after the call has returned, as a communicator cannot be aborted while a thread is inside one.
+        let finish = |status| self.api.check(status).and_then(|()| self.poll()).inspect_err(|_| self.abort());
+        let done = returned.and_then(finish);
         done.unwrap_or_else(|cause| ranks.abort(fault(doing, &cause)));
     }
 

@@ -174,7 +174,8 @@ impl Collective for Mailbox {
     }
 
     fn abort(&self) -> ! {
-        std::process::exit(1)
+        // Without CUDA's exit handlers, which may wait for another rank's kernels that will never finish.
+        signal_hook::low_level::exit(1)
     }
 }
 

@@ -27,9 +27,12 @@ fn a_printed_recipe_is_that_recipe_and_draws_no_warning() {
         let scratch = Scratch::new();
         scratch.write(&format!("{name}.yaml"), cohort(&["recipes", &name]).ok().stdout);
         let built_in = dry_run(&name);
-        // The published run has this trap, and the recipe follows it.
-        let is_expected =
-            |line: &str| name == "alfworld" && line.contains("invalid_penalty=0.1 is scaled up");
+        let is_expected = |line: &str| match name.as_str() {
+            // The published run has this trap, and the recipe follows it.
+            "alfworld" => line.contains("invalid_penalty=0.1 is scaled up"),
+            "quickstart" => line.starts_with("note: earlier versions") || line.ends_with("formerly 20"),
+            _ => false,
+        };
         assert!(built_in.stderr.lines().all(is_expected), "{name}: {}", built_in.stderr);
         assert_eq!(scratch.dry_run(&format!("{name}.yaml")).settings, built_in.settings, "{name}");
     }

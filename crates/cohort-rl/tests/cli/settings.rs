@@ -9,7 +9,7 @@ use crate::support::{Scratch, cohort, model};
 fn later_layers_win_and_each_value_says_where_it_came_from() {
     let scratch = Scratch::new();
     scratch.write("mine.yaml", "extends: quickstart\nseed: 1\nrollout: {prompts: 2, top_k: 5}\nthreads: 1");
-    scratch.write("a.yaml", "seed: 2\nrollout.prompts: 3\nthreads: 2");
+    scratch.write("a.yaml", "seed: 2\nrollout.prompts: 3\nthreads: 2\nsteps: 5");
     scratch.write("b.yaml", "seed: 3\nthreads: 3");
     let run = scratch
         .dry_run("seed=4 --config a.yaml mine.yaml --config=b.yaml seed=5")
@@ -269,7 +269,7 @@ fn a_broken_file_is_named_with_the_cause() {
 
 fn with_line(line: &str) -> DryRun {
     let scratch = Scratch::new();
-    scratch.write("a.yaml", format!("extends: quickstart\n{line}\n"));
+    scratch.write("a.yaml", format!("extends: quickstart\nsteps: 5\n{line}\n"));
     scratch.dry_run("a.yaml")
 }
 
@@ -344,6 +344,7 @@ fn a_runs_config_reads_back_exactly_and_without_a_warning() {
     let scratch = Scratch::new();
     let config = r#"# The settings of the Cohort run in this folder.
 extends: quickstart
+steps: 5
 system_prompt: "In \boxed{} #1\nneq"
 chat_template_kwargs: {enable_thinking: "no"}"#;
     scratch.write("run/config.yaml", config);
