@@ -52,6 +52,15 @@ def test_smollm2_log_probs_match(smollm2):
     assert all(gap <= 1e-3 for gap in gaps.values())
 
 
+@pytest.mark.long
+def test_olmo2_log_probs_match():
+    name = "allenai/OLMo-2-0425-1B-Instruct"
+    rows = generate(name, "precision=f32")
+    gap = peer.largest_gap(peer.load(name), rows)
+    print(f"largest gap over {sum(len(row['completion_ids']) for row in rows)} tokens: {gap}")
+    assert gap <= 1e-3
+
+
 def test_smollm2_greedy_replies_match(smollm2):
     model = peer.load(smollm2)
     for row in generate(smollm2, "precision=f32", "rollout.temperature=0"):

@@ -1,5 +1,6 @@
 extends: quickstart
 steps: 20
+rollout.prompts: 8
 workflow:
   roles:
     - name: solver

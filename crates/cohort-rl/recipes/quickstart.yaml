@@ -1,4 +1,4 @@
-# Teach a 135M model arithmetic in a few minutes on a CPU
+# Teach a 135M model arithmetic in a minute on a CPU
 model: HuggingFaceTB/SmolLM2-135M-Instruct
 data:
   train: builtin:arithmetic
@@ -6,7 +6,7 @@ data:
 system_prompt: Answer briefly.
 reward: number
 rollout:
-  prompts: 8
+  prompts: 16
   group_size: 8
   max_tokens: 16
 optimizer:

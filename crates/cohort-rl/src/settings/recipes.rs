@@ -56,6 +56,7 @@ impl Recipe {
     pub fn former_value(name: &str, key: &str) -> Option<Value> {
         match (name, key) {
             ("quickstart", "steps") => Some(20.into()),
+            ("quickstart", "rollout.prompts") => Some(8.into()),
             _ => None,
         }
     }

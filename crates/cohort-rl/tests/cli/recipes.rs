@@ -30,7 +30,7 @@ fn a_printed_recipe_is_that_recipe_and_draws_no_warning() {
         let is_expected = |line: &str| match name.as_str() {
             // The published run has this trap, and the recipe follows it.
             "alfworld" => line.contains("invalid_penalty=0.1 is scaled up"),
-            "quickstart" => line.starts_with("note: earlier versions") || line.ends_with("formerly 20"),
+            "quickstart" => line.starts_with("note: earlier versions") || line.contains(", formerly "),
             _ => false,
         };
         assert!(built_in.stderr.lines().all(is_expected), "{name}: {}", built_in.stderr);

@@ -269,7 +269,8 @@ fn a_broken_file_is_named_with_the_cause() {
 
 fn with_line(line: &str) -> DryRun {
     let scratch = Scratch::new();
-    scratch.write("a.yaml", format!("extends: quickstart\nsteps: 5\n{line}\n"));
+    scratch.write("base.yaml", "extends: quickstart\nsteps: 5\nrollout.prompts: 2");
+    scratch.write("a.yaml", format!("extends: base.yaml\n{line}\n"));
     scratch.dry_run("a.yaml")
 }
 
@@ -345,6 +346,7 @@ fn a_runs_config_reads_back_exactly_and_without_a_warning() {
     let config = r#"# The settings of the Cohort run in this folder.
 extends: quickstart
 steps: 5
+rollout.prompts: 3
 system_prompt: "In \boxed{} #1\nneq"
 chat_template_kwargs: {enable_thinking: "no"}"#;
     scratch.write("run/config.yaml", config);
