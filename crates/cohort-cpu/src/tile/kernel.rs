@@ -175,6 +175,10 @@ unsafe fn unrolled<V: Vector, S: Step<V>, const ROWS: usize, const VECTORS: usiz
             true if left_row == 1 => {
                 add_products::<V, S, ROWS, VECTORS, 2, true>(&mut sums, tile, 1, left_step)
             }
+            // One row's loop is so short that its speed would depend on where the linker puts it.
+            false if const { ROWS == 1 && VECTORS == 2 } && left_step == 1 => {
+                add_products::<V, S, ROWS, VECTORS, 4, false>(&mut sums, tile, left_row, 1)
+            }
             _ => add_products::<V, S, ROWS, VECTORS, 1, false>(&mut sums, tile, left_row, left_step),
         }
 
