@@ -27,6 +27,7 @@ impl Isa {
     pub fn available() -> Vec<Self> {
         #[cfg(target_arch = "x86_64")]
         let avx2 = is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma");
+        #[cfg(target_arch = "x86_64")]
         let avx512 = is_x86_feature_detected!("avx512f") && is_x86_feature_detected!("avx512bw");
         // AMD's cores multiply bf16 pairs at twice the rate of f32 values, and Intel's at half of it.
         #[cfg(target_arch = "x86_64")]
