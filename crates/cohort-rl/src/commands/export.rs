@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use crate::model::Model;
 use crate::ranks::Team;
-use crate::run_folder::{checkpoint, is_cohorts, replace_folder};
+use crate::run_folder::{CONFIG, checkpoint, is_cohorts, replace_folder};
 use crate::settings;
 use crate::settings::DeviceKind;
 use crate::support::console::tell;
@@ -45,15 +45,19 @@ pub fn run(Args { checkpoint: path, output, model }: Args) -> Result<()> {
             source.display()
         )));
     }
-    let mut settings = settings::of_run(&run)?.settings;
-    settings.model = model.unwrap_or(settings.model);
+    // The run's config may have been edited, so it tells only where the starting weights lie now.
+    let present = settings::of_file(&run.join(CONFIG))?.settings;
+    let recorded = checkpoint::recorded_settings(&run).unwrap_or_else(|| run.join(CONFIG));
+    let mut settings = settings::of_file(&recorded)?.settings;
+    settings.model = model.unwrap_or(present.model);
+    settings.lora.adapter = settings.lora.adapter.and(present.lora.adapter);
     // Nothing is computed, and the GPU that the run had may be busy or elsewhere.
     settings.device = DeviceKind::Cpu;
     let settings = &settings;
     interrupt::listen()?;
     let fingerprint = State::read(&source)?.fingerprint;
     let model = Model::open_as(settings, &Team::alone(), fingerprint.opening())?;
-    fingerprint.check_model_is(model.checksum()?)?;
+    fingerprint.check_model_is(&model)?;
 
     let beside = std::path::absolute(&output).map_err(Error::input)?.with_file_name("");
     std::fs::create_dir_all(&beside)

@@ -71,17 +71,15 @@ impl Arguments {
             );
         }
         let Some(began_with) = began_with else {
-            if own.iter().all(|layer| layer.source == Source::CommandLine)
-                && !own[0].entries.iter().any(|entry| entry.key == "model")
-            {
+            let is_typed = own.iter().all(|layer| layer.source == Source::CommandLine);
+            if is_typed && !names_model(&dialects::translate(own.clone(), &mut Vec::new())?) {
                 return Err(Error::input(format!("there is no run to resume in {}", run.display())));
             }
             return resolve([own, last].concat(), purpose, tell);
         };
         let config = run.join(RUN_CONFIG);
-        let resolved = resolve([Layer::file(&config)?, own, last].concat(), purpose, tell)?;
         let earlier = of_file(began_with)?;
-        resolved.check_continues(&earlier)?;
+        let resolved = continuing(&earlier, Layer::stored(&config)?, [own, last].concat(), purpose)?;
         for change in resolved.changes_from(&earlier, &Source::File(config)) {
             tell(format!("note: {change}. That may change on resuming."));
         }
@@ -100,8 +98,7 @@ impl Arguments {
             }
         }
         let files = self.config.iter().map(|file| Layer::file(file)).collect::<Result<Vec<_>>>()?.concat();
-        let names_model =
-            files.iter().chain([&typed]).flat_map(|layer| &layer.entries).any(|entry| entry.key == "model");
+        let names_model = names_model(files.iter().chain([&typed]));
         let mut layers = match recipes[..] {
             [] => Vec::new(),
             [run] if !purpose.trains() && is_run(run) => run_layers(Path::new(run), names_model)?,
@@ -119,18 +116,47 @@ impl Arguments {
     }
 }
 
-/// The settings that a run was trained with.
-pub fn of_run(run: &Path) -> Result<Resolved> {
-    of_file(&run.join(RUN_CONFIG))
+fn names_model<'a>(layers: impl IntoIterator<Item = &'a Layer>) -> bool {
+    layers.into_iter().flat_map(|layer| &layer.entries).any(|entry| entry.key == "model")
 }
 
-fn of_file(config: &Path) -> Result<Resolved> {
-    resolve(Layer::file(config)?, Purpose::TrainWithOwnReward, drop)
+/// The `given` layers over the `stored` ones, if the `earlier` run goes on under them.
+///
+/// Another trainer's option may mean one thing on top of Cohort's settings, and another in a whole command of that
+/// trainer's. A job script repeats the command that began the run, so either meaning will do.
+fn continuing(
+    earlier: &Resolved,
+    stored: Vec<Layer>,
+    given: Vec<Layer>,
+    purpose: Purpose,
+) -> Result<Resolved> {
+    let check = |layers: &[Layer], notes: &mut Vec<String>| {
+        let resolved = Resolved::new(layers, purpose, notes)?;
+        resolved.check_continues(earlier).map(|()| resolved)
+    };
+    let mut notes = Vec::new();
+    let on_top = dialects::translate([stored.clone(), given.clone()].concat(), &mut notes);
+    let resolved = on_top.and_then(|layers| check(&layers, &mut notes)).or_else(|refusal| {
+        let mut notes_alone = Vec::new();
+        let alone = dialects::translate(given, &mut notes_alone).and_then(|mut layers| {
+            // The first layer has the trainer's defaults.
+            layers.splice(1..1, stored);
+            check(&layers, &mut notes_alone)
+        });
+        alone.inspect(|_| notes = notes_alone).map_err(|_| refusal)
+    });
+    notes.into_iter().for_each(tell);
+    resolved
 }
 
-/// A file's settings by their dotted keys, unchecked.
+/// The settings in a run's `config.yaml`, or in a checkpoint's copy of it.
+pub fn of_file(config: &Path) -> Result<Resolved> {
+    resolve(Layer::stored(config)?, Purpose::TrainWithOwnReward, drop)
+}
+
+/// A run's stored settings by their dotted keys, unchecked.
 pub fn as_written(file: &Path) -> Result<serde_json::Map<String, serde_json::Value>> {
-    Ok(Layer::file(file)?
+    Ok(Layer::stored(file)?
         .into_iter()
         .flat_map(|layer| layer.entries)
         .map(|entry| (entry.key, entry.value))
@@ -151,7 +177,7 @@ fn is_run(word: &str) -> bool {
 
 /// A run's own settings, with its trained model. If the user `names_model`, that takes its place whole.
 fn run_layers(run: &Path, names_model: bool) -> Result<Vec<Layer>> {
-    let mut layers = Layer::file(&run.join(RUN_CONFIG))?;
+    let mut layers = Layer::stored(&run.join(RUN_CONFIG))?;
     let source = Source::Rule(format!("the run {}", run.display()));
     let path = |name| Path::new(".").join(run).join(name).display().to_string().into();
     let (key, value) = match (names_model, run.join(ADAPTER).is_dir(), run.join(MODEL).is_dir()) {

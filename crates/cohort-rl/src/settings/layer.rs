@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use super::kind::Kind;
 use super::recipes::Recipe;
-use super::{doubts, run_layout, schema, yaml};
+use super::{doubts, schema, yaml};
 use crate::support::console::tell;
 use crate::support::error::{Error, Result};
 
@@ -121,11 +121,16 @@ impl Layer {
 
     /// The layers of a built-in recipe or a file: those it extends, then its own.
     pub fn recipe(name: &str) -> Result<Vec<Self>> {
-        Self::load(locate(name, Path::new(""))?)
+        Self::load(locate(name, Path::new(""))?, tell)
     }
 
     pub(super) fn file(path: &Path) -> Result<Vec<Self>> {
-        Self::load(Source::File(path.to_owned()))
+        Self::load(Source::File(path.to_owned()), tell)
+    }
+
+    /// The file that a run keeps its settings in. What is doubtful there was said when the run began.
+    pub(super) fn stored(path: &Path) -> Result<Vec<Self>> {
+        Self::load(Source::File(path.to_owned()), drop)
     }
 
     /// Adds `key=text` from a command line, or a bare `--key`.
@@ -158,7 +163,11 @@ impl Layer {
     }
 
     fn warn(&self, doubts: impl IntoIterator<Item = String>) {
-        doubts.into_iter().for_each(|doubt| tell(format!("warning: {}: {doubt}", self.source)));
+        doubts.into_iter().for_each(|doubt| tell(self.warning(&doubt)));
+    }
+
+    fn warning(&self, doubt: &str) -> String {
+        format!("warning: {}: {doubt}", self.source)
     }
 
     /// Adds an entry, or one for each leaf of a map. `switches` is its value as [`yaml::parse_with_switches`] has it.
@@ -183,10 +192,10 @@ impl Layer {
         }
     }
 
-    fn load(mut source: Source) -> Result<Vec<Self>> {
+    fn load(mut source: Source, warn: fn(String)) -> Result<Vec<Self>> {
         let mut layers = Vec::new();
         loop {
-            let (layer, extends) = Self::read(source)?;
+            let (layer, extends) = Self::read(source, warn)?;
             let folder = layer.source.folder().unwrap_or(Path::new("")).to_owned();
             layers.insert(0, layer);
             let Some(extends) = extends else { return Ok(layers) };
@@ -200,7 +209,7 @@ impl Layer {
     }
 
     /// One document, and its `extends`.
-    fn read(source: Source) -> Result<(Self, Option<Entry>)> {
+    fn read(source: Source, warn: fn(String)) -> Result<(Self, Option<Entry>)> {
         let fault = |cause: String| Error::input(format!("cannot read {source}: {cause}"));
         let text = match &source {
             Source::File(path) => read_text(path).map_err(fault)?,
@@ -229,11 +238,11 @@ impl Layer {
                 .iter_mut()
                 .for_each(|entry| entry.formerly = Recipe::former_value(name, &entry.key));
         }
-        // Cohort writes what it means.
-        if !text.starts_with(run_layout::MARK) {
-            let doubts = doubts::in_document(text.trim_start_matches('\u{feff}'));
-            layer.warn(doubts.into_iter().map(|(line, doubt)| format!("line {line}: {doubt}")));
-            layer.warn(layer.entries.iter().filter_map(doubts::in_option));
+        for (line, doubt) in doubts::in_document(text.trim_start_matches('\u{feff}')) {
+            warn(layer.warning(&format!("line {line}: {doubt}")));
+        }
+        for doubt in layer.entries.iter().filter_map(doubts::in_option) {
+            warn(layer.warning(&doubt));
         }
         let mut seen = HashMap::new();
         for entry in &layer.entries {

@@ -20,7 +20,7 @@ pub mod run_layout;
 mod schema;
 mod yaml;
 
-pub use arguments::{Arguments, Purpose, as_written, flags_to_assignments, of_run};
+pub use arguments::{Arguments, Purpose, as_written, flags_to_assignments, of_file};
 pub use corrections::settle_corrections;
 pub use layer::{Entry, Layer, Origin, Source};
 pub use merge::Merged;

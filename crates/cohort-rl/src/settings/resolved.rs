@@ -92,8 +92,10 @@ impl Resolved {
 
     /// Refuses settings under which `run` would not go on as it began.
     pub(super) fn check_continues(&self, run: &Self) -> Result<()> {
-        let changes: Vec<String> =
-            other_than(&[LOCAL, FREE_ON_RESUME]).filter_map(|setting| self.change(setting, run)).collect();
+        let changes: Vec<String> = other_than(&[LOCAL, FREE_ON_RESUME])
+            .filter(|setting| self.comparable(setting) != run.comparable(setting))
+            .map(|setting| self.change(setting, run))
+            .collect();
         if changes.is_empty() {
             return Ok(());
         }
@@ -107,13 +109,13 @@ impl Resolved {
     /// What `source` says that `run` did not have.
     pub(super) fn changes_from(&self, run: &Self, source: &Source) -> Vec<String> {
         let given = SETTINGS.iter().filter(|setting| entry(&self.merged, setting).origin.source == *source);
-        given.filter_map(|setting| self.change(setting, run)).collect()
+        let differs =
+            |setting: &&Setting| entry(&self.merged, setting).value != entry(&run.merged, setting).value;
+        given.filter(differs).map(|setting| self.change(setting, run)).collect()
     }
 
-    fn change(&self, setting: &Setting, run: &Self) -> Option<String> {
-        let earlier = entry(&run.merged, setting).text();
-        (self.comparable(setting) != run.comparable(setting))
-            .then(|| format!("{}, but the run has {earlier}", entry(&self.merged, setting)))
+    fn change(&self, setting: &Setting, run: &Self) -> String {
+        format!("{}, but the run has {}", entry(&self.merged, setting), entry(&run.merged, setting).text())
     }
 
     fn yaml(&self, line: impl Fn(&Setting, &Entry) -> String) -> String {

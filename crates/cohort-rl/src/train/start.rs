@@ -41,7 +41,11 @@ pub fn train(
     let earlier = resumed.as_ref().map(|resumed| &resumed.state.fingerprint);
 
     let reading = earlier.map_or(Reading::LATEST, |earlier| earlier.reading);
-    let (train, test) = team.leader_first("the data's download", || tasks::read_as(settings, reading))?;
+    let (mut train, mut test) =
+        team.leader_first("the data's download", || tasks::read_as(settings, reading))?;
+    if let Some(checksums) = earlier.and_then(Fingerprint::first_choice) {
+        checksums.guide(&mut train, test.as_mut());
+    }
     let judge = Judge::start(settings, test.as_ref().unwrap_or(&train), own_rewards)?;
     let settings = &Settings { algorithm: judge.algorithm.clone(), ..settings.clone() };
     let model = Model::open_as(settings, team, earlier.map(Fingerprint::opening).unwrap_or_default())?;

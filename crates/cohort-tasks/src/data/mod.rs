@@ -98,7 +98,7 @@ impl Default for DataOptions {
     }
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Dataset {
     pub tasks: Vec<Task>,
     pub skipped: Skipped,

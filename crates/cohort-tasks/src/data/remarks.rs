@@ -10,7 +10,7 @@ use crate::error::{Error, Result, printable};
 const BROKEN_ROWS_NAMED: usize = 10;
 
 /// The rows that were left out. It displays as a line for the user.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Skipped {
     pub no_prompt: usize,
     pub no_answer: usize,
@@ -147,7 +147,7 @@ impl Remark {
     }
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Remarks {
     /// How many rows each is about, and the first of them.
     of_rows: BTreeMap<Remark, (usize, Location)>,

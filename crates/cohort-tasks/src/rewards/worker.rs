@@ -1,6 +1,6 @@
 //! One reward's thread, and the record of its failures.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet, VecDeque};
 use std::mem;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
@@ -13,7 +13,7 @@ use super::spec::{RewardSpec, Scorer};
 use super::{RewardOptions, ScoringRequest};
 use crate::child::{POLL, spawn_thread};
 use crate::episode::{Episode, Outcome, Part, Task};
-use crate::error::{Error, Result, printable};
+use crate::error::{Error, Result, listing, printable};
 
 /// A reward keeps failing when it scores nothing in this many collections in a row.
 const FAILED_COLLECTIONS: usize = 3;
@@ -58,6 +58,8 @@ pub(super) struct Worker {
     results: Receiver<Vec<Judgement>>,
     /// The orders to conclude that have had no answer yet.
     outstanding: usize,
+    /// The task of each row that has no judgement yet, by `Task::index`.
+    awaited: VecDeque<usize>,
     parts: Vec<Part>,
     failures: Failures,
 }
@@ -106,10 +108,21 @@ impl Worker {
         };
         let running = Some((orders, spawn_thread("reward", work).map_err(cannot_start)?));
         let failures = Failures::default();
-        Ok(Self { name, spec, running, closing, results, outstanding: 0, parts: Vec::new(), failures })
+        Ok(Self {
+            name,
+            spec,
+            running,
+            closing,
+            results,
+            outstanding: 0,
+            awaited: VecDeque::new(),
+            parts: Vec::new(),
+            failures,
+        })
     }
 
     pub fn submit(&mut self, batch: Arc<ScoringRequest>) {
+        self.awaited.extend(batch.rows().map(|(task, _)| task.index));
         self.order(Order::Judge(batch));
     }
 
@@ -167,17 +180,26 @@ impl Worker {
 
     fn record(&mut self, judgements: Vec<Judgement>) {
         let failures = &mut self.failures;
-        for judgement in judgements {
-            self.parts.push(judgement.unwrap_or_else(|cause| {
-                if failures.told.len() < MOST_WARNINGS && failures.told.insert(cause.clone()) {
-                    let warning =
-                        format!("the reward `{}` failed, and its rows are unscored: {cause}", self.name);
-                    failures.untold.push(printable(&warning));
-                }
-                failures.last = cause;
-                Outcome::Failed.into()
-            }));
+        let tasks: Vec<usize> = self.awaited.drain(..judgements.len()).collect();
+        for cause in judgements.iter().filter_map(|judgement| judgement.as_ref().err()) {
+            if failures.told.len() < MOST_WARNINGS && failures.told.insert(cause.clone()) {
+                let rows = tasks.iter().zip(&judgements);
+                let affected: BTreeSet<_> = rows
+                    .filter(|(_, judgement)| judgement.as_ref().err() == Some(cause))
+                    .map(|(task, _)| task)
+                    .collect();
+                let warning = format!(
+                    "the reward `{}` failed, and its rows are unscored: {cause}\nIt was judging {} {}.",
+                    self.name,
+                    if affected.len() == 1 { "task" } else { "the tasks" },
+                    listing(affected.iter().map(ToString::to_string))
+                );
+                failures.untold.push(printable(&warning));
+            }
+            failures.last.clone_from(cause);
         }
+        let parts = judgements.into_iter().map(|judgement| judgement.unwrap_or(Outcome::Failed.into()));
+        self.parts.extend(parts);
     }
 }
 

@@ -1,13 +1,14 @@
 //! From the `data` settings to tasks that the model has room for.
 
+mod checksum;
 mod memory;
 mod names;
 mod read;
 
 pub use cohort_tasks::Reading;
 use cohort_tasks::{Limits, Prepared, Rewards, Task, WorkflowSpec};
-use serde_json::json;
 
+pub use self::checksum::Checksums;
 pub use self::memory::DataMemory;
 pub use self::read::{LoadedData, Set, read_as, read_both, read_test};
 use crate::model::{Model, USUAL_PROMPT_TOKENS};
@@ -94,10 +95,15 @@ fn prepare(data: LoadedData, settings: &Settings, model: &Model, purpose: &Use) 
         )));
     }
     let room = context - completion;
-    let LoadedData { dataset, sets, reading } = data;
+    let LoadedData { dataset, sets, reading, first_choice } = data;
+    let mut limit = wanted.unwrap_or(usize::MAX).min(room);
+    if let Some(recorded) = first_choice {
+        let candidates = dataset.clone().prepare(&model.tokenizer, limit + checksum::MOST_DRIFT, checks)?;
+        limit = checksum::limit_that_keeps(recorded, &candidates, limit, most).unwrap_or(limit);
+    }
     let bytes = dataset.bytes;
     let Prepared { mut tasks, mut prompt_tokens, skipped, remarks } =
-        dataset.prepare(&model.tokenizer, wanted.unwrap_or(usize::MAX).min(room), checks)?;
+        dataset.prepare(&model.tokenizer, limit, checks)?;
 
     let mut shares = Vec::new();
     for set in &sets {
@@ -134,11 +140,7 @@ fn prepare(data: LoadedData, settings: &Settings, model: &Model, purpose: &Use) 
 
 impl TaskSet {
     pub fn checksum(&self) -> u32 {
-        let mut hasher = crc32fast::Hasher::new();
-        for task in &self.all {
-            hasher.update(json!([task.index, task.prompt, task.answer, task.columns]).to_string().as_bytes());
-        }
-        hasher.finalize()
+        checksum::of_tasks(&self.all)
     }
 
     /// Of a run on these tasks: `steps`, or the draws in `epochs`. A step takes one draw, unless dynamic sampling

@@ -17,6 +17,8 @@ pub struct LoadedData {
     /// Empty unless it names several sources.
     pub(super) sets: Vec<Set>,
     pub(super) reading: Reading,
+    /// The checksum of the tasks that the first release kept, in a run that it began.
+    pub(super) first_choice: Option<u32>,
 }
 
 /// One of several sources.
@@ -45,7 +47,7 @@ pub fn read_as(settings: &Settings, reading: Reading) -> Result<(LoadedData, Opt
         (None, Some(share)) => {
             // A small source may go to the test data whole.
             train.sets.clear();
-            Some(LoadedData { dataset: train.dataset.split_off(share)?, sets: Vec::new(), reading })
+            Some(LoadedData::new(train.dataset.split_off(share)?, reading))
         }
         (None, None) => None,
     };
@@ -76,7 +78,7 @@ pub(super) fn read_train(settings: &Settings, reading: Reading) -> Result<Loaded
 /// The sources of the training data are one data set, and share `data.limit`. Each test set has it to itself.
 fn read(settings: &Settings, specs: &[String], split: Split, reading: Reading) -> Result<LoadedData> {
     let mut options = options(settings, reading)?;
-    let mut loaded = LoadedData { dataset: Dataset::default(), sets: Vec::new(), reading };
+    let mut loaded = LoadedData::new(Dataset::default(), reading);
     for (spec, name) in specs.iter().zip(names::of(specs)) {
         if options.limit == Some(0) {
             tell(format!("note: data.limit is reached before {spec}, so none of it is used"));
@@ -100,6 +102,10 @@ fn read(settings: &Settings, specs: &[String], split: Split, reading: Reading) -
 }
 
 impl LoadedData {
+    fn new(dataset: Dataset, reading: Reading) -> Self {
+        Self { dataset, sets: Vec::new(), reading, first_choice: None }
+    }
+
     fn told(mut self) -> Self {
         std::mem::take(&mut self.dataset.remarks).lines().into_iter().for_each(tell);
         self

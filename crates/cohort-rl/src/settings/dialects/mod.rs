@@ -178,7 +178,8 @@ fn infer(entries: &[&Entry]) -> Option<(Dialect, String)> {
 /// Whether a file, or a command line with no recipe, is mostly in another trainer's words. One borrowed flag
 /// on top of a recipe must not change the settings that it does not name.
 fn describes_the_run(layers: &[Layer]) -> bool {
-    layers.iter().filter(|layer| layer.source != Source::CommandLine || layers.len() == 1).any(|layer| {
+    let has_recipe = layers.iter().any(|layer| matches!(layer.source, Source::Recipe(_) | Source::File(_)));
+    layers.iter().filter(|layer| layer.source != Source::CommandLine || !has_recipe).any(|layer| {
         let foreign = layer.entries.iter().filter(|entry| owner(entry).is_some()).count();
         foreign > layer.entries.iter().filter(|entry| is_setting(&entry.key)).count()
     })

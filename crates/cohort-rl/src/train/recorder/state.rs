@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::evaluations::History;
 use super::health::Health;
 use crate::model::{Device, Model, Opening};
-use crate::rollout::tasks::{Reading, TaskSet};
+use crate::rollout::tasks::{Checksums, Reading, TaskSet};
 use crate::run_folder::{LogLengths, MODEL, unwritable};
 use crate::support::error::{Error, Result};
 use crate::support::figures::counted;
@@ -138,7 +138,26 @@ impl Fingerprint {
         self.model_files.is_none()
     }
 
-    pub fn check_model_is(&self, checksum: u32) -> Result<()> {
+    /// The checksums of the training and test tasks, if the first release chose them.
+    pub fn first_choice(&self) -> Option<Checksums> {
+        (self.reading == Reading::First).then_some(Checksums { train: self.train, test: self.test })
+    }
+
+    pub fn check_model_is(&self, model: &Model) -> Result<()> {
+        self.check_weights_are(model.checksum()?)?;
+        self.change_of_model(&model.description_checksums())
+            .map_or(Ok(()), |change| Err(Error::input(change)))
+    }
+
+    fn change_of_model(&self, files: &BTreeMap<String, u32>) -> Option<String> {
+        let recorded = self.model_files.as_ref()?;
+        let name = files.keys().chain(recorded.keys()).find(|&name| files.get(name) != recorded.get(name))?;
+        Some(format!(
+            "the model's {name} has changed since the checkpoint. Name a copy of the model as it was"
+        ))
+    }
+
+    fn check_weights_are(&self, checksum: u32) -> Result<()> {
         if checksum == self.model {
             return Ok(());
         }
@@ -148,20 +167,15 @@ impl Fingerprint {
     }
 
     pub fn check_is_as(&self, earlier: &Self, run: &Path) -> Result<()> {
-        earlier.check_model_is(self.model)?;
+        earlier.check_weights_are(self.model)?;
         let Some(change) = self.change_since(earlier) else { return Ok(()) };
         Err(Error::input(format!("{change}, or start a new run with model={}", run.join(MODEL).display())))
     }
 
     /// What has changed, and how to undo it.
     fn change_since(&self, earlier: &Self) -> Option<String> {
-        if let Some((files, earlier)) = self.model_files.as_ref().zip(earlier.model_files.as_ref()) {
-            let mut names = files.keys().chain(earlier.keys());
-            if let Some(name) = names.find(|&name| files.get(name) != earlier.get(name)) {
-                return Some(format!(
-                    "the model's {name} has changed since the checkpoint. Name a copy of the model as it was"
-                ));
-            }
+        if let Some(change) = self.model_files.as_ref().and_then(|files| earlier.change_of_model(files)) {
+            return Some(change);
         }
         if let Some(count) = earlier.own_rewards.filter(|&count| Some(count) != self.own_rewards) {
             return Some(format!(

@@ -30,7 +30,7 @@ pub(super) struct CommandReward {
 /// The latest rewards of a collection, which a reply too many would discredit.
 struct Unconfirmed {
     rows: usize,
-    /// Twice the time that a row took, in the slowest of their batches.
+    /// Twice the time that the slowest of their replies took.
     silence: Duration,
     last_reply: Instant,
 }
@@ -56,17 +56,19 @@ impl CommandReward {
 
         let mut timer = Timer::new(self.timeout);
         let mut judgements = Vec::with_capacity(rows.len());
+        let mut slowest = Duration::ZERO;
         while judgements.len() < rows.len() {
+            let left_before = timer.left();
             let Some(line) = next_reply(&mut child, &mut timer, stop)? else {
                 let answered = format!("It had answered {} of {} lines", judgements.len(), rows.len());
                 let hint = |cause: &str| format!("{cause}. {answered}; print and flush one reply for each");
                 return Err(Timeout::Reward(self.timeout).missed().reworded(hint));
             };
             judgements.push(line?);
+            slowest = slowest.max(left_before.saturating_sub(timer.left()));
         }
 
-        let pace = (self.timeout - timer.left()).div_f64(rows.len() as f64);
-        let silence = (2 * pace).clamp(SHORTEST_SILENCE, LONGEST_SILENCE);
+        let silence = (2 * slowest).clamp(SHORTEST_SILENCE, LONGEST_SILENCE);
         self.child = Some(child);
         self.unconfirmed = before;
         self.expect_silence(SHORTEST_SILENCE, earlier, stop)?;

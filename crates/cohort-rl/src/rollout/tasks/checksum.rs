@@ -1,0 +1,67 @@
+//! The checksum by which a stored run knows its tasks.
+
+use std::borrow::Borrow;
+use std::collections::BTreeSet;
+
+use cohort_tasks::{Prepared, Task};
+use crc32fast::Hasher;
+use serde_json::json;
+
+use super::LoadedData;
+
+/// The most tokens by which the first release is taken to have miscounted a prompt.
+pub(super) const MOST_DRIFT: usize = 512;
+
+/// Of the tasks in a run that the first release began.
+pub struct Checksums {
+    pub train: u32,
+    pub test: u32,
+}
+
+impl Checksums {
+    /// Has the same tasks chosen from the data again.
+    pub fn guide(&self, train: &mut LoadedData, test: Option<&mut LoadedData>) {
+        train.first_choice = Some(self.train);
+        if let Some(test) = test {
+            test.first_choice = Some(self.test);
+        }
+    }
+}
+
+pub(super) fn of_tasks(tasks: &[Task]) -> u32 {
+    joined(tasks.iter().map(hashed))
+}
+
+/// The limit on prompts' tokens, nearest to `limit`, under which the first `most` tasks have the checksum `recorded`.
+///
+/// The first release tokenised some prompts wrongly, so it left out other tasks as too long. A doubled template or a
+/// split special token adds the same count to every prompt, which comes to a moved limit.
+pub(super) fn limit_that_keeps(
+    recorded: u32,
+    candidates: &Prepared,
+    limit: usize,
+    most: usize,
+) -> Option<usize> {
+    let hashes: Vec<Hasher> = candidates.tasks.iter().map(hashed).collect();
+    let checksum_under = |limit: usize| {
+        let fitting = hashes.iter().zip(&candidates.prompt_tokens).filter(|&(_, &tokens)| tokens <= limit);
+        joined(fitting.map(|(hash, _)| hash).take(most))
+    };
+    // A limit keeps other tasks only once it reaches a prompt's length, or falls below it.
+    let steps = candidates.prompt_tokens.iter().flat_map(|&tokens| [tokens, tokens.saturating_sub(1)]);
+    let by_drift: BTreeSet<_> = steps.chain([limit]).map(|moved| (moved.abs_diff(limit), moved)).collect();
+    let mut near = by_drift.into_iter().take_while(|&(drift, _)| drift <= MOST_DRIFT).map(|(_, moved)| moved);
+    near.find(|&moved| checksum_under(moved) == recorded)
+}
+
+fn hashed(task: &Task) -> Hasher {
+    let mut hasher = Hasher::new();
+    hasher.update(json!([task.index, task.prompt, task.answer, task.columns]).to_string().as_bytes());
+    hasher
+}
+
+fn joined(hashes: impl Iterator<Item = impl Borrow<Hasher>>) -> u32 {
+    let mut whole = Hasher::new();
+    hashes.for_each(|hash| whole.combine(hash.borrow()));
+    whole.finalize()
+}
