@@ -2,12 +2,13 @@
 
 use std::fs;
 use std::io::{BufRead, BufReader};
+use std::os::unix::fs::PermissionsExt;
 use std::process::Stdio;
 use std::time::Duration;
 
 use serde_json::Value;
 
-use crate::runs::{column, numbers, train_args, workspace};
+use crate::runs::{REWARD, column, numbers, train_args, workspace};
 use crate::support::{Output, Scratch, model};
 
 const STALE: &str = "sync.interval=3 sync.offset=1";
@@ -207,6 +208,22 @@ fn stored_runs_of_every_format_go_on() {
     scratch.resume("run", "").refused(&["seed=1"]);
 }
 
+/// A limit below the prompts' length stands for a correction that has made every prompt longer.
+#[test]
+fn a_run_of_the_first_release_keeps_its_tasks_when_their_tokens_are_counted_anew() {
+    let stored = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/runs/format-1");
+    let scratch = workspace(7, 3);
+    scratch.copy_folder(model("qwen2").as_ref(), "qwen2");
+    scratch.copy_folder(&stored, "as-stored");
+    scratch.copy_folder(&stored, "run");
+    let config = String::from_utf8(scratch.read("run/config.yaml")).unwrap();
+    assert!(config.contains("max_prompt_tokens: null"));
+    scratch.write("run/config.yaml", config.replace("max_prompt_tokens: null", "max_prompt_tokens: 1"));
+    scratch.resume("as-stored", "").ok();
+    scratch.resume("run", "").ok();
+    scratch.assert_same_run("as-stored", "run");
+}
+
 /// Changes what a checkpoint says of where it began, and mends its manifest.
 fn edit_fingerprint(scratch: &Scratch, checkpoint: &str, edit: impl FnOnce(&mut Value)) {
     let read =
@@ -327,7 +344,9 @@ fn an_edit_to_the_starting_models_description_is_noticed() {
         let path = format!("base/{file}");
         let text = String::from_utf8(scratch.read(&path)).unwrap();
         scratch.write(&path, text.replace(from, to));
-        scratch.resume("run", "steps=3").refused(&[&format!("the model's {file} has changed")]);
+        let cause = format!("the model's {file} has changed");
+        scratch.resume("run", "steps=3").refused(&[&cause]);
+        scratch.run(&["export", "run", "out"]).refused(&[&cause]);
         scratch.write(&path, text);
     }
     fs::remove_file(scratch.path("base/chat_template.jinja")).unwrap();
@@ -346,4 +365,53 @@ fn a_run_with_a_reward_in_rust_does_not_go_on_without_it() {
         .run()
         .unwrap();
     scratch.resume("run", "steps=3").refused(&["1 reward written in Rust", "Training::resume"]);
+}
+
+#[test]
+fn an_export_goes_by_the_settings_that_the_run_was_trained_with() {
+    let scratch = workspace(7, 0);
+    let trained = scratch.train("run", "lora.rank=2 lora.alpha=7").weights;
+    let config = String::from_utf8(scratch.read("run/config.yaml")).unwrap();
+    assert!(config.contains("alpha: 7"), "{config}");
+    scratch.write("run/config.yaml", config.replace("alpha: 7", "alpha: 70"));
+    scratch.run(&["export", "run", "out"]).ok();
+    assert!(scratch.read("out/model.safetensors") == trained);
+}
+
+#[test]
+fn a_reward_from_another_folder_is_noted() {
+    let scratch = workspace(7, 0);
+    for folder in ["strict", "lenient"] {
+        let script = format!("{folder}/reward.sh");
+        scratch.write(&script, "#!/bin/sh\nwhile read -r line; do echo 1; done");
+        fs::set_permissions(scratch.path(script), fs::Permissions::from_mode(0o755)).unwrap();
+    }
+    scratch.train("run", "reward=strict/reward.sh steps=1");
+    let config = String::from_utf8(scratch.read("run/config.yaml")).unwrap();
+    scratch.write("run/config.yaml", config.replace("strict/", "lenient/"));
+    scratch.resume("run", "steps=2").exits(0, &["note: reward=", "lenient/", "but the run has", "strict/"]);
+}
+
+/// As a job script does, which passes `--resume` the first time too.
+#[test]
+fn a_command_of_another_trainers_can_be_repeated_to_resume() {
+    let scratch = workspace(7, 0);
+    let verl = "data.train_files=train.jsonl data.train_batch_size=3 data.max_response_length=6 \
+                algorithm.adv_estimator=grpo actor_rollout_ref.rollout.n=4 actor_rollout_ref.actor.clip_ratio=0.28 \
+                actor_rollout_ref.actor.ppo_mini_batch_size=3 actor_rollout_ref.model.path=MODEL \
+                trainer.total_training_steps=STEPS";
+    let trl = "--dataset_name train.jsonl --per_device_train_batch_size 12 --num_generations 4 \
+               --max_completion_length 6 --torch_dtype float32 --model_name_or_path MODEL --max_steps STEPS";
+    for (name, command) in [("verl", verl), ("trl", trl)] {
+        let train = |place: String, steps: &str| {
+            let line = format!("train data.chat=false optimizer.schedule=constant {command} {place}");
+            let line = line.replace("MODEL", &model("qwen2")).replace("STEPS", steps);
+            scratch.run(&line.split_whitespace().chain([REWARD]).collect::<Vec<_>>())
+        };
+        train(format!("output={name}-whole"), "3").ok();
+        train(format!("--resume {name}"), "1").ok();
+        train(format!("--resume {name}"), "3").exits(0, &["resuming after step 1"]);
+        scratch.assert_same_run(&format!("{name}-whole"), name);
+        train(format!("--resume {name} optimizer.lr=0.5"), "3").refused(&["optimizer.lr=0.5"]);
+    }
 }

@@ -341,7 +341,7 @@ fn words_for_a_switch_and_a_colon_without_a_space_are_read_as_meant() {
 }
 
 #[test]
-fn a_runs_config_reads_back_exactly_and_without_a_warning() {
+fn a_runs_config_reads_back_exactly_and_warns_only_as_a_recipe() {
     let scratch = Scratch::new();
     let config = r#"# The settings of the Cohort run in this folder.
 extends: quickstart
@@ -350,7 +350,8 @@ rollout.prompts: 3
 system_prompt: "In \boxed{} #1\nneq"
 chat_template_kwargs: {enable_thinking: "no"}"#;
     scratch.write("run/config.yaml", config);
-    let run = scratch.dry_run("run/config.yaml");
+    scratch.dry_run("run/config.yaml").says(&["warning: run/config.yaml: line 5"]);
+    let run = scratch.dry_run("--resume run");
     assert_eq!(run.get("system_prompt"), "In \u{8}oxed{} #1\nneq");
     assert_eq!(run.get("chat_template_kwargs"), &json!({"enable_thinking": "no"}));
     assert_eq!(run.stderr, "");

@@ -114,6 +114,15 @@ fn a_stray_number_from_a_slow_command_shifts_no_reward() {
 }
 
 #[test]
+fn a_stray_number_is_caught_when_only_some_replies_are_slow() {
+    let script = r#"while read -r line; do case "$line" in *stray*) echo 99 ;; *slow*) sleep 0.5 ;; esac; echo 1; done"#;
+    let mut rewards = start(&[shell(script)]).unwrap();
+    let completions = [&["stray", "slow"][..], &["quick"; 20], &["slow"]].concat();
+    assert_eq!(values(&mut rewards, replies(&completions)), [None; 23]);
+    assert_mentions(&rewards.take_warnings().concat(), &["more replies", "It was judging task `0`."]);
+}
+
+#[test]
 fn two_time_outs_in_a_row_end_the_collection_but_not_the_next() {
     let mut rewards = start_with_timeout(&[shell(OBLIGING)], 1.0).unwrap();
     for completion in ["hang", "hang", "fine"] {

@@ -98,7 +98,8 @@ fn prepare(data: LoadedData, settings: &Settings, model: &Model, purpose: &Use) 
     let LoadedData { dataset, sets, reading, first_choice } = data;
     let mut limit = wanted.unwrap_or(usize::MAX).min(room);
     if let Some(recorded) = first_choice {
-        let candidates = dataset.clone().prepare(&model.tokenizer, limit + checksum::MOST_DRIFT, checks)?;
+        let highest = room.min(limit + checksum::MOST_DRIFT);
+        let candidates = dataset.clone().prepare(&model.tokenizer, highest, checks)?;
         limit = checksum::limit_that_keeps(recorded, &candidates, limit, most).unwrap_or(limit);
     }
     let bytes = dataset.bytes;
