@@ -192,7 +192,7 @@ impl Worker {
                     "the reward `{}` failed, and its rows are unscored: {cause}\nIt was judging {} {}.",
                     self.name,
                     if affected.len() == 1 { "task" } else { "the tasks" },
-                    listing(affected.iter().map(ToString::to_string))
+                    listing(&affected)
                 );
                 failures.untold.push(printable(&warning));
             }
