@@ -9,6 +9,7 @@ import subprocess
 from urllib.request import urlopen
 
 import pytest
+from datasets import Dataset
 from driver import BINARY, ROOT, TINY_MODELS, Run, cohort, parse_lines
 
 PAGE = (ROOT / "docs/your-task.md").read_text()
@@ -64,6 +65,9 @@ def workspace(tmp_path_factory):
     (folder / "mc-grpo-gsm8k-qwen3-1.7b.yaml").write_text(
         "model_name_or_path: m\ndataset_name: gsm8k\nreward_funcs: [accuracy]\n"
     )
+    task = {"question": "What is 6 times 7?", "answer": "42"}
+    (folder / "aime2024.jsonl").write_text(json.dumps(task))
+    Dataset.from_list([task]).to_parquet(folder / "data/gsm8k/test.parquet")
     settings = (
         f"quickstart model={TINY_MODELS / 'qwen2'} reward=length rollout.prompts=1 rollout.group_size=2 "
         "rollout.max_tokens=2 eval.limit=2 steps=100 save.every=100 save.keep=9 save.best=true"
