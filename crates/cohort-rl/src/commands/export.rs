@@ -47,8 +47,7 @@ pub fn run(Args { checkpoint: path, output, model }: Args) -> Result<()> {
     }
     // The run's config may have been edited, so it tells only where the starting weights lie now.
     let present = settings::of_file(&run.join(CONFIG))?.settings;
-    let recorded = checkpoint::recorded_settings(&run).unwrap_or_else(|| run.join(CONFIG));
-    let mut settings = settings::of_file(&recorded)?.settings;
+    let mut settings = settings::of_file(&checkpoint::recorded_settings(&run))?.settings;
     settings.model = model.unwrap_or(present.model);
     settings.lora.adapter = settings.lora.adapter.and(present.lora.adapter);
     // Nothing is computed, and the GPU that the run had may be busy or elsewhere.

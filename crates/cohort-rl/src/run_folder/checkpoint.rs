@@ -58,13 +58,15 @@ pub fn latest_before(run: &Path, step: usize) -> Option<PathBuf> {
     by_step(run).range(..step).next_back().map(|(_, path)| path.clone())
 }
 
-/// The run's `config.yaml` as Cohort last wrote it, if a checkpoint has a whole copy. The first release made none.
-pub fn recorded_settings(run: &Path) -> Option<PathBuf> {
-    latest_first(run).find_map(|checkpoint| {
+/// The run's `config.yaml` as Cohort last wrote it, if a checkpoint has a whole copy, or else as it is now. The first
+/// release made no copies.
+pub fn recorded_settings(run: &Path) -> PathBuf {
+    let latest_copy = latest_first(run).find_map(|checkpoint| {
         let manifest = read_manifest(&checkpoint).ok().filter(|manifest| manifest.format <= FORMAT)?;
         let copy = checkpoint.join(SETTINGS);
         (*manifest.files.get(SETTINGS)? == checksum(&copy).ok()?).then_some(copy)
-    })
+    });
+    latest_copy.unwrap_or_else(|| run.join(super::CONFIG))
 }
 
 /// The latest checkpoint that is whole, and the damaged ones after it.

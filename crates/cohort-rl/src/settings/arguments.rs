@@ -130,21 +130,22 @@ fn continuing(
     given: Vec<Layer>,
     purpose: Purpose,
 ) -> Result<Resolved> {
-    let check = |layers: &[Layer], notes: &mut Vec<String>| {
-        let resolved = Resolved::new(layers, purpose, notes)?;
+    let attempt = |to_translate: Vec<Layer>, beneath: Vec<Layer>, notes: &mut Vec<String>| {
+        let mut layers = dialects::translate(to_translate, notes)?;
+        // The first layer has the trainer's defaults.
+        layers.splice(1..1, beneath);
+        let resolved = Resolved::new(&layers, purpose, notes)?;
         resolved.check_continues(earlier).map(|()| resolved)
     };
     let mut notes = Vec::new();
-    let on_top = dialects::translate([stored.clone(), given.clone()].concat(), &mut notes);
-    let resolved = on_top.and_then(|layers| check(&layers, &mut notes)).or_else(|refusal| {
+    let mut resolved = attempt([stored.clone(), given.clone()].concat(), Vec::new(), &mut notes);
+    if resolved.is_err() {
         let mut notes_alone = Vec::new();
-        let alone = dialects::translate(given, &mut notes_alone).and_then(|mut layers| {
-            // The first layer has the trainer's defaults.
-            layers.splice(1..1, stored);
-            check(&layers, &mut notes_alone)
-        });
-        alone.inspect(|_| notes = notes_alone).map_err(|_| refusal)
-    });
+        if let Ok(alone) = attempt(given, stored, &mut notes_alone) {
+            resolved = Ok(alone);
+            notes = notes_alone;
+        }
+    }
     notes.into_iter().for_each(tell);
     resolved
 }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::State;
-use crate::run_folder::{BEST, CHECKPOINTS, CONFIG, MODEL, RunFolder, checkpoint, is_cohorts};
+use crate::run_folder::{BEST, CHECKPOINTS, MODEL, RunFolder, checkpoint, is_cohorts};
 use crate::settings::{Arguments, Purpose, Resolved, Settings};
 use crate::support::console::tell;
 use crate::support::error::{Error, Result};
@@ -16,7 +16,7 @@ pub fn resolve_resuming(arguments: &Arguments, run: &Path, purpose: Purpose) -> 
     if checkpoint::is_checkpoint(run) {
         return Err(Error::input("--resume takes the run's folder, and goes on from its latest checkpoint"));
     }
-    let recorded = || checkpoint::recorded_settings(run).unwrap_or_else(|| run.join(CONFIG));
+    let recorded = || checkpoint::recorded_settings(run);
     arguments.resolve_resuming(run, is_cohorts(run).then(recorded).as_deref(), purpose)
 }
 

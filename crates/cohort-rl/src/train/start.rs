@@ -43,8 +43,8 @@ pub fn train(
     let reading = earlier.map_or(Reading::LATEST, |earlier| earlier.reading);
     let (mut train, mut test) =
         team.leader_first("the data's download", || tasks::read_as(settings, reading))?;
-    if let Some(checksums) = earlier.and_then(Fingerprint::first_choice) {
-        checksums.guide(&mut train, test.as_mut());
+    if let Some(earlier) = earlier {
+        earlier.pin_tasks(&mut train, test.as_mut());
     }
     let judge = Judge::start(settings, test.as_ref().unwrap_or(&train), own_rewards)?;
     let settings = &Settings { algorithm: judge.algorithm.clone(), ..settings.clone() };

@@ -7,26 +7,8 @@ use cohort_tasks::{Prepared, Task};
 use crc32fast::Hasher;
 use serde_json::json;
 
-use super::LoadedData;
-
 /// The most tokens by which the first release is taken to have miscounted a prompt.
 pub(super) const MOST_DRIFT: usize = 512;
-
-/// Of the tasks in a run that the first release began.
-pub struct Checksums {
-    pub train: u32,
-    pub test: u32,
-}
-
-impl Checksums {
-    /// Has the same tasks chosen from the data again.
-    pub fn guide(&self, train: &mut LoadedData, test: Option<&mut LoadedData>) {
-        train.first_choice = Some(self.train);
-        if let Some(test) = test {
-            test.first_choice = Some(self.test);
-        }
-    }
-}
 
 pub(super) fn of_tasks(tasks: &[Task]) -> u32 {
     joined(tasks.iter().map(hashed))

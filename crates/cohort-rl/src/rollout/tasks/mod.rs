@@ -8,7 +8,6 @@ mod read;
 pub use cohort_tasks::Reading;
 use cohort_tasks::{Limits, Prepared, Rewards, Task, WorkflowSpec};
 
-pub use self::checksum::Checksums;
 pub use self::memory::DataMemory;
 pub use self::read::{LoadedData, Set, read_as, read_both, read_test};
 use crate::model::{Model, USUAL_PROMPT_TOKENS};
@@ -95,9 +94,9 @@ fn prepare(data: LoadedData, settings: &Settings, model: &Model, purpose: &Use) 
         )));
     }
     let room = context - completion;
-    let LoadedData { dataset, sets, reading, first_choice } = data;
+    let LoadedData { dataset, sets, reading, recorded_checksum } = data;
     let mut limit = wanted.unwrap_or(usize::MAX).min(room);
-    if let Some(recorded) = first_choice {
+    if let Some(recorded) = recorded_checksum {
         let highest = room.min(limit + checksum::MOST_DRIFT);
         let candidates = dataset.clone().prepare(&model.tokenizer, highest, checks)?;
         limit = checksum::limit_that_keeps(recorded, &candidates, limit, most).unwrap_or(limit);

@@ -18,7 +18,7 @@ pub struct LoadedData {
     pub(super) sets: Vec<Set>,
     pub(super) reading: Reading,
     /// The checksum of the tasks that the first release kept, in a run that it began.
-    pub(super) first_choice: Option<u32>,
+    pub recorded_checksum: Option<u32>,
 }
 
 /// One of several sources.
@@ -103,7 +103,7 @@ fn read(settings: &Settings, specs: &[String], split: Split, reading: Reading) -
 
 impl LoadedData {
     fn new(dataset: Dataset, reading: Reading) -> Self {
-        Self { dataset, sets: Vec::new(), reading, first_choice: None }
+        Self { dataset, sets: Vec::new(), reading, recorded_checksum: None }
     }
 
     fn told(mut self) -> Self {

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::evaluations::History;
 use super::health::Health;
 use crate::model::{Device, Model, Opening};
-use crate::rollout::tasks::{Checksums, Reading, TaskSet};
+use crate::rollout::tasks::{LoadedData, Reading, TaskSet};
 use crate::run_folder::{LogLengths, MODEL, unwritable};
 use crate::support::error::{Error, Result};
 use crate::support::figures::counted;
@@ -138,9 +138,15 @@ impl Fingerprint {
         self.model_files.is_none()
     }
 
-    /// The checksums of the training and test tasks, if the first release chose them.
-    pub fn first_choice(&self) -> Option<Checksums> {
-        (self.reading == Reading::First).then_some(Checksums { train: self.train, test: self.test })
+    /// Has the same tasks kept from the data again, if the first release chose them: it miscounted some prompts.
+    pub fn pin_tasks(&self, train: &mut LoadedData, test: Option<&mut LoadedData>) {
+        if self.reading != Reading::First {
+            return;
+        }
+        train.recorded_checksum = Some(self.train);
+        if let Some(test) = test {
+            test.recorded_checksum = Some(self.test);
+        }
     }
 
     pub fn check_model_is(&self, model: &Model) -> Result<()> {
