@@ -33,6 +33,10 @@ impl Assessment {
 impl Settings {
     /// Turns a rollout batch's rewards into advantages, and selects the rows to train on.
     pub fn assess(&self, rows: &[Row]) -> Assessment {
+        if self.is_supervised() {
+            let credits = vec![Credit { reward: None, advantage: 1.0, kept: true }; rows.len()];
+            return Assessment { stats: BatchStats::new(std::iter::empty(), &credits), rows: credits };
+        }
         let shaped: Vec<Option<f64>> = rows.iter().map(|row| reward::shaped(self, row)).collect();
         // Read only at scored rows.
         let rewards: Vec<f64> = shaped.iter().map(|reward| reward.unwrap_or(f64::NAN)).collect();

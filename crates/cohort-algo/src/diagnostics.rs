@@ -55,6 +55,8 @@ pub struct TokenStats {
     pub clipped: usize,
     /// The sum of the `kl` estimator, without its coefficient; 0 for rows with no reference.
     pub kl: f64,
+    /// The sum of the old policy's log-probabilities less the teacher's; 0 for rows with no teacher.
+    pub teacher_kl: f64,
     /// The sum of the entropies that were given.
     pub entropy: f64,
 }
@@ -64,6 +66,7 @@ impl AddAssign for TokenStats {
         self.tokens += other.tokens;
         self.clipped += other.clipped;
         self.kl += other.kl;
+        self.teacher_kl += other.teacher_kl;
         self.entropy += other.entropy;
     }
 }

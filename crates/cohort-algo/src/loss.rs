@@ -67,6 +67,7 @@ impl<'a> MinibatchLoss<'a> {
         let mut d_logp = vec![0.0; logp.len()];
         let mut d_shared = 0.0;
         for &t in &trained {
+            let advantage = objective::token_advantage(settings, row, advantage, t);
             let own_log_ratio = logp[t] - old[t];
             let log_ratio = share.map_or(own_log_ratio, |share| share * row_log_ratio);
             let policy = objective::token_loss(settings, advantage, logp[t], log_ratio);
@@ -92,6 +93,9 @@ impl<'a> MinibatchLoss<'a> {
         }
         trained.iter().for_each(|&t| d_logp[t] = weight * (d_logp[t] + d_shared));
 
+        if let Some(teacher) = &row.teacher_logp {
+            stats.teacher_kl = trained.iter().map(|&t| old[t] - teacher[t]).sum();
+        }
         stats.entropy = trained.iter().filter_map(|&t| entropy.get(t)).fold(0.0, |sum, h| sum + h);
         let mut d_entropy = Vec::new();
         if settings.entropy_coef != 0.0 {

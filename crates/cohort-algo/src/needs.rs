@@ -1,8 +1,22 @@
 //! What an algorithm asks of the training loop.
 
-use crate::{Correction, Dropped, Regularizer, Row, Select, Settings, selection};
+use crate::{Correction, Dropped, Objective, Regularizer, Row, Select, Settings, selection};
 
 impl Settings {
+    /// Whether a batch is made of examples, so that nothing is sampled or scored.
+    pub fn is_supervised(&self) -> bool {
+        self.objective == Objective::Nll
+    }
+
+    /// If not, any rewards are only logged.
+    pub fn learns_from_rewards(&self) -> bool {
+        !self.is_supervised() && self.reward_coef != 0.0
+    }
+
+    pub fn needs_teacher(&self) -> bool {
+        self.teacher_coef != 0.0
+    }
+
     /// How many rollouts to sample per prompt: one more than `group_size` when the pivot is dropped.
     pub fn rollouts_per_prompt(&self, group_size: usize) -> usize {
         group_size.saturating_add(usize::from(self.select == Select::DropPivot))
@@ -38,7 +52,7 @@ impl Settings {
     /// Whether [`Settings::assess`] reads `ref_logp` and `old_logp`. If not, score only the rows that carry
     /// gradient, after it.
     pub fn reward_needs_logp(&self) -> bool {
-        self.kl_reward_coef != 0.0
+        self.kl_reward_coef != 0.0 && self.learns_from_rewards()
     }
 
     /// Whether `old_logp` is scored with the weights at the start of the batch. Without a correction it must
@@ -51,6 +65,7 @@ impl Settings {
     pub fn carries_gradient(&self, row: &Row, advantage: f64) -> bool {
         let regularised = self.regularizer != Regularizer::None && self.reg_coef != 0.0;
         let penalised = regularised || self.kl_coef != 0.0 || self.entropy_coef != 0.0;
-        (advantage != 0.0 || penalised) && row.trained(self).next().is_some()
+        let is_taught = self.reward_coef * advantage != 0.0 || self.needs_teacher();
+        (is_taught || penalised) && row.trained(self).next().is_some()
     }
 }

@@ -1,7 +1,7 @@
 //! Stage 5: the policy loss of one token, and the correction for a sampler that is not the old policy.
 
 use crate::math::bounded_exp;
-use crate::{Correction, Gate, Objective, Settings, Weight};
+use crate::{Correction, Gate, Objective, Row, Settings, Weight};
 
 /// A token's loss and its two partial derivatives, which differ in where they flow: a row may share one ratio.
 #[derive(Default)]
@@ -11,6 +11,12 @@ pub struct TokenLoss {
     pub d_log_ratio: f64,
     /// A clip, cap or gate acted.
     pub clipped: bool,
+}
+
+/// The advantage of the token at `t`. On-policy, the teacher's term gives the gradient of that token's reverse KL.
+pub fn token_advantage(settings: &Settings, row: &Row, row_advantage: f64, t: usize) -> f64 {
+    let from_teacher = if settings.needs_teacher() { row.teacher()[t] - row.old()[t] } else { 0.0 };
+    settings.reward_coef * row_advantage + settings.teacher_coef * from_teacher
 }
 
 pub fn token_loss(settings: &Settings, advantage: f64, logp: f64, log_ratio: f64) -> TokenLoss {
@@ -37,6 +43,7 @@ pub fn token_loss(settings: &Settings, advantage: f64, logp: f64, log_ratio: f64
                 ..TokenLoss::default()
             }
         }
+        Objective::Nll => TokenLoss { value: -logp, d_logp: -1.0, ..TokenLoss::default() },
         Objective::Reinforce => {
             let inside = (low..=high).contains(&ratio);
             let open = match settings.gate {

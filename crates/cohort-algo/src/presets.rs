@@ -343,4 +343,16 @@ pub static PRESETS: &[Preset] = &[
             ..token_mean()
         },
     },
+    Preset {
+        name: "sft",
+        summary: "Supervised steps on the replies in the data, with no sampling and no reward",
+        source: "the mean negative log-likelihood of the trained tokens",
+        build: Settings::sft,
+    },
+    Preset {
+        name: "distill",
+        summary: "The model samples, and a teacher's log-probabilities give each token its advantage",
+        source: "on-policy distillation with the reverse KL, as in GKD, arXiv 2306.13649",
+        build: || Settings { reward_coef: 0.0, teacher_coef: 1.0, ..token_mean() },
+    },
 ];

@@ -46,6 +46,8 @@ pub struct Row {
     /// Under the frozen reference. The loss needs it when [`Settings::needs_reference`], and the assessment
     /// only when [`Settings::reward_needs_logp`].
     pub ref_logp: Option<Vec<f64>>,
+    /// Under the teacher. The loss needs it when [`Settings::needs_teacher`].
+    pub teacher_logp: Option<Vec<f64>>,
 }
 
 impl Row {
@@ -55,6 +57,10 @@ impl Row {
 
     pub(crate) fn reference(&self) -> &[f64] {
         self.ref_logp.as_deref().expect("a KL term needs the row's reference log-probabilities")
+    }
+
+    pub(crate) fn teacher(&self) -> &[f64] {
+        self.teacher_logp.as_deref().expect("distillation needs the teacher's log-probabilities of the row")
     }
 
     /// The positions that the policy wrote.

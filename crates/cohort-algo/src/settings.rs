@@ -46,6 +46,10 @@ pub struct Settings {
     /// Take more prompts per batch, so that pruning leaves the number of trained rows unchanged.
     pub allocation: bool,
 
+    /// A token's advantage is `reward_coef` times its row's, and `teacher_coef` times the teacher's log-probability
+    /// less the old policy's.
+    pub reward_coef: f64,
+    pub teacher_coef: f64,
     pub objective: Objective,
     pub ratio_level: RatioLevel,
     pub clip_low: f64,
@@ -105,6 +109,8 @@ impl Default for Settings {
             prune_metric: PruneMetric::Smallest,
             prune_scope: PruneScope::Batch,
             allocation: false,
+            reward_coef: 1.0,
+            teacher_coef: 0.0,
             objective: Objective::Ppo,
             ratio_level: RatioLevel::Token,
             clip_low: 0.2,
@@ -132,6 +138,11 @@ impl Default for Settings {
 }
 
 impl Settings {
+    /// The preset of supervised steps.
+    pub fn sft() -> Self {
+        Self { objective: Objective::Nll, aggregate: Aggregate::TokenMean, ..Self::default() }
+    }
+
     /// Every setting by name, in the order of the pipeline.
     pub fn to_map(&self) -> Map<String, Value> {
         match serde_json::to_value(self) {
@@ -207,8 +218,8 @@ choices! {
     PruneMetric { Smallest, Largest, Random }
     /// The rows of which pruning takes its share.
     PruneScope { Batch, Group }
-    /// The loss of one token.
-    Objective { Ppo, Sapo, Reinforce }
+    /// The loss of one token. `Nll` is supervised: its rows are examples, each with an advantage of 1.
+    Objective { Ppo, Sapo, Reinforce, Nll }
     /// Whether each token has its own probability ratio, or a row shares one.
     RatioLevel { Token, SeqMean, SeqSum }
     /// The ratios at which `reinforce` trains on a token.

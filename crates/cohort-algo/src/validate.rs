@@ -1,6 +1,6 @@
 //! Refuses values out of range and combinations that make no sense.
 
-use crate::{Gate, MadZero, Objective, Scale, Select, Settings, Unit, Weight};
+use crate::{Correction, Gate, MadZero, Objective, Regularizer, Scale, Select, Settings, Unit, Weight};
 
 /// Settings that cannot run.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -84,6 +84,8 @@ impl Settings {
             ("adv_min", self.adv_min, ANY),
             ("adv_max", self.adv_max, ANY),
             ("prune_rate", Some(self.prune_rate), PROPER_FRACTION),
+            ("reward_coef", Some(self.reward_coef), NOT_NEGATIVE),
+            ("teacher_coef", Some(self.teacher_coef), NOT_NEGATIVE),
             ("clip_low", Some(self.clip_low), FRACTION),
             ("clip_high", Some(self.clip_high), NOT_NEGATIVE),
             ("ratio_cap", self.ratio_cap, POSITIVE),
@@ -144,6 +146,36 @@ impl Settings {
                     && self.ratio_cap.is_some_and(|cap| cap <= 1.0 + self.clip_high),
                 ["ratio_cap", "clip_high"],
                 "for objective=ppo, ratio_cap must be above 1 + clip_high",
+            ),
+            (
+                self.reward_coef == 0.0 && self.teacher_coef == 0.0,
+                ["reward_coef", "teacher_coef"],
+                "every advantage would be 0; raise one of them",
+            ),
+            (
+                self.is_supervised() && self.needs_teacher(),
+                ["teacher_coef", "objective"],
+                "a teacher judges the model's own samples, and supervised steps draw none; use algorithm=distill",
+            ),
+            (
+                self.is_supervised() && self.correction != Correction::None,
+                ["correction", "objective"],
+                "examples have no sampler to correct for; use correction=none",
+            ),
+            (
+                self.is_supervised() && self.regularizer != Regularizer::None,
+                ["regularizer", "objective"],
+                "examples have no old policy to stay near; use regularizer=none",
+            ),
+            (
+                self.is_supervised() && self.kl_ratio,
+                ["kl_ratio", "objective"],
+                "examples have no old policy to take a ratio against; use kl_ratio=false",
+            ),
+            (
+                self.reward_coef == 0.0 && self.select != Select::All,
+                ["select", "reward_coef"],
+                "rows would be selected by rewards that otherwise do not count; use select=all",
             ),
             (
                 !reinforce && self.gate != Gate::None,

@@ -7,6 +7,22 @@ use crate::{
     Weight,
 };
 
+/// The settings that turn rewards into a row's advantage.
+const OF_ROW_ADVANTAGES: &[&str] = &[
+    "overlong_max",
+    "invalid_penalty",
+    "reward_bias",
+    "reward_scale",
+    "reward_clip",
+    "kl_reward_coef",
+    "baseline",
+    "scale",
+    "step_weight",
+    "renorm",
+    "adv_min",
+    "adv_max",
+];
+
 /// Something to tell the user before a run.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Warning {
@@ -24,6 +40,9 @@ impl fmt::Display for Warning {
 impl Settings {
     /// The known traps that these settings fall into, with groups of `group_size`.
     pub fn warnings(&self, group_size: usize) -> Vec<Warning> {
+        if !self.learns_from_rewards() {
+            return Vec::new();
+        }
         let rollouts = self.rollouts_per_prompt(group_size);
         let centred = self.baseline != Baseline::None;
         let scaled_by_group = matches!(self.scale, Scale::GroupStd | Scale::Mad);
@@ -87,6 +106,9 @@ impl Settings {
         let weighs_by_ratio = self.weight == Weight::Ratio;
         // Some settings, whether they are read, and the setting that decides it.
         let readers: [(&[&'static str], bool, &str); _] = [
+            (OF_ROW_ADVANTAGES, !self.is_supervised(), "objective"),
+            (&["reward_coef", "select"], !self.is_supervised(), "objective"),
+            (OF_ROW_ADVANTAGES, self.reward_coef != 0.0, "reward_coef"),
             (&["eps"], self.scale != Scale::None, "scale"),
             (&["ddof"], matches!(self.scale, Scale::GroupStd | Scale::BatchStd), "scale"),
             (&["mad_zero"], self.scale == Scale::Mad, "scale"),

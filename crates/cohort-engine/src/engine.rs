@@ -183,6 +183,23 @@ impl Engine {
         self.parameters.restore(folder, updates)
     }
 
+    /// Starts AdamW afresh from the present weights.
+    pub fn reset_optimizer(&mut self) -> Result<()> {
+        let optimizer = self.parameters.optimizer.as_mut().ok_or(Error::NOT_TRAINING)?;
+        optimizer.reset(&mut *self.parameters.backend);
+        Ok(())
+    }
+
+    /// Makes the present weights the reference, and writes them to `file` for [`Self::restore_reference`].
+    pub fn adopt_reference(&mut self, file: Option<&Path>) -> Result<()> {
+        self.parameters.adopt_reference()?;
+        self.save(|state| state.weights, file, |saver, file| saver.save_exactly(file))
+    }
+
+    pub fn restore_reference(&mut self, file: &Path) -> Result<()> {
+        self.parameters.restore_reference(file)
+    }
+
     /// The f32 master weights of all ranks.
     pub fn parameters(&mut self) -> Result<NamedArrays> {
         let master = self.gather(|state| state.weights)?;

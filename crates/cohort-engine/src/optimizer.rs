@@ -66,6 +66,13 @@ impl Optimizer {
         MasterShard { range: self.shard.clone(), weights: self.state.weights }
     }
 
+    /// Forgets all gradients so far. The weights stay.
+    pub fn reset(&mut self, backend: &mut dyn Backend) {
+        backend.clear_floats(self.state.mean);
+        backend.clear_floats(self.state.variance);
+        self.updates = 0;
+    }
+
     /// A gradient of zeros, to be added to.
     pub fn begin_gradient(&mut self, backend: &mut dyn Backend) -> Floats {
         if !std::mem::take(&mut self.is_clear) {

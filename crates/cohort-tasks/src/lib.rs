@@ -2,13 +2,14 @@
 //!
 //! `data` reads [`Task`]s. A [`Workflow`] plays each, and asks the [`Policy`] for its turns, which `text` turns into
 //! tokens and back; an outside agent asks through the [`Endpoint`]. [`Rewards`] then scores each [`Group`].
-//! `episode` defines those nouns, and `child` runs a user's code in another process.
+//! `episode` defines those nouns, `example` those of supervised steps, and `child` runs a user's code in another process.
 
 mod child;
 mod data;
 mod endpoint;
 mod episode;
 mod error;
+mod example;
 mod hash;
 mod policy;
 mod rewards;
@@ -26,6 +27,7 @@ pub use episode::{
     Turn,
 };
 pub use error::{Error, Result, printable};
+pub use example::{Example, LossOn, Passage, TooLong};
 pub use policy::{Call, Drawn, Event, Limits, Policy};
 pub use rewards::{RewardOptions, RewardSpec, Rewards};
 pub use text::{ChatOptions, TOKENIZER_FILES, Tokenizer, TokenizerFiles};

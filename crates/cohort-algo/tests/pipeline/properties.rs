@@ -50,6 +50,7 @@ fn random_row(episode: u64, rng: &mut Rng) -> (Row, Vec<f64>) {
         sampler_logp: near(),
         old_logp: Some(near()),
         ref_logp: Some(near()),
+        teacher_logp: Some(near()),
         prompt: episode / 5,
         episode,
         role: rng.u64(..2),

@@ -16,7 +16,7 @@ use crate::{Error, Result, random_key, uniform};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Weights {
     Policy,
-    /// The weights as they were loaded.
+    /// The weights as they were loaded, unless others were adopted since.
     Reference,
 }
 
@@ -84,11 +84,7 @@ impl Parameters {
             ComputeWeights::load(device, &decoder.base, &|range| files.read(range), None, &[frozen])?;
         }
         let parked_reference = match &optimizer {
-            Some(optimizer) if reference_place == ReferencePlace::Host => {
-                let mut shard = files.read(optimizer.shard.clone())?;
-                shard.resize(optimizer.shard.len(), 0.0);
-                Some(shard)
-            }
+            Some(optimizer) if reference_place == ReferencePlace::Host => Some(shard_of(&files, optimizer)?),
             _ => None,
         };
         Ok(Self { backend, decoder, files, optimizer, trained, frozen, reference, parked_reference })
@@ -115,6 +111,39 @@ impl Parameters {
         Ok(result)
     }
 
+    /// Makes the present weights the reference, if there is one.
+    pub fn adopt_reference(&mut self) -> Result<()> {
+        let backend = &mut *self.backend;
+        let optimizer = self.optimizer.as_mut().ok_or(Error::NOT_TRAINING)?;
+        if let Some(reference) = &self.reference {
+            optimizer.distribute(backend, self.decoder.trained(), reference)?;
+        }
+        if let Some(parked) = &mut self.parked_reference {
+            *parked = backend.read_floats(optimizer.state.weights)?;
+        }
+        Ok(())
+    }
+
+    /// Takes the reference, if there is one, from a file of master weights.
+    pub fn restore_reference(&mut self, file: &Path) -> Result<()> {
+        let layout = self.decoder.trained();
+        let optimizer = self.optimizer.as_ref().ok_or(Error::NOT_TRAINING)?;
+        let weights = StoredTensors::of_file(file)?.laid_out(layout)?;
+        if let Some(reference) = &self.reference {
+            ComputeWeights::load(
+                &mut *self.backend,
+                layout,
+                &|range| weights.read(range),
+                None,
+                &[reference],
+            )?;
+        }
+        if let Some(parked) = &mut self.parked_reference {
+            *parked = shard_of(&weights, optimizer)?;
+        }
+        Ok(())
+    }
+
     /// Takes the master weights and Adam's two moments from a checkpoint. The reference stays.
     pub fn restore(&mut self, checkpoint: &Path, updates: i32) -> Result<()> {
         let backend = &mut *self.backend;
@@ -136,6 +165,12 @@ impl Parameters {
         optimizer.updates = updates;
         Ok(())
     }
+}
+
+fn shard_of(weights: &WeightFiles, optimizer: &Optimizer) -> Result<Vec<f32>> {
+    let mut shard = weights.read(optimizer.shard.clone())?;
+    shard.resize(optimizer.shard.len(), 0.0);
+    Ok(shard)
 }
 
 /// `trained` is the adapter if there are `frozen` weights under it, and otherwise the whole model.

@@ -71,6 +71,9 @@ fn read_row(settings: &Settings, index: usize, row: Value) -> Result<(Row, Vec<f
     fields.retain(|_, value| !value.is_null());
     fields.entry("episode").or_insert(Value::from(u64::MAX - index as u64));
     fields.entry("mask").or_insert_with(|| vec![1; logp.len()].into());
+    if !settings.learns_from_rewards() {
+        fields.entry("rewards").or_insert_with(|| Value::Array(Vec::new()));
+    }
     let old = fields.get("old_logp").cloned();
     fields.entry("sampler_logp").or_insert_with(|| old.unwrap_or_else(|| logp.clone().into()));
 
@@ -79,6 +82,7 @@ fn read_row(settings: &Settings, index: usize, row: Value) -> Result<(Row, Vec<f
         ("mask", Some(row.mask.len())),
         ("old_logp", row.old_logp.as_ref().map(Vec::len)),
         ("ref_logp", row.ref_logp.as_ref().map(Vec::len)),
+        ("teacher_logp", row.teacher_logp.as_ref().map(Vec::len)),
         ("sampler_logp", Some(row.sampler_logp.len())),
     ];
     for (name, length) in lengths {
@@ -88,6 +92,9 @@ fn read_row(settings: &Settings, index: usize, row: Value) -> Result<(Row, Vec<f
     }
     if settings.needs_reference() && row.ref_logp.is_none() {
         return Err("a KL term needs ref_logp".into());
+    }
+    if settings.needs_teacher() && row.teacher_logp.is_none() {
+        return Err("teacher_coef needs teacher_logp".into());
     }
     settings.validate_reward_count(row.rewards.len()).map_err(|error| error.to_string())?;
     Ok((row, logp))

@@ -42,6 +42,14 @@ pub fn model_folder(id_or_folder: &str) -> Result<PathBuf> {
     }
 }
 
+/// Downloads a model's tokenizer and chat template, and none of its weights.
+pub fn tokenizer_folder(id: &str) -> Result<PathBuf> {
+    Repo::new(&Hub::from_env(), MODEL, id)?.take(|snapshot| {
+        fetch_present(snapshot, TOKENIZER_FILES)?;
+        Ok(snapshot.folder())
+    })
+}
+
 /// Downloads the files of one split of `ID[:SUBSET[:SPLIT]]`. They come in the order of their rows.
 pub fn dataset_files(spec: &str, default_split: &str) -> Result<Vec<PathBuf>> {
     download_dataset(&Hub::from_env(), spec, default_split)

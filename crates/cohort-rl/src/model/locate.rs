@@ -40,6 +40,11 @@ pub fn locate(settings: &Settings) -> Result<Located> {
     Ok(Located { folder, adapter })
 }
 
+/// A Jinja file, or the folder of a model's tokenizer.
+pub fn locate_template(name: &str) -> Result<PathBuf> {
+    if Path::new(name).exists() { Ok(name.into()) } else { hub::tokenizer_folder(name) }
+}
+
 fn folder_of(id_or_folder: &str) -> Result<PathBuf> {
     refuse_checkpoint(Path::new(id_or_folder))?;
     hub::model_folder(id_or_folder)

@@ -2,6 +2,7 @@
 
 mod device;
 mod locate;
+mod teacher;
 
 use std::cell::Cell;
 use std::collections::BTreeMap;
@@ -13,7 +14,8 @@ use cohort_tasks::{ChatOptions, Tokenizer, TokenizerFiles};
 use serde::{Deserialize, Serialize};
 
 pub use self::device::{Device, cores};
-use self::locate::{Located, locate};
+use self::locate::{Located, locate, locate_template};
+pub use self::teacher::Teacher;
 use crate::ranks::Team;
 use crate::settings::run_layout::ADAPTER;
 use crate::settings::{Chat, Settings};
@@ -32,6 +34,8 @@ pub struct Model {
     pub tokenizer: Tokenizer,
     pub device: Device,
     pub opening: Opening,
+    /// The setting that named it, for messages.
+    named_by: &'static str,
 }
 
 /// What a model's files leave open. A run settles it when it begins, and keeps to that. Stored runs depend on these
@@ -67,12 +71,14 @@ impl Model {
             );
         }
         let now = team.follow("the time", || Ok(earlier.template_time.unwrap_or_else(SystemTime::now)))?;
+        let has_examples = settings.supervised().is_some();
         let options = ChatOptions {
             chat: (settings.data.chat != Chat::Auto).then_some(settings.data.chat == Chat::True),
             system_prompt: settings.system_prompt.clone(),
             template_kwargs: settings.chat_template_kwargs.clone(),
             now: Some(now),
-            may_train_on_tools: settings.workflow.agent.is_some(),
+            may_train_on_tools: settings.workflow.agent.is_some() || has_examples,
+            learns_to_end_turns: has_examples,
             // Notes come from any thread, and only this one knows whether its rank speaks.
             tell: if is_silent() { None } else { Some(|note| tell(format!("note: {note}"))) },
         };
@@ -80,9 +86,13 @@ impl Model {
         if let Some(Adapter { start: AdapterStart::Folder(own), .. }) = &config.adapter {
             files = files.under_adapter(own)?;
         }
+        if let Some(template) = &settings.chat_template {
+            let path = team.leader_first("the template's download", || locate_template(template))?;
+            files = files.with_template(&path)?;
+        }
         let tokenizer = Tokenizer::new(files, options)?;
         let opening = Opening { keeps_wrong_tie, template_time: tokenizer.reads_clock().then_some(now) };
-        Self { folder, base_checksum: Cell::default(), config, tokenizer, device, opening }
+        Self { folder, base_checksum: Cell::default(), config, tokenizer, device, opening, named_by: "model" }
             .checked_across_ranks()
     }
 
@@ -122,7 +132,8 @@ impl Model {
             )
         });
         tell(format!(
-            "model: {}, {:.1}M parameters{adapter}, on {}",
+            "{}: {}, {:.1}M parameters{adapter}, on {}",
+            self.named_by,
             settings.model,
             self.config.parameters() as f64 / 1e6,
             self.device

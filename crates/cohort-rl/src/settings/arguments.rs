@@ -192,7 +192,10 @@ fn run_layers(run: &Path, names_model: bool) -> Result<Vec<Layer>> {
             )));
         }
     };
-    let entries = vec![Entry::new(key, value, Origin::from(source.clone()))];
+    let entry = |key, value| Entry::new(key, value, Origin::from(source.clone()));
+    // What the run did to its model is in the saved one.
+    let settled = ["init", "chat_template"].into_iter().filter(|&key| key == "init" || !names_model);
+    let entries = settled.map(|key| entry(key, serde_json::Value::Null)).chain([entry(key, value)]).collect();
     layers.push(Layer { source, entries });
     Ok(layers)
 }

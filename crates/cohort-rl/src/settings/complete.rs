@@ -6,12 +6,14 @@ use cohort_tasks::RewardSpec;
 use serde_json::Value;
 
 use super::arguments::Purpose;
-use super::layer::{Layer, Source};
+use super::layer::{Entry, Layer, Source};
 use super::merge::Merged;
-use super::paths;
+use super::record::SUPERVISED_LR;
+use super::{paths, schema};
 use crate::support::error::{Error, Result};
 
 const GROUP_BY: &str = "algorithm.group_by";
+const TEACHER_COEF: &str = "algorithm.teacher_coef";
 const WEIGHTS: &str = "algorithm.reward_weights";
 
 impl Merged {
@@ -35,7 +37,11 @@ impl Merged {
                 self.derive("data.test", data.into(), "the environment's own tasks");
             }
         }
+        if self.is_supervised() && self.layer("optimizer.lr").is_none() {
+            self.derive("optimizer.lr", SUPERVISED_LR.into(), "the default of supervised steps");
+        }
         if purpose.trains() {
+            self.refuse_what_has_no_effect()?;
             self.follow_local_data(notes);
             self.settle_best_model(notes)?;
         }
@@ -51,6 +57,40 @@ impl Merged {
     fn is_unset(&self, key: &str) -> bool {
         let value = self.value(key);
         value.is_null() || value.as_array().is_some_and(Vec::is_empty)
+    }
+
+    fn is_supervised(&self) -> bool {
+        self.value("algorithm.objective") == "nll"
+    }
+
+    fn needs_teacher(&self) -> bool {
+        self.value(TEACHER_COEF) != 0.0
+    }
+
+    /// Each of these would leave the user believing that the run learns from something that it never reads.
+    fn refuse_what_has_no_effect(&self) -> Result<()> {
+        let given = |section| self.given(section).find(|entry| !entry.value.is_null());
+        let warm_start = given("warm_start");
+        if let Some(entry) = warm_start.filter(|_| self.is_supervised()) {
+            return Err(
+                entry.fault("a warm start comes before RL, and algorithm=sft has none; add warm_start=null")
+            );
+        }
+        if let Some(entry) = given("teacher").filter(|_| !self.needs_teacher()) {
+            return Err(entry.fault(
+                "the algorithm does not use it; add algorithm=distill, or algorithm.teacher_coef=0.1 to keep the rewards too",
+            ));
+        }
+        let is_changed =
+            |entry: &&Entry| schema::find(&entry.key).is_some_and(|known| known.default != entry.value);
+        let for_examples =
+            ["sft", "data.completion", "data.text"].map(|section| self.given(section).find(is_changed));
+        match for_examples.into_iter().flatten().find(|entry| entry.origin.source == Source::CommandLine) {
+            Some(entry) if !self.is_supervised() && warm_start.is_none() => {
+                Err(entry.fault("only supervised steps read it; add algorithm=sft, or warm_start.steps=N"))
+            }
+            _ => Ok(()),
+        }
     }
 
     /// A hub test set that came with a recipe's data does not go with the user's own files.
@@ -113,13 +153,22 @@ impl Merged {
     fn require(&self, purpose: Purpose) -> Result<()> {
         let needs_train = purpose.trains() || purpose == Purpose::Eval && !self.is_unset("data.holdout");
         let no_reward = match purpose {
-            _ if self.has_own_reward() => false,
+            _ if self.has_own_reward()
+                || self.is_supervised()
+                || self.value("algorithm.reward_coef") == 0.0 =>
+            {
+                false
+            }
             Purpose::Train => self.is_unset("reward"),
             Purpose::Eval => self.is_unset("reward") && self.is_unset("eval.metric"),
             Purpose::TrainWithOwnReward | Purpose::Inference => false,
         };
         let needs = [
             (self.is_unset("model"), "model=HUB_ID_OR_FOLDER"),
+            (
+                purpose.trains() && self.needs_teacher() && self.is_unset("teacher"),
+                "teacher=HUB_ID_OR_FOLDER",
+            ),
             (needs_train && self.is_unset("data.train"), "data.train=FILE"),
             (purpose == Purpose::Eval && !self.has_test_data(), "data.test=FILE"),
             (no_reward, "reward=number (or math, choice, file.py:function)"),

@@ -11,7 +11,7 @@ use super::schema::{self, PRESET};
 use crate::support::error::{Error, Result};
 
 /// The pipeline's settings that belong to the task rather than to a preset, and so outlast naming one.
-pub(super) const TASK_STAGES: [&str; 11] = [
+pub(super) const TASK_STAGES: [&str; 12] = [
     "reward_weights",
     "overlong_max",
     "overlong_window",
@@ -23,6 +23,7 @@ pub(super) const TASK_STAGES: [&str; 11] = [
     "mask_truncated",
     "kl_coef",
     "entropy_coef",
+    "teacher_coef",
 ];
 
 const WORKFLOWS: &[&str] = &["workflow.env", "workflow.roles", "workflow.agent"];
@@ -122,12 +123,15 @@ impl Merged {
 
     fn reset_pipeline(&mut self, layer: usize, preset: &Entry) {
         let of_old_preset = self.preset().settings().to_map();
+        let is_supervised = Preset::named(&preset.text()).is_ok_and(|new| new.settings().is_supervised());
         self.entries.retain(|key, (given_in, entry)| {
             let Some(name) = key.strip_prefix("algorithm.") else { return true };
             // In the trainer that they are written for, options do not reset each other.
             let both_translated = preset.origin.written.is_some() && entry.origin.written.is_some();
             // A run's config.yaml also lists the values that only came with its preset.
             let is_of_task = TASK_STAGES.contains(&name) && of_old_preset[name] != entry.value;
+            // The penalties that a recipe has for RL would change the loss of examples.
+            let is_of_task = is_of_task && (!is_supervised || name == "reward_weights");
             *given_in == layer || both_translated || is_of_task
         });
     }

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use cohort_engine::PROJECTIONS;
-use cohort_tasks::{AgentSpec, Chain, EnvSpec, WorkflowOptions, WorkflowSpec};
+use cohort_tasks::{AgentSpec, Chain, EnvSpec, LossOn, TooLong, WorkflowOptions, WorkflowSpec};
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
@@ -18,15 +18,25 @@ const COUNT: Kind = Whole(1, 1_000_000_000);
 const COUNT_OR_ZERO: Kind = Whole(0, 1_000_000_000);
 const TOKENS: Kind = Whole(1, 10_000_000);
 const TEMPERATURE: Kind = Number(Range::at_least(0.0).to(100.0));
+/// The default of supervised steps, for which RL's is far too low.
+pub(super) const SUPERVISED_LR: f64 = 2e-5;
 
 record! {
     /// What a command was asked to do: resolved, validated and typed.
     pub struct Settings {
-        /// A hub id, or a folder in Hugging Face layout.
+        /// A hub id, a folder in Hugging Face layout, a run's folder or a checkpoint.
         model: String = "null", Location;
+        /// `random` takes only the config and the tokenizer of `model`, and draws its weights from `seed`.
+        init: Init = "pretrained", Choice(&["pretrained", "random"]);
+        /// A checkpoint to branch off. The run begins with its weights, its optimiser and its place in the data.
+        from: Option<PathBuf> = "null", Location;
+        /// The model to distil, in the same forms as `model`. It must have the same tokens.
+        teacher: Option<String> = "null", Location;
         data: Data = "", Section(Data::FIELDS);
         /// The system message of prompts that have none. Unset: the chat template's own.
         system_prompt: Option<String> = "null", Text;
+        /// A chat template in place of the model's own: a Jinja file, or another model that has one.
+        chat_template: Option<String> = "null", Location;
         /// Options for the chat template, such as `enable_thinking`.
         chat_template_kwargs: Map<String, Value> = "{}", Options;
         /// One reward or a list: a built-in's name, `file.py:function`, or a command.
@@ -37,11 +47,13 @@ record! {
         python: Option<PathBuf> = "null", Program;
         workflow: Workflow = "", Section(Workflow::FIELDS);
         algorithm: cohort_algo::Settings = "", Section(&[]);
+        sft: Sft = "", Section(Sft::FIELDS);
+        warm_start: WarmStart = "", Section(WarmStart::FIELDS);
         rollout: Rollout = "", Section(Rollout::FIELDS);
         optimizer: Optimizer = "", Section(Optimizer::FIELDS);
         lora: Lora = "", Section(Lora::FIELDS);
         sync: Sync = "", Section(Sync::FIELDS);
-        /// Length of the run in rollout batches. It replaces `epochs`.
+        /// Length of the run in steps, not counting a warm start. It replaces `epochs`.
         steps: Option<usize> = "null", COUNT;
         /// Length of the run in passes over the training data. It replaces `steps`. With neither: 1.
         epochs: Option<f64> = "null", Number(Range::above(0.0).to(1e6));
@@ -76,6 +88,10 @@ record! {
         prompt: Option<String> = "null", Text;
         /// The gold answer's column. Unset: found by its name, if there is one.
         answer: Option<String> = "null", Text;
+        /// Supervised steps: the column of the reply to learn. Unset: found by its name.
+        completion: Option<String> = "null", Text;
+        /// Supervised steps: the column of plain text, in a file that has no conversations or completions. Unset: `text`.
+        text: Option<String> = "null", Text;
         /// What a multiple-choice answer is, if not a letter: an option's text, or its position. `auto`: what fits the file.
         choice_answer: ChoiceAnswer = "auto", Choice(&["auto", "text", "from_0", "from_1"]);
         /// A Jinja template that builds the prompt from a row's columns.
@@ -105,8 +121,30 @@ record! {
         workers: usize = "16", Whole(1, 4096);
     }
 
+    pub struct Sft {
+        /// The tokens to learn: the assistant's `replies`, or `all`. `completions` is TRL's rule: all that follows the prompt in a row with a `completion`, and all of any other row.
+        loss_on: LossOn = "replies", Choice(&["replies", "completions", "all"]);
+        /// The most tokens in an example. Unset: the model's context.
+        max_tokens: Option<usize> = "null", Whole(2, 10_000_000);
+        /// Whether a longer example is left out, or loses its end. Either way it is counted.
+        too_long: TooLong = "skip", Choice(&["skip", "cut"]);
+        /// Join examples into packs of up to `sft.max_tokens`, so that `rollout.prompts` counts packs.
+        pack: bool = "false", Switch;
+        /// Of a run's `rollouts.jsonl`, learn the turns with at least this reward.
+        min_reward: Option<f64> = "null", Number(Range::at_least(-1e9).to(1e9));
+    }
+
+    pub struct WarmStart {
+        /// Examples to learn before RL, in the forms of `data.train`. Unset: `data.train`. Any `warm_start` setting turns the warm start on.
+        data: Option<Sources> = "null", Locations;
+        /// How many supervised steps to take. Unset: one pass over the examples.
+        steps: Option<usize> = "null", COUNT;
+        /// Their learning rate, which falls linearly to 0. Unset: 2e-5.
+        lr: Option<f64> = "null", Number(Range::above(0.0).to(1.0));
+    }
+
     pub struct Rollout {
-        /// Prompts per step.
+        /// Prompts per step, or examples per supervised step.
         prompts: usize = "8", Whole(1, 1_000_000);
         /// Completions trained on per prompt, G.
         group_size: usize = "8", Whole(1, 100_000);
@@ -125,7 +163,7 @@ record! {
     }
 
     pub struct Optimizer {
-        /// AdamW's peak learning rate.
+        /// AdamW's peak learning rate. Under `algorithm=sft` the default is 2e-5.
         lr: f64 = "1e-6", Number(Range::at_least(0.0).to(1.0));
         /// The learning rate after the warm-up; `linear` and `cosine` fall to 0.
         schedule: Schedule = "constant", Choice(&["constant", "linear", "cosine"]);
@@ -191,6 +229,36 @@ record! {
 }
 
 impl Settings {
+    /// The settings under which the run's supervised steps are taken, if it has any.
+    pub fn supervised(&self) -> Option<Self> {
+        // The loss is of the model's own probabilities, however it is sampled afterwards.
+        let mut settings = self.clone();
+        settings.rollout.temperature = 1.0;
+        if self.algorithm.is_supervised() {
+            return Some(settings);
+        }
+        let WarmStart { data, steps, lr } = self.warm_start.is_wanted().then(|| self.warm_start.clone())?;
+        if data.is_some() {
+            settings.data = Data { train: data, holdout: None, limit: None, ..settings.data };
+        }
+        let optimizer = Optimizer {
+            lr: lr.unwrap_or(SUPERVISED_LR),
+            schedule: Schedule::Linear,
+            warmup: 0.0,
+            passes: 1,
+            minibatch_rows: None,
+            ..settings.optimizer
+        };
+        Some(Self { algorithm: cohort_algo::Settings::sft(), optimizer, steps, epochs: None, ..settings })
+    }
+
+    /// `steps`, or the draws in `epochs`. A step takes one draw, unless dynamic sampling takes more.
+    pub fn run_length(&self, draws_per_epoch: usize) -> usize {
+        // Keeps a product such as 0.07 x 100 from landing just past a whole number.
+        let draws = self.epochs.unwrap_or(1.0) * draws_per_epoch as f64 - 1e-9;
+        self.steps.unwrap_or((draws.ceil() as usize).max(1))
+    }
+
     pub fn eval_temperature(&self) -> f32 {
         self.eval.temperature.unwrap_or(if self.eval.samples == 1 { 0.0 } else { self.rollout.temperature })
     }
@@ -204,6 +272,12 @@ impl Settings {
         let history = history.as_u64().map(|turns| turns as usize);
         let timeout = Duration::from_secs_f64(timeout);
         WorkflowOptions { max_turns, history, timeout, workers, python: self.python.clone() }
+    }
+}
+
+impl WarmStart {
+    pub fn is_wanted(&self) -> bool {
+        self.data.is_some() || self.steps.is_some() || self.lr.is_some()
     }
 }
 
@@ -286,6 +360,13 @@ pub enum ChoiceAnswer {
     From0,
     #[serde(rename = "from_1")]
     From1,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq)]
+#[serde(rename_all = "lowercase")]
+pub enum Init {
+    Pretrained,
+    Random,
 }
 
 #[derive(Clone, Copy, Debug, Deserialize, PartialEq)]

@@ -21,8 +21,8 @@ const COMMENT_COLUMN: usize = 34;
 
 /// The settings that depend on the machine, and so may differ between ranks and when a run is resumed. The model
 /// and the data may move: their content is checked.
-const LOCAL: &str =
-    "model lora.adapter device devices output threads memory python data.train data.test workflow.workers";
+const LOCAL: &str = "model from teacher chat_template lora.adapter device devices output threads memory python \
+                     data.train data.test warm_start.data workflow.workers";
 /// The others that may change when a run is resumed.
 const FREE_ON_RESUME: &str =
     "steps epochs reward_timeout workflow.timeout eval.every save.every save.keep save.rollouts report_to";
@@ -175,7 +175,7 @@ impl Resolved {
         });
         let traps = algorithm.warnings(rollout.group_size).into_iter().chain(unused);
         let mut warnings: Vec<_> = traps.map(|warning| warning.message).collect();
-        if rollout.temperature == 0.0 || rollout.top_k == 1 {
+        if algorithm.learns_from_rewards() && (rollout.temperature == 0.0 || rollout.top_k == 1) {
             let key = if rollout.top_k == 1 { "rollout.top_k" } else { "rollout.temperature" };
             warnings.push(format!(
                 "{} makes all completions of a prompt the same, so a group has nothing to compare.",

@@ -16,6 +16,8 @@ const USUAL: &str = "chat template";
 const WITH_TOOLS: &str = "chat template for tools";
 /// Goes in front of a template that has no place for tools. It is Jinja, so that transformers can run it too.
 const TOOL_PROMPT: &str = include_str!("tool_prompt.jinja");
+/// A character for private use, which no template treats specially.
+pub(super) const PLACEHOLDER: &str = "\u{e000}";
 
 pub(super) struct ChatTemplate {
     environment: Environment<'static>,
@@ -91,11 +93,17 @@ impl ChatTemplate {
             .is_some_and(|marks| text.starts_with(marks.first) && text.contains(&marks.handover))
     }
 
+    /// What it writes after the last reply of a conversation.
+    pub fn after_reply(&self) -> Option<String> {
+        let messages = [Message::new("user", "Hello"), Message::new("assistant", PLACEHOLDER)];
+        let text = self.render(&messages, &Framing::default().finished()).ok()?;
+        Some(text.rsplit_once(PLACEHOLDER)?.1.to_owned())
+    }
+
     /// `None` for a template of plain words, which any question might have too.
     fn find_marks(&self) -> Option<Marks> {
-        const QUESTION: &str = "\u{e000}";
-        let text = self.render(&[Message::new("user", QUESTION)], &Framing::default()).ok()?;
-        let handover = text.rsplit_once(QUESTION)?.1.split(THINK.open).next()?.trim();
+        let text = self.render(&[Message::new("user", PLACEHOLDER)], &Framing::default()).ok()?;
+        let handover = text.rsplit_once(PLACEHOLDER)?.1.split(THINK.open).next()?.trim();
         let first = text.chars().next()?;
         handover.contains(['<', '[']).then(|| Marks { first, handover: handover.to_owned() })
     }

@@ -40,6 +40,8 @@ pub struct TokenizerFiles {
     by_name: BTreeMap<&'static str, File>,
     /// Whether an adapter's files have changed any of the model's.
     pub(super) has_adapters_own: bool,
+    /// Whether the run has changed any.
+    pub(super) is_amended: bool,
 }
 
 struct File {
@@ -65,7 +67,7 @@ impl TokenizerFiles {
                 Err(cause) => return Err(Error::unreadable(&path, cause)),
             }
         }
-        Ok(Self { folder: folder.to_owned(), by_name, has_adapters_own: false })
+        Ok(Self { folder: folder.to_owned(), by_name, has_adapters_own: false, is_amended: false })
     }
 
     /// Puts first the files that an adapter was trained with and keeps in its `folder`.
@@ -86,13 +88,50 @@ impl TokenizerFiles {
         replaced.extend(UNREAD.iter().filter(|_| own.bytes(CORE).is_some()));
         self.by_name.retain(|name, _| !replaced.contains(name));
         self.by_name.extend(own.by_name);
-        if let Some(Templates { default, tool_use }) = inherited {
-            for (name, source) in [(TEMPLATE, Some(default)), (TOOL_TEMPLATE, tool_use)] {
-                let path = self.folder.join(name);
-                self.by_name.extend(source.map(|source| (name, File { path, bytes: source.into_bytes() })));
-            }
+        if let Some(templates) = inherited {
+            self.set_templates(templates);
         }
         Ok(self)
+    }
+
+    /// Takes the chat template from `path`: a Jinja file, or another model's folder.
+    pub fn with_template(mut self, path: &Path) -> Result<Self> {
+        let templates = if path.is_dir() {
+            Self::read(path)?.templates()?
+        } else {
+            let source = fs::read_to_string(path).map_err(|cause| Error::unreadable(path, cause))?;
+            let default = source.trim_start_matches('\u{feff}').to_owned();
+            default.contains("messages").then_some(Templates { default, tool_use: None })
+        };
+        self.set_templates(templates.ok_or_else(|| {
+            Error::unreadable(
+                path,
+                "it has no chat template; name a Jinja file, or an instruction-tuned model",
+            )
+        })?);
+        self.is_amended = true;
+        Ok(self)
+    }
+
+    /// Has every program that loads the saved model stop at these `ids`.
+    pub(super) fn set_end_tokens(&mut self, ids: &[u32]) -> Result<()> {
+        let mut config = self.json(GENERATION_CONFIG)?;
+        config.insert("eos_token_id".to_owned(), ids.into());
+        self.set(GENERATION_CONFIG, format!("{:#}\n", Value::Object(config)));
+        self.is_amended = true;
+        Ok(())
+    }
+
+    fn set_templates(&mut self, templates: Templates) {
+        self.set(TEMPLATE, templates.default);
+        match templates.tool_use {
+            Some(source) => self.set(TOOL_TEMPLATE, source),
+            None => drop(self.by_name.remove(TOOL_TEMPLATE)),
+        }
+    }
+
+    fn set(&mut self, name: &'static str, text: String) {
+        self.by_name.insert(name, File { path: self.folder.join(name), bytes: text.into_bytes() });
     }
 
     /// The name and bytes of each file that has a say in what the model computes, its config included.

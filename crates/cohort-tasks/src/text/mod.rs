@@ -1,10 +1,12 @@
 //! Prompts to token ids and back, with the model's own tokenizer and chat template.
 
 mod chat;
+mod example;
 mod files;
 mod jinja;
 mod json;
 mod notes;
+mod reply;
 mod template;
 mod transcript;
 mod vocabulary;
@@ -40,17 +42,28 @@ pub struct ChatOptions {
     pub now: Option<SystemTime>,
     /// Whether training may offer tools, so that a saved template must write them as we do.
     pub may_train_on_tools: bool,
+    /// Whether supervised steps will teach the model to end its turns as the template does.
+    pub learns_to_end_turns: bool,
     /// Shows the user a note.
     pub tell: Option<fn(&str)>,
 }
 
 /// What one turn adds to the options of all.
-#[derive(Default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Framing {
     pub system_prompt: Option<String>,
     /// Described as in OpenAI's API.
     pub tools: Vec<Value>,
     pub template_kwargs: Map<String, Value>,
+}
+
+impl Framing {
+    /// For a conversation that is over, and so does not hand over to the assistant.
+    fn finished(&self) -> Self {
+        let mut finished = self.clone();
+        finished.template_kwargs.insert("add_generation_prompt".to_owned(), false.into());
+        finished
+    }
 }
 
 /// The text that the model continues.
@@ -93,7 +106,7 @@ impl Tokenizer {
             ));
         }
         let ids = vocabulary.core.get_vocab(true);
-        Ok(Self {
+        let mut tokenizer = Self {
             template: ChatTemplate::load(&files, &vocabulary.named, &options)?,
             decodable: ids.values().max().map_or(0, |&id| id as usize + 1),
             embedded: files.json(files::MODEL_CONFIG)?.get("vocab_size").and_then(Value::as_u64),
@@ -102,7 +115,51 @@ impl Tokenizer {
             vocabulary,
             options,
             notes,
-        })
+        };
+        if tokenizer.options.learns_to_end_turns {
+            tokenizer.end_turns_as_template_does()?;
+        }
+        Ok(tokenizer)
+    }
+
+    /// A base model often ships a template whose turns end in a token that it does not stop at. Once it has learnt
+    /// that token, it would write on past the end of every reply.
+    fn end_turns_as_template_does(&mut self) -> Result<()> {
+        let Some(id) = self.end_of_turn().filter(|id| !self.end_tokens().contains(id)) else { return Ok(()) };
+        self.vocabulary.end_tokens.push(id);
+        self.vocabulary.silent.insert(id);
+        self.notes.tell_once(&format!(
+            "the chat template ends a reply with {}, which is none of the model's end tokens. It becomes one, in \
+             the saved model too",
+            self.spell(&[id])?
+        ));
+        self.files.set_end_tokens(&self.vocabulary.end_tokens)
+    }
+
+    /// The token with which the chat template closes a reply, if it has one.
+    fn end_of_turn(&self) -> Option<u32> {
+        let ids = self.encode_text(&self.template.as_ref()?.after_reply()?, false).ok()?;
+        let added = self.vocabulary.core.get_added_tokens_decoder();
+        let is_marker = |id: &u32| added.get(id).is_some_and(|token| !token.content.trim().is_empty());
+        let end_token = ids.iter().copied().find(|id| self.end_tokens().contains(id));
+        end_token.or_else(|| ids.into_iter().find(is_marker))
+    }
+
+    /// Why this cannot read the ids of `other`. It may have more tokens than that.
+    pub fn difference_from(&self, other: &Self) -> Option<String> {
+        let token = |tokenizer: &Self, id| tokenizer.vocabulary.core.id_to_token(id);
+        let differs = |&id: &u32| token(other, id).is_some_and(|theirs| token(self, id) != Some(theirs));
+        let id = (0..other.decodable as u32).find(differs)?;
+        let [own, theirs] = [self, other].map(|tokenizer| {
+            token(tokenizer, id).map_or("unknown".into(), |text| format!("`{}`", excerpt(&text)))
+        });
+        Some(format!("the id {id} is {own} and not {theirs}"))
+    }
+
+    /// Whether both make the same text of a question.
+    pub fn prompts_like(&self, other: &Self) -> bool {
+        let question = Prompt::Text("What is 2 + 3?".to_owned());
+        self.render(&question).ok() == other.render(&question).ok()
     }
 
     pub fn files(&self) -> &TokenizerFiles {
@@ -201,7 +258,9 @@ impl Tokenizer {
 
     /// The same, but only if the base model's files would not prompt as these do.
     pub fn save_beside_adapter(&self, folder: &Path) -> Result<()> {
-        let differs = self.files.has_adapters_own || self.template_with_tool_prompt().is_some();
+        let differs = self.files.has_adapters_own
+            || self.files.is_amended
+            || self.template_with_tool_prompt().is_some();
         if differs { self.save(folder) } else { Ok(()) }
     }
 
@@ -225,8 +284,8 @@ impl Tokenizer {
     }
 
     fn render_framed(&self, prompt: &Prompt, framing: &Framing) -> Result<Rendered> {
-        let system = framing.system_prompt.as_ref().or(self.options.system_prompt.as_ref());
-        let mut messages = match prompt {
+        let system = self.system_prompt(framing);
+        let messages = match prompt {
             Prompt::Text(text) if self.is_left_as_rendered(text) => {
                 return Ok(Rendered { text: text.clone(), has_its_special_tokens: true });
             }
@@ -238,16 +297,24 @@ impl Tokenizer {
             Prompt::Text(text) => vec![Message::new("user", text)],
             Prompt::Messages(messages) => messages.clone(),
         };
-        if let Some(system) = system
-            && messages.iter().all(|message| message.role != "system")
-        {
-            messages.insert(0, Message::new("system", system));
-        }
         if messages.last().is_some_and(|last| last.role == "assistant") {
             self.notes.tell_once(
                 "a prompt ends with an assistant's message, and the model answers in a new turn; to have it go \
                  on with that message, give the rendered text as the prompt",
             );
+        }
+        Ok(Rendered { text: self.render_messages(messages, framing)?, has_its_special_tokens: true })
+    }
+
+    fn system_prompt<'a>(&'a self, framing: &'a Framing) -> Option<&'a String> {
+        framing.system_prompt.as_ref().or(self.options.system_prompt.as_ref())
+    }
+
+    fn render_messages(&self, mut messages: Vec<Message>, framing: &Framing) -> Result<String> {
+        if let Some(system) = self.system_prompt(framing)
+            && messages.iter().all(|message| message.role != "system")
+        {
+            messages.insert(0, Message::new("system", system));
         }
         if !framing.tools.is_empty() && self.template_with_tool_prompt().is_some() {
             self.notes.tell_once(
@@ -255,7 +322,7 @@ impl Tokenizer {
                  model's template will do the same",
             );
         }
-        Ok(Rendered { text: self.chat_template()?.render(&messages, framing)?, has_its_special_tokens: true })
+        self.chat_template()?.render(&messages, framing)
     }
 
     fn is_left_as_rendered(&self, text: &str) -> bool {

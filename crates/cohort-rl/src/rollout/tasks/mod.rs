@@ -143,12 +143,9 @@ impl TaskSet {
         checksum::of_tasks(&self.all)
     }
 
-    /// Of a run on these tasks: `steps`, or the draws in `epochs`. A step takes one draw, unless dynamic sampling
-    /// takes more.
+    /// Of a run on these tasks.
     pub fn run_length(&self, settings: &Settings) -> usize {
-        // Keeps a product such as 0.07 x 100 from landing just past a whole number.
-        let draws = settings.epochs.unwrap_or(1.0) * self.draws_per_epoch(settings) as f64 - 1e-9;
-        settings.steps.unwrap_or((draws.ceil() as usize).max(1))
+        settings.run_length(self.draws_per_epoch(settings))
     }
 
     pub fn draws_per_epoch(&self, settings: &Settings) -> usize {

@@ -141,14 +141,22 @@ impl Totals {
     }
 
     fn of_all(self, team: &Team) -> Result<Self> {
-        let TokenStats { tokens, clipped, kl, entropy } = self.tokens;
-        let all =
-            team.gather_numbers("the loss", &[self.loss, tokens as f64, clipped as f64, kl, entropy])?;
-        let [loss, tokens, clipped, kl, entropy] =
+        let TokenStats { tokens, clipped, kl, teacher_kl, entropy } = self.tokens;
+        let all = team.gather_numbers(
+            "the loss",
+            &[self.loss, tokens as f64, clipped as f64, kl, teacher_kl, entropy],
+        )?;
+        let [loss, tokens, clipped, kl, teacher_kl, entropy] =
             std::array::from_fn(|i| all.iter().map(|own| own[i]).sum::<f64>());
         Ok(Self {
             loss,
-            tokens: TokenStats { tokens: tokens as usize, clipped: clipped as usize, kl, entropy },
+            tokens: TokenStats {
+                tokens: tokens as usize,
+                clipped: clipped as usize,
+                kl,
+                teacher_kl,
+                entropy,
+            },
         })
     }
 }

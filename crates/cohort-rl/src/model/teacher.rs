@@ -1,0 +1,70 @@
+//! The model that is distilled. It only scores what the student wrote, and so needs no cache and no optimiser.
+
+use cohort_engine::{Engine, MemoryPlan, Workload};
+
+use super::Model;
+use crate::settings::{Init, Lora, Settings, WarmStart};
+use crate::support::console::tell;
+use crate::support::error::{Error, Result};
+
+/// Before its weights load.
+pub struct Teacher {
+    model: Model,
+    /// The run's, with the teacher as their model.
+    settings: Settings,
+    pub plan: MemoryPlan,
+}
+
+impl Teacher {
+    /// `None` unless the algorithm has one. It must be able to read the `student`'s rows of up to `longest_row` tokens.
+    pub fn open(settings: &Settings, student: &Model, longest_row: usize) -> Result<Option<Self>> {
+        let Some(name) = settings.teacher.as_ref().filter(|_| settings.algorithm.needs_teacher()) else {
+            return Ok(None);
+        };
+        let of_teacher = |cause: Error| match cause {
+            Error::Input(cause) => Error::input(format!("teacher={name}: {cause}")),
+            other => other,
+        };
+        let settings = as_model(settings, name);
+        let model = Model::open(&settings, &student.device.team).map_err(of_teacher)?;
+        check_reads_as(&model, student).map_err(of_teacher)?;
+        let plan = model.plan(&Workload::Inference { longest_row, sequences: 1 }).map_err(of_teacher)?;
+        Ok(Some(Self { model: Model { named_by: "teacher", ..model }, settings, plan }))
+    }
+
+    pub fn checksum(&self) -> Result<u32> {
+        self.model.checksum()
+    }
+
+    pub fn load(self) -> Result<Engine> {
+        Ok(self.model.load(&self.settings, self.plan)?.0)
+    }
+}
+
+/// Without the settings that describe the student.
+fn as_model(settings: &Settings, teacher: &str) -> Settings {
+    Settings {
+        model: teacher.to_owned(),
+        init: Init::Pretrained,
+        chat_template: None,
+        lora: Lora { rank: None, alpha: None, targets: None, adapter: None },
+        warm_start: WarmStart { data: None, steps: None, lr: None },
+        ..settings.clone()
+    }
+}
+
+fn check_reads_as(teacher: &Model, student: &Model) -> Result<()> {
+    if let Some(difference) = teacher.tokenizer.difference_from(&student.tokenizer) {
+        return Err(Error::input(format!(
+            "it has another tokenizer than the model: {difference}. Choose a teacher with the same tokens, or have \
+             this one write replies with `cohort generate` and learn those with algorithm=sft"
+        )));
+    }
+    if !teacher.tokenizer.prompts_like(&student.tokenizer) {
+        tell(
+            "warning: the teacher's chat template differs from the model's, and it will read prompts as the model's \
+             writes them. chat_template=TEACHER gives both the teacher's.",
+        );
+    }
+    Ok(())
+}

@@ -1,0 +1,136 @@
+//! What a model would have to write after its prompt, to give the reply that a conversation has.
+//!
+//! The template renders the conversation with and without that reply, and the reply is the difference. So no template
+//! needs to mark it. Templates of reasoning models need two repairs: some drop a reply's thinking, and some open a think
+//! block in the prompt that the finished conversation lacks.
+
+use cohort_verify::{THINK, opened_thinking};
+use serde_json::Value;
+
+use super::chat::PLACEHOLDER;
+use super::{Framing, Tokenizer};
+use crate::episode::Message;
+use crate::error::{Error, Result, excerpt};
+
+/// The fields in which a message may keep its thinking apart from its content.
+const THINKING_FIELDS: [&str; 3] = ["reasoning_content", "reasoning", "thinking"];
+
+pub(super) struct WrittenTurn {
+    /// As the sampler would be given it.
+    pub prompt: String,
+    /// With whatever the template puts after it.
+    pub reply: String,
+}
+
+impl Tokenizer {
+    pub(super) fn write_turn(
+        &self,
+        history: &[Message],
+        message: &Message,
+        framing: &Framing,
+    ) -> Result<WrittenTurn> {
+        let prompt = self.render_messages(history.to_vec(), framing)?;
+        let opening = opened_thinking(&prompt);
+        let before_opening = &prompt[..prompt.len() - opening.len()];
+        let finished = framing.finished();
+        let write = |message: Message| {
+            let whole = self.render_messages([history, &[message]].concat(), &finished)?;
+            self.after_prompt(&whole, before_opening, history, &finished)
+        };
+
+        let mut reply = write(message.clone())?;
+        if let Some(thinking) = thinking(message).filter(|thinking| !reply.contains(thinking)) {
+            // Without its closing tag, a template cannot find the thinking to drop it.
+            reply = write(hiding_thinking(message, thinking))?.replacen(PLACEHOLDER, THINK.close, 1);
+        }
+        check_calls_are_written(message, &reply)?;
+        Ok(WrittenTurn { reply: after_opening(reply, opening), prompt })
+    }
+
+    /// What the `whole` conversation has after the `prompt` of its last reply.
+    fn after_prompt(
+        &self,
+        whole: &str,
+        prompt: &str,
+        history: &[Message],
+        finished: &Framing,
+    ) -> Result<String> {
+        if let Some(reply) = whole.strip_prefix(prompt) {
+            return Ok(reply.to_owned());
+        }
+        // The template writes the history in another way once a reply follows. Both end in the same handover, though.
+        let placeholder = [Message::new("assistant", PLACEHOLDER)];
+        let stand_in = self.render_messages([history, &placeholder].concat(), finished)?;
+        let before_reply = stand_in.rsplit_once(PLACEHOLDER).map(|(before, _)| before);
+        let handover = |text: &str| text.trim_end().lines().last().map(|line| line.trim().to_owned());
+        let reply = before_reply.and_then(|before| {
+            let before = before.trim_end_matches(' ');
+            let ends_alike = handover(before)
+                .zip(handover(prompt))
+                .is_some_and(|(a, b)| a.ends_with(&b) || b.ends_with(&a));
+            whole.strip_prefix(before).filter(|_| ends_alike)
+        });
+        reply.map(str::to_owned).ok_or_else(|| misaligned(prompt, whole))
+    }
+}
+
+/// The text of the message's thinking, wherever it keeps that.
+fn thinking(message: &Message) -> Option<&str> {
+    let in_content = message.content.split_once(THINK.close).map(|(thinking, _)| thinking);
+    let in_field = || THINKING_FIELDS.iter().find_map(|&name| message.extra.get(name)?.as_str());
+    let thinking = in_content.or_else(in_field)?.trim().trim_start_matches(THINK.open).trim();
+    Some(thinking).filter(|thinking| !thinking.is_empty())
+}
+
+fn hiding_thinking(message: &Message, thinking: &str) -> Message {
+    let mut hiding = message.clone();
+    hiding.extra.retain(|name, _| !THINKING_FIELDS.contains(&name.as_str()));
+    hiding.content = match message.content.split_once(THINK.close) {
+        Some((before, after)) => format!("{before}{PLACEHOLDER}{after}"),
+        None => format!("{}\n{thinking}\n{PLACEHOLDER}\n\n{}", THINK.open, message.content),
+    };
+    hiding
+}
+
+/// `reply` as it goes on from the think block that the prompt has opened, if it has.
+fn after_opening(reply: String, opening: &str) -> String {
+    if opening.is_empty() {
+        return reply;
+    }
+    if let Some(rest) = reply.strip_prefix(opening) {
+        return rest.to_owned();
+    }
+    match reply.trim_start().strip_prefix(THINK.open) {
+        Some(rest) => rest.trim_start().to_owned(),
+        None if reply.contains(THINK.close) => reply,
+        None => format!("\n{}\n\n{reply}", THINK.close),
+    }
+}
+
+fn check_calls_are_written(message: &Message, reply: &str) -> Result<()> {
+    let calls = message.extra.get("tool_calls").and_then(Value::as_array).into_iter().flatten();
+    let mut names = calls.filter_map(|call| call["function"]["name"].as_str());
+    names.find(|name| !reply.contains(name)).map_or(Ok(()), |name| {
+        Err(Error::input(format!(
+            "the chat template leaves out the call of `{}`; describe the tools in a column `tools`, or set \
+             chat_template to one that writes calls",
+            excerpt(name)
+        )))
+    })
+}
+
+fn misaligned(prompt: &str, whole: &str) -> Error {
+    let shared = prompt.char_indices().zip(whole.chars()).find(|&((_, a), b)| a != b);
+    let at = shared.map_or(prompt.len().min(whole.len()), |((at, _), _)| at);
+    let fix = if prompt[at..].contains(THINK.close) || whole[at..].contains(THINK.close) {
+        "Make the reply's thinking and chat_template_kwargs.enable_thinking agree"
+    } else {
+        "Set chat_template to one whose prompt is the start of the finished conversation, or sft.loss_on=all"
+    };
+    Error::input(format!(
+        "the chat template cannot be aligned: its prompt goes on with {:?} where the finished conversation has {:?}. \
+         {fix}",
+        excerpt(&prompt[at..]),
+        excerpt(&whole[at..])
+    ))
+}
