@@ -64,7 +64,7 @@ impl Settings {
 
         let credit = |i: usize| Credit {
             reward: shaped[i],
-            advantage: if dropped[i] { 0.0 } else { advantages[i] },
+            advantage: if dropped[i] { 0.0 } else { self.reward_coef * advantages[i] },
             kept: !dropped[i] || self.dropped == Dropped::Zero,
         };
         let credits: Vec<Credit> = (0..rows.len()).map(credit).collect();

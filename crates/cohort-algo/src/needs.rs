@@ -65,7 +65,7 @@ impl Settings {
     pub fn carries_gradient(&self, row: &Row, advantage: f64) -> bool {
         let regularised = self.regularizer != Regularizer::None && self.reg_coef != 0.0;
         let penalised = regularised || self.kl_coef != 0.0 || self.entropy_coef != 0.0;
-        let is_taught = self.reward_coef * advantage != 0.0 || self.needs_teacher();
+        let is_taught = advantage != 0.0 || self.needs_teacher();
         (is_taught || penalised) && row.trained(self).next().is_some()
     }
 }

@@ -16,7 +16,7 @@ pub struct TokenLoss {
 /// The advantage of the token at `t`. On-policy, the teacher's term gives the gradient of that token's reverse KL.
 pub fn token_advantage(settings: &Settings, row: &Row, row_advantage: f64, t: usize) -> f64 {
     let from_teacher = if settings.needs_teacher() { row.teacher()[t] - row.old()[t] } else { 0.0 };
-    settings.reward_coef * row_advantage + settings.teacher_coef * from_teacher
+    row_advantage + settings.teacher_coef * from_teacher
 }
 
 pub fn token_loss(settings: &Settings, advantage: f64, logp: f64, log_ratio: f64) -> TokenLoss {

@@ -51,6 +51,11 @@ pub struct Row {
 }
 
 impl Row {
+    /// A reply of that many `tokens` from the data. Nothing sampled it, and no term of a supervised loss asks what did.
+    pub fn example(tokens: usize) -> Self {
+        Self { mask: vec![true; tokens], sampler_logp: vec![0.0; tokens], ..Self::default() }
+    }
+
     pub(crate) fn old(&self) -> &[f64] {
         self.old_logp.as_deref().unwrap_or(&self.sampler_logp)
     }

@@ -142,6 +142,34 @@ impl Message {
         };
         Ok(Self { role, content, extra })
     }
+
+    /// From the form of OpenAI's API to the one that chat templates expect.
+    pub(crate) fn from_api(value: &Value) -> Result<Self> {
+        let mut message = Self::from_json(value)?;
+        match message.role.as_str() {
+            "developer" => message.role = "system".to_owned(),
+            "system" | "user" | "assistant" | "tool" => {}
+            other => {
+                return Err(Error::input(format!(
+                    "a message cannot have the role `{}`; use system, user, assistant or tool",
+                    excerpt(other)
+                )));
+            }
+        }
+        // Some templates take the mere key for a call.
+        message.extra.retain(|name, calls| {
+            name != "tool_calls" || calls.as_array().is_some_and(|calls| !calls.is_empty())
+        });
+        // The API has a call's arguments as JSON in a string, and templates have them as an object.
+        for call in message.extra.get_mut("tool_calls").and_then(Value::as_array_mut).into_iter().flatten() {
+            if let Some(arguments) = call.pointer_mut("/function/arguments")
+                && let Some(Ok(parsed)) = arguments.as_str().map(serde_json::from_str)
+            {
+                *arguments = parsed;
+            }
+        }
+        Ok(message)
+    }
 }
 
 /// The part that the model plays in a turn. Single-turn work has only the default one.

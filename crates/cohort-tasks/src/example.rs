@@ -72,6 +72,13 @@ pub struct Passage {
     pub trained: Vec<Range<usize>>,
 }
 
+impl Demonstration {
+    /// Whether its row adds to the prompt what a task's prompt cannot hold.
+    pub fn has_own_framing(&self) -> bool {
+        matches!(self, Self::Conversation(Conversation { framing, .. }) if !framing.is_empty())
+    }
+}
+
 impl Example {
     /// Each stretch of trained ids, after the ids that it is predicted from.
     pub fn turns(&self) -> impl Iterator<Item = (&[u32], &[u32])> {

@@ -18,8 +18,8 @@ mod workflow;
 
 pub use child::{Listener, explain_spawn_failure};
 pub use data::{
-    Checked, Columns, DataOptions, Dataset, Games, Notation, Prepared, Reading, Remarks, Skipped, Source,
-    Split,
+    Checked, Columns, DataOptions, Dataset, Encoding, ExampleOptions, Examples, Games, Notation, Prepared,
+    Reading, Remarks, Skipped, Source, Split,
 };
 pub use endpoint::Endpoint;
 pub use episode::{

@@ -14,7 +14,7 @@ use crate::support::error::{Error, Result};
 #[derive(Parser)]
 #[command(name = "cohort", version, after_help = "Start with: cohort train quickstart")]
 enum Command {
-    /// Train a model by reinforcement learning
+    /// Train a model by reinforcement learning, from examples, or from a teacher
     #[command(after_help = "Examples:\n  cohort train quickstart\n  \
         cohort train gsm8k algorithm=dapo lora.rank=16 --dry-run\n  \
         cohort train model=Qwen/Qwen3-0.6B data.train=questions.csv reward=math\n  \

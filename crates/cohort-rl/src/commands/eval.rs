@@ -7,11 +7,11 @@ use cohort_engine::Workload;
 use cohort_tasks::printable;
 
 use super::saved_by_run::SavedByRun;
-use crate::model::Model;
+use crate::model::{Model, Teacher};
 use crate::ranks::{Team, launch};
 use crate::rollout::evaluation::Evaluation;
 use crate::rollout::judge::{Judge, is_users_own};
-use crate::rollout::tasks::{Reading, TaskSet};
+use crate::rollout::tasks::{MemoryInUse, Reading, TaskSet, TestSet};
 use crate::rollout::{RolloutWorker, tasks};
 use crate::run_folder::{unwritable, write_lines};
 use crate::settings::{Arguments, Purpose, Resolved, Settings};
@@ -45,11 +45,12 @@ fn evaluate(resolved: &Resolved, json: bool, team: &Team) -> Result<()> {
     let test = team.leader_first("the data's download", || tasks::read_test(settings, reading))?;
     let mut judge = Judge::start(settings, &test, &[])?;
     let model = Model::open(settings, team)?;
-    let task_set = tasks::prepare_test(test, settings, &model, &judge)?;
+    let test = TestSet::prepare(test, settings, &model, &judge)?;
+    let teacher = Teacher::open(settings, &model, test.longest_row())?;
     if team.count() > 1 {
         team.check_same(
             "the checksums",
-            [("the weights' checksum", model.checksum()?), ("the tasks' checksum", task_set.checksum())],
+            [("the weights' checksum", model.checksum()?), ("the tasks' checksum", test.checksum())],
         )?;
     }
     if settings.reward.iter().chain(&settings.eval.metric).any(is_users_own) {
@@ -61,13 +62,16 @@ fn evaluate(resolved: &Resolved, json: bool, team: &Team) -> Result<()> {
         judge.set_steps_per_epoch(train.map_or(0, |train| train.draws_per_epoch(settings)));
     }
     let workload = Workload::Inference {
-        longest_row: task_set.limits.row,
-        sequences: (task_set.all.len() * settings.eval.samples).min(model.device.profile.busy_sequences),
+        longest_row: test.longest_row(),
+        sequences: (test.task_count() * settings.eval.samples).min(model.device.profile.busy_sequences),
     };
-    let plan = tasks::DataMemory::new(&model, [&task_set]).plan(&model, &workload, None)?;
-    let (mut worker, mut engine) = RolloutWorker::start(settings, model, plan, judge, &task_set.all[0])?;
+    let in_use = MemoryInUse::beside(&model).with_test(Some(&test)).with_teacher(teacher.as_ref());
+    let plan = in_use.plan(&workload, None)?;
+    let first_task = test.tasks.as_ref().map(|tasks| &tasks.all[0]);
+    let (mut worker, mut engine) = RolloutWorker::start(settings, model, plan, judge, first_task)?;
+    let mut teacher = teacher.map(Teacher::load).transpose()?;
 
-    let evaluation = Evaluation::run(&mut worker, &mut engine, settings, &task_set)?;
+    let evaluation = Evaluation::run(&mut worker, &mut engine, teacher.as_mut(), settings, &test)?;
     worker.progress.clear();
     if !team.is_leader() {
         return Ok(());

@@ -1,34 +1,69 @@
 //! `cohort train --preview`: one prompt as the model sees it, its samples, and what each reward makes of them.
+//! For supervised steps, a few examples with their trained tokens marked.
 
 use cohort_engine::Workload;
-use cohort_tasks::{Episode, Finish, Outcome, Part, Turn, printable};
+use cohort_tasks::{Episode, Example, Finish, Outcome, Part, Passage, Tokenizer, Turn, printable};
 
 use crate::model::Model;
 use crate::ranks::Team;
 use crate::rollout::judge::Judge;
-use crate::rollout::{RolloutWorker, Round, tasks};
+use crate::rollout::tasks::{MemoryInUse, TaskSet};
+use crate::rollout::{RolloutWorker, Round};
 use crate::settings::Settings;
 use crate::support::console::print;
 use crate::support::error::{Error, Result};
 use crate::support::figures::counted;
+use crate::train::ReadData;
 
-/// Plays the first training task as the first step would. Writes no file.
+const EXAMPLES_SHOWN: usize = 3;
+
+/// Writes no file.
 pub fn preview(settings: &Settings) -> Result<()> {
-    let (train, _) = tasks::read_both(settings)?;
-    let judge = Judge::start(settings, &train, &[])?;
+    let data = ReadData::read(settings, None, &Team::alone())?.without_test();
+    let judge = Judge::start(settings, data.graded(), &[])?;
     let model = Model::open(settings, &Team::alone())?;
-    let task_set = tasks::prepare_train(train, settings, &model, &judge)?;
+    let data = data.prepare(settings, &model, &judge)?;
+    for (number, example) in (1..).zip(data.examples.iter().flat_map(|set| &set.all).take(EXAMPLES_SHOWN)) {
+        print(&printable(&describe_example(number, example, &model.tokenizer)?))?;
+    }
+    data.tasks.map_or(Ok(()), |task_set| play_first_task(settings, model, judge, &task_set))
+}
+
+/// Its text, stretch by stretch: what the model only reads, and what it is trained to write.
+fn describe_example(number: usize, example: &Example, tokenizer: &Tokenizer) -> Result<String> {
+    let mut text = String::new();
+    for (position, Passage { ids, trained }) in example.passages.iter().enumerate() {
+        let afresh = if position > 0 { ", from a new start" } else { "" };
+        text += &format!("Example {number}{afresh}\n");
+        let mut shown = 0;
+        for range in trained {
+            for (what, ids) in [("Read", &ids[shown..range.start]), ("Trained", &ids[range.clone()])] {
+                text += &format!(
+                    "{what} ({}):\n{}\n",
+                    counted(ids.len(), "token"),
+                    quoted(&tokenizer.spell(ids)?)
+                );
+            }
+            shown = range.end;
+        }
+        text += "\n";
+    }
+    Ok(text)
+}
+
+/// As the first step would.
+fn play_first_task(settings: &Settings, model: Model, judge: Judge, task_set: &TaskSet) -> Result<()> {
     let task = &task_set.all[0];
     let workload = Workload::Inference {
         longest_row: task_set.limits.row,
         sequences: settings.algorithm.rollouts_per_prompt(settings.rollout.group_size),
     };
-    let plan = tasks::DataMemory::new(&model, [&task_set]).plan(&model, &workload, None)?;
-    let (mut worker, mut engine) = RolloutWorker::start(settings, model, plan, judge, task)?;
+    let plan = MemoryInUse::beside(&model).with_tasks(Some(task_set)).plan(&workload, None)?;
+    let (mut worker, mut engine) = RolloutWorker::start(settings, model, plan, judge, Some(task))?;
 
     worker.judge.set_progress(0, task_set.run_length(settings));
     worker.judge.set_steps_per_epoch(task_set.draws_per_epoch(settings));
-    let groups = worker.play(&mut engine, &[task], &Round::training(settings, &task_set, 1))?;
+    let groups = worker.play(&mut engine, &[task], &Round::training(settings, task_set, 1))?;
     if let Some(failure) = groups[0].failures.first().filter(|_| groups[0].episodes.is_empty()) {
         return Err(Error::failure(format!("every episode failed: {}", failure.cause)));
     }

@@ -15,7 +15,7 @@ pub struct Args {
     /// Print the resolved settings, with where each came from, and load nothing
     #[arg(long, conflicts_with = "preview")]
     dry_run: bool,
-    /// Show one rendered prompt, its samples and their rewards, and train nothing
+    /// Show one rendered prompt, its samples and their rewards, or the trained tokens of examples; train nothing
     #[arg(long)]
     preview: bool,
     /// Go on with a run from its latest checkpoint; `steps` may be raised

@@ -22,6 +22,7 @@ pub struct Judge {
     checks_answers: bool,
     /// Whether an environment says which episodes succeeded. That is the verdict when there is no metric.
     has_environment: bool,
+    has_agent: bool,
     /// The run's algorithm, with each reward's own weight multiplied into `reward_weights`.
     pub algorithm: cohort_algo::Settings,
 }
@@ -59,6 +60,7 @@ impl Judge {
             rewards: Rewards::start(&specs, &options)?,
             checks_answers: metric.as_ref().is_some_and(RewardSpec::is_answer_check),
             has_environment: settings.workflow.env.is_some(),
+            has_agent: settings.workflow.agent.is_some(),
             metric: metric.map(|metric| Rewards::start(&[metric], &options)).transpose()?,
             algorithm: cohort_algo::Settings { reward_weights, ..settings.algorithm.clone() },
         })
@@ -75,6 +77,11 @@ impl Judge {
 
     fn both(&mut self) -> impl Iterator<Item = &mut Rewards> {
         [&mut self.rewards].into_iter().chain(&mut self.metric)
+    }
+
+    /// Whether anything judges an episode. Learning from examples or from a teacher needs nothing to.
+    pub fn has_an_opinion(&self) -> bool {
+        self.measures_accuracy() || self.has_agent || !self.rewards.names().is_empty()
     }
 
     pub fn measures_accuracy(&self) -> bool {

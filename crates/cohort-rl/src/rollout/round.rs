@@ -51,6 +51,11 @@ impl Round {
         }
     }
 
+    /// The same, drawn as training draws.
+    pub fn at_training_temperature(settings: &Settings, tasks: &TaskSet) -> Self {
+        Self { sampling: sampling(settings), ..Self::evaluation(settings, tasks) }
+    }
+
     /// Whether an update will learn from it.
     pub(super) fn is_for_training(&self) -> bool {
         matches!(self.stream, Stream::Rollout)

@@ -27,21 +27,22 @@ pub struct RolloutWorker {
     pub tokenizer: Arc<Tokenizer>,
     pub judge: Judge,
     pub progress: Progress,
-    team: Team,
+    pub team: Team,
     workflow: Workflow,
     failures: EpisodeFailures,
 }
 
 impl RolloutWorker {
-    /// Starts the workflow, so that broken code is found first, and then loads the model.
+    /// Starts the workflow, so that broken code is found first, and then loads the model. A run that plays no task has
+    /// no `example` of one.
     pub fn start(
         settings: &Settings,
         model: Model,
         plan: MemoryPlan,
         mut judge: Judge,
-        example: &Task,
+        example: Option<&Task>,
     ) -> Result<(Self, Engine)> {
-        let spec = settings.workflow.spec()?;
+        let spec = if example.is_some() { settings.workflow.spec()? } else { WorkflowSpec::Single };
         if matches!(spec, WorkflowSpec::Agent(_)) {
             model.tokenizer.require_chat_template()?;
         }

@@ -19,6 +19,7 @@ macro_rules! recipes {
 pub static RECIPES: &[Recipe] = recipes![
     "quickstart",
     "agent_quickstart",
+    "extraction",
     "gsm8k",
     "math",
     "amc12",

@@ -1,5 +1,9 @@
 //! Averages that may have nothing to average, and how figures are shown to a person.
 
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
 /// `None` for no values: a figure that was not measured is never reported as 0.
 pub fn mean(values: impl IntoIterator<Item = f64>) -> Option<f64> {
     let (sum, count) = values.into_iter().fold((0.0, 0), |(sum, count), value| (sum + value, count + 1));
@@ -19,10 +23,31 @@ pub fn counted(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
-/// Whichever of the two were measured. The loss is never shown: on-policy it is near 0 and means nothing.
-pub fn headline(reward: Option<f64>, accuracy: Option<f64>) -> String {
-    let reward = reward.map_or("no reward".to_owned(), |reward| format!("reward {reward:.3}"));
-    accuracy.map_or(reward.clone(), |accuracy| format!("{reward}, accuracy {}", percent(accuracy)))
+/// The figures that say how a model does. It displays as those that were measured. Stored runs depend on these names.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub struct Headline {
+    pub accuracy: Option<f64>,
+    pub reward: Option<f64>,
+    /// On examples. RL's loss is never shown: on-policy it is near 0 and means nothing.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub loss: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub teacher_kl: Option<f64>,
+}
+
+impl fmt::Display for Headline {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let needs_reward = self.loss.or(self.teacher_kl).is_none();
+        let parts = [
+            self.loss.map(|loss| format!("loss {loss:.3}")),
+            self.teacher_kl.map(|kl| format!("KL to the teacher {kl:.3}")),
+            self.reward
+                .map(|reward| format!("reward {reward:.3}"))
+                .or(needs_reward.then(|| "no reward".to_owned())),
+            self.accuracy.map(|accuracy| format!("accuracy {}", percent(accuracy))),
+        ];
+        f.write_str(&Vec::from_iter(parts.into_iter().flatten()).join(", "))
+    }
 }
 
 /// What follows a headline that leaves samples out.

@@ -3,6 +3,8 @@
 //!
 //! Every rank makes the same calls. On followers the recorder's folder is null, and the console silent.
 
+mod branch;
+mod data;
 mod learner;
 mod recorder;
 mod resume;
@@ -14,11 +16,12 @@ mod tests;
 
 use cohort_engine::Engine;
 
-use self::learner::{Learner, StepResult, learning_rate};
+pub use self::data::ReadData;
+use self::learner::{Learner, StepResult, TokenRows, learning_rate};
 pub use self::recorder::State;
-use self::recorder::{Recorder, Snapshot, Step, Stop};
+use self::recorder::{Recorder, Snapshot, Standing, Step, Stop};
 pub use self::resume::resolve_resuming;
-use self::source::{Batch, Source};
+use self::source::{Batch, ExampleBatch, Source};
 pub use self::start::train;
 pub use self::summary::Outcome;
 use crate::ranks::Team;
@@ -32,10 +35,10 @@ struct Run<'a> {
     team: &'a Team,
     progress: Progress,
     engine: Engine,
+    teacher: Option<Engine>,
     /// As of the latest step or evaluation that was committed.
     state: State,
     source: Source<'a>,
-    learner: Learner<'a>,
     /// Last, so that its folder is dropped after the source's queue, which lies inside it.
     recorder: Recorder<'a>,
 }
@@ -50,42 +53,83 @@ impl Run<'_> {
     }
 
     fn take_steps(&mut self) -> Result<()> {
-        let length = self.source.length();
-        self.progress.begin(length, self.source.trained());
+        self.progress.begin(self.source.length(), self.source.trained());
         loop {
             self.do_what_is_due()?;
+            let step = self.state.steps + 1;
+            if let Some(batch) = self.source.next_examples(step) {
+                self.learn_examples(&batch)?;
             // Tasks -> episodes -> rewards.
-            let Some(batch) = self.source.next(&mut self.engine, self.state.steps + 1)? else { break };
-
-            // Advantages and selection -> forward -> d loss / d logp -> backward -> AdamW.
-            self.progress.activity("updating".to_owned());
-            let lr = learning_rate(&self.settings.optimizer, batch.done_before, length);
-            let result = self.learner.learn(&mut self.engine, batch.token_rows(self.settings), lr)?;
-
-            // Whatever goes wrong in reporting the step, the run can be saved with it.
-            self.commit(&batch);
-            self.report(&batch, &result)?;
+            } else if let Some(batch) = self.source.next_rollouts(&mut self.engine, step)? {
+                self.learn_rollouts(&batch)?;
+            } else {
+                break;
+            }
         }
         self.state.health.check_has_scored()?;
         self.evaluate()
     }
 
-    fn commit(&mut self, batch: &Batch) {
-        self.source.mark_trained(batch);
-        self.state.steps = batch.step;
-        self.state.updates = self.engine.updates();
-        self.state.position = self.source.position();
+    fn learn_examples(&mut self, batch: &ExampleBatch) -> Result<()> {
+        let lr = learning_rate(&batch.settings.optimizer, batch.done_before, batch.length);
+        let result = self.learn(batch.settings, batch.token_rows(), lr)?;
+        self.source.mark_examples_trained();
+        self.state.ends_supervised = true;
+        let standing = self.commit(batch.step);
+        self.recorder.record_examples(batch, &result, standing, &mut self.state.health)
     }
 
-    fn report(&mut self, batch: &Batch, result: &StepResult) -> Result<()> {
-        let step = Step::new(batch, result, self.source.judge(), self.source.length());
+    fn learn_rollouts(&mut self, batch: &Batch) -> Result<()> {
+        let lr = learning_rate(&self.settings.optimizer, batch.done_before, self.source.length_of_rl());
+        let result = self.learn(self.settings, batch.token_rows(self.settings), lr)?;
+        self.source.mark_trained(batch);
+        let standing = self.commit(batch.step);
+        let step = Step::new(batch, &result, self.source.judge(), standing);
         self.recorder.record_step(&step, &mut self.state.health)
+    }
+
+    /// Advantages and selection -> forward -> d loss / d logp -> backward -> AdamW.
+    fn learn(&mut self, settings: &Settings, rows: TokenRows, lr: f64) -> Result<StepResult> {
+        self.progress.activity("updating".to_owned());
+        let teacher = self.teacher.as_mut().filter(|_| settings.algorithm.needs_teacher());
+        Learner { settings, team: self.team, teacher }.learn(&mut self.engine, rows, lr)
+    }
+
+    /// Whatever then goes wrong in reporting the step, the run can be saved with it.
+    fn commit(&mut self, step: usize) -> Standing {
+        self.state.steps = step;
+        self.state.updates = self.engine.updates();
+        self.state.position = self.source.position;
+        Standing {
+            step,
+            steps_of_rl: step - self.state.position.supervised,
+            done: self.source.trained(),
+            length: self.source.length(),
+        }
+    }
+
+    /// RL begins from the model that the examples made, as it would in a run of its own.
+    fn turn_to_rollouts(&mut self) -> Result<()> {
+        self.evaluate()?;
+        self.recorder.adopt_reference(&mut self.engine)?;
+        // The moments of the examples' gradients would set the size of RL's first hundreds of steps.
+        if self.settings.warm_start.is_wanted() {
+            self.engine.reset_optimizer()?;
+            self.state.updates = self.engine.updates();
+            self.state.evaluations.warmed = self.state.evaluations.latest;
+        }
+        self.state.ends_supervised = false;
+        Ok(())
     }
 
     fn do_what_is_due(&mut self) -> Result<()> {
         let steps = self.state.steps;
-        if steps == 0 || self.settings.eval.every.is_some_and(|every| steps.is_multiple_of(every)) {
+        let is_first = self.state.evaluations.first.is_none();
+        if is_first || self.settings.eval.every.is_some_and(|every| steps.is_multiple_of(every)) {
             self.evaluate()?;
+        }
+        if self.state.ends_supervised && self.source.turns_to_rollouts() {
+            self.turn_to_rollouts()?;
         }
         self.recorder.save_what_is_due(Snapshot::new(&self.state, &mut self.engine, &self.source.queue))?;
         interrupt::check()
@@ -96,7 +140,7 @@ impl Run<'_> {
         if self.state.is_evaluated() {
             return Ok(());
         }
-        if let Some(evaluation) = self.source.evaluate(&mut self.engine)? {
+        if let Some(evaluation) = self.source.evaluate(&mut self.engine, self.teacher.as_mut())? {
             let judge = self.source.judge();
             self.state.evaluations =
                 self.recorder.record_evaluation(&evaluation, judge, &self.state, &mut self.engine)?;

@@ -49,8 +49,8 @@ impl Resumed {
         let mut state = State::read(&path)?;
         // A rescued run has left its best model behind, so the next one that it evaluates takes that place.
         state.evaluations.best.take_if(|_| !run.join(BEST).exists());
-        if let Some(steps) = settings.steps.filter(|&steps| steps < state.steps) {
-            let done = state.steps;
+        let done = state.counted_steps(settings);
+        if let Some(steps) = settings.steps.filter(|&steps| steps < done) {
             let cause = format!("the run has taken {done} steps already, which is more than steps={steps}");
             return Err(Error::input(cause));
         }

@@ -1,20 +1,21 @@
 //! From settings to a run that is ready for its first step.
 
+use std::path::Path;
 use std::sync::Arc;
 
-use cohort_engine::Workload;
 use cohort_tasks::RewardSpec;
 
-use super::learner::Learner;
+use super::branch::Parent;
+use super::data::ReadData;
 use super::recorder::{Fingerprint, Recorder, State};
 use super::resume::Resumed;
-use super::source::Source;
+use super::source::{ExampleSource, Position, Queue, RolloutSource, Source};
 use super::{Outcome, Run, summary};
-use crate::model::{Device, Model};
+use crate::model::{Model, Teacher};
 use crate::ranks::Team;
 use crate::rollout::RolloutWorker;
 use crate::rollout::judge::Judge;
-use crate::rollout::tasks::{self, Reading, TaskSet};
+use crate::rollout::tasks::MemoryInUse;
 use crate::run_folder::{CONFIG, PLAN, RunFolder};
 use crate::settings::{Precision, Resolved, Settings};
 use crate::support::console::tell;
@@ -38,32 +39,41 @@ pub fn train(
     team.check_same("the settings", resolved.common_to_ranks())?;
     let folder = RunFolder::claim(&settings.output, resolved.config_yaml(), resumes, team)?;
     let resumed = team.follow("the checkpoint to resume from", || Resumed::latest(&folder, settings))?;
+    // Once a branch has a checkpoint of its own, it is resumed like any run.
+    let parent = settings.from.as_deref().filter(|_| resumed.is_none()).map(Parent::open).transpose()?;
     let earlier = resumed.as_ref().map(|resumed| &resumed.state.fingerprint);
+    let inherited = earlier.or(parent.as_ref().map(|parent| &parent.state.fingerprint));
 
-    let reading = earlier.map_or(Reading::LATEST, |earlier| earlier.reading);
-    let (mut train, mut test) =
-        team.leader_first("the data's download", || tasks::read_as(settings, reading))?;
-    if let Some(earlier) = earlier {
-        earlier.pin_tasks(&mut train, test.as_mut());
-    }
-    let judge = Judge::start(settings, test.as_ref().unwrap_or(&train), own_rewards)?;
+    let data = ReadData::read(settings, inherited, team)?;
+    let mut judge = Judge::start(settings, data.graded(), own_rewards)?;
     let settings = &Settings { algorithm: judge.algorithm.clone(), ..settings.clone() };
-    let model = Model::open_as(settings, team, earlier.map(Fingerprint::opening).unwrap_or_default())?;
-    let train = tasks::prepare_train(train, settings, &model, &judge)?;
-    let test = test.map(|test| tasks::prepare_test(test, settings, &model, &judge)).transpose()?;
+    let model = Model::open_as(settings, team, inherited.map(Fingerprint::opening).unwrap_or_default())?;
+    parent.iter().try_for_each(|parent| parent.check_fits(settings, &model))?;
+    let data = data.prepare(settings, &model, &judge)?;
+    let teacher = Teacher::open(settings, &model, data.longest_sampled_row())?;
+    judge.set_steps_per_epoch(data.tasks.as_ref().map_or(0, |tasks| tasks.draws_per_epoch(settings)));
 
+    let in_use = MemoryInUse::beside(&model)
+        .with_tasks(data.tasks.as_ref())
+        .with_examples(data.examples.as_ref())
+        .with_test(data.test.as_ref())
+        .with_teacher(teacher.as_ref());
     let split = earlier.and_then(|earlier| earlier.split_on(&model.device));
-    let data_memory = tasks::DataMemory::new(&model, [&train].into_iter().chain(&test));
-    let plan = data_memory.plan(&model, &workload(settings, &model.device, &train, test.as_ref()), split)?;
-    let fingerprint = Fingerprint::new(&model, &train, test.as_ref(), own_rewards.len(), &plan)?;
+    let plan = in_use.plan(&data.workload(settings, &model.device), split)?;
+    let fingerprint = Fingerprint::new(&model, teacher.as_ref(), &data, own_rewards.len(), &plan)?;
     earlier.map_or(Ok(()), |earlier| fingerprint.check_is_as(earlier, folder.path()))?;
-    tell(format!("memory: {plan}{data_memory}; the budget is {:.2} GB", model.device.budget as f64 / 1e9));
+    tell(format!("memory: {plan}{in_use}; the budget is {:.2} GB", model.device.budget as f64 / 1e9));
     let plan_json = serde_json::to_string(&plan).map_err(Error::failure)? + "\n";
+    let state = match (&resumed, &parent) {
+        (Some(resumed), _) => resumed.state.clone(),
+        (None, Some(parent)) => parent.first_state(settings, &data, &fingerprint),
+        (None, None) => State::default(),
+    };
+    let state = State { fingerprint, ..state };
 
-    let example = summary::example(test.iter().chain([&train]).flat_map(|tasks| &tasks.all));
-    let (worker, mut engine) = RolloutWorker::start(settings, model, plan, judge, &train.all[0])?;
-    let state =
-        State { fingerprint, ..resumed.as_ref().map(|resumed| resumed.state.clone()).unwrap_or_default() };
+    let example = summary::example(data.task_sets().rev().flat_map(|tasks| &tasks.all));
+    let (worker, engine) = RolloutWorker::start(settings, model, plan, judge, data.first_task())?;
+    let teacher = teacher.map(Teacher::load).transpose()?;
     // Not before every rank has loaded, and no rank goes on before it is done.
     team.gather("the models to load", ())?;
     team.follow("the logs to be rewound", || folder.rewind(&state.logs))?;
@@ -72,17 +82,29 @@ pub fn train(
 
     let progress = worker.progress.clone();
     let tokenizer = Arc::clone(&worker.tokenizer);
-    let mut source = Source::new(settings, worker, train, test, folder.path())?;
-    if let Some(resumed) = &resumed {
-        announce(resumed, settings);
-        let checkpoint = resumed.path_in(&folder);
-        engine.restore(&checkpoint, state.updates)?;
-        source.restore(&checkpoint, state.position, state.steps)?;
-        resumed.remove_damaged(&folder)?;
-    }
-    let learner = Learner { settings, team: team.clone() };
+    let supervised = settings.supervised();
+    let source = Source {
+        settings,
+        worker,
+        examples: supervised
+            .as_ref()
+            .zip(data.examples)
+            .map(|(settings, all)| ExampleSource::new(settings, all)),
+        rollouts: data.tasks.map(|tasks| RolloutSource::new(settings, tasks)),
+        test: data.test,
+        queue: Queue::new(folder.path(), &settings.sync)?,
+        position: Position::default(),
+    };
+    let own_checkpoint = resumed.as_ref().map(|resumed| resumed.path_in(&folder));
     let recorder = Recorder::new(settings, folder, &state, team.clone(), progress.clone(), tokenizer);
-    let mut run = Run { settings, team, progress, engine, state, source, learner, recorder };
+    let mut run = Run { settings, team, progress, engine, teacher, state, source, recorder };
+    if let Some((resumed, checkpoint)) = resumed.zip(own_checkpoint) {
+        announce(&resumed, settings);
+        run.restore(&checkpoint)?;
+        resumed.remove_damaged(run.recorder.folder())?;
+    } else if let Some(parent) = parent {
+        run.branch_off(&parent.checkpoint)?;
+    }
     run.complete()?;
 
     run.progress.clear();
@@ -99,25 +121,32 @@ fn announce(resumed: &Resumed, settings: &Settings) {
     }
 }
 
-fn workload(settings: &Settings, device: &Device, train: &TaskSet, test: Option<&TaskSet>) -> Workload {
-    let Settings { algorithm, rollout, eval, .. } = settings;
-    let ranks = device.team.count();
-    let prompts = algorithm.prompts_per_batch(rollout.prompts).min(train.all.len()).div_ceil(ranks);
-    let test_sequences = test
-        .map_or(0, |test| test.all.len().div_ceil(ranks) * eval.samples)
-        .min(device.profile.busy_sequences);
-    let sequences = prompts * algorithm.rollouts_per_prompt(rollout.group_size);
-    // How many turns an episode will have is not known beforehand.
-    let is_predictable = settings.sync.is_on_policy() && settings.workflow.is_single();
-    Workload::Training {
-        longest_row: train.limits.row.max(test.map_or(0, |test| test.limits.row)),
-        sequences: sequences.max(test_sequences),
-        reference: algorithm.needs_reference(),
-        ranks,
-        fresh_tokens: if is_predictable {
-            prompts * train.long_prompt + sequences * train.limits.completion
-        } else {
-            0
-        },
+impl Run<'_> {
+    /// Takes what `state` does not hold from the checkpoint. Says whether that has a reference of its own.
+    fn restore(&mut self, checkpoint: &Path) -> Result<bool> {
+        self.engine.restore(checkpoint, self.state.updates)?;
+        self.source.restore(checkpoint, self.state.position, self.state.steps)?;
+        self.recorder.restore_reference(&mut self.engine, checkpoint)
+    }
+
+    fn branch_off(&mut self, checkpoint: &Path) -> Result<()> {
+        let has_reference = self.restore(checkpoint)?;
+        let steps = self.state.steps;
+        if self.source.is_exhausted() {
+            let length = if self.settings.steps.is_some() { "steps" } else { "epochs" };
+            return Err(Error::input(format!(
+                "a branch counts on from step {steps} of its checkpoint, which leaves it none to take; raise `{length}`"
+            )));
+        }
+        tell(format!("branching off {} after step {steps}, with its optimiser", checkpoint.display()));
+        let has_lost_reference =
+            !has_reference && self.state.position.supervised > 0 && !self.state.ends_supervised;
+        if has_lost_reference && self.settings.algorithm.needs_reference() {
+            tell(
+                "note: the checkpoint has not kept the model that its supervised steps made, so it is the reference itself",
+            );
+            self.recorder.adopt_reference(&mut self.engine)?;
+        }
+        Ok(())
     }
 }

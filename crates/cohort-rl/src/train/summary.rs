@@ -6,10 +6,10 @@ use cohort_tasks::{Prompt, Task, printable};
 use serde_json::json;
 
 use super::Run;
-use super::recorder::Change;
+use super::recorder::{Change, Tested};
 use crate::run_folder::{ADAPTER, BEST, MODEL, REPORT};
 use crate::support::console::shell_word;
-use crate::support::figures::{counted, headline, percent};
+use crate::support::figures::{Headline, counted, percent};
 
 const LONGEST_EXAMPLE: usize = 100;
 
@@ -32,8 +32,8 @@ pub(super) fn outcome(run: &Run) -> Outcome {
     Outcome {
         folder: run.settings.output.clone(),
         steps: run.state.steps,
-        accuracy: latest.and_then(|latest| latest.accuracy),
-        reward: latest.and_then(|latest| latest.reward),
+        accuracy: latest.and_then(|latest| latest.figures.accuracy),
+        reward: latest.and_then(|latest| latest.figures.reward),
     }
 }
 
@@ -55,12 +55,10 @@ pub(super) fn text(run: &Run, example: &str) -> String {
     let mut lines = vec![format!("Trained for {}.", counted(run.state.steps, "step"))];
     let history = &run.state.evaluations;
     if let Some((first, latest)) = history.first.zip(history.latest) {
-        let overall = Change { first, latest };
-        for (label, describe) in
-            [("Test accuracy:", accuracy as fn(&Change) -> _), ("Test reward:  ", reward)]
-        {
-            lines.extend(describe(&overall).map(|text| format!("{label} {text}")));
-            let of_set = |(name, change)| Some(format!("  {name}: {}", describe(change)?));
+        for figure in FIGURES {
+            let overall = figure.describe(&Change { first, latest }, history.warmed);
+            lines.extend(overall.map(|text| format!("{:14} {text}", figure.label)));
+            let of_set = |(name, change)| Some(format!("  {name}: {}", figure.describe(change, None)?));
             lines.extend(history.sets.iter().filter_map(of_set));
         }
     }
@@ -70,7 +68,7 @@ pub(super) fn text(run: &Run, example: &str) -> String {
     lines.extend(has_adapter.then(|| format!("Adapter:       {}", path(ADAPTER))));
     if let Some(best) = history.best {
         let step = best.step;
-        let headline = headline(best.reward, best.accuracy);
+        let headline = best.figures;
         lines.push(format!("Best model:    {} (step {step}: {headline})", path(BEST)));
     }
     let folder = shell_word(&run.settings.output.display().to_string());
@@ -85,11 +83,31 @@ pub(super) fn text(run: &Run, example: &str) -> String {
     printable(&lines.join("\n"))
 }
 
-fn accuracy(Change { first, latest }: &Change) -> Option<String> {
-    let tasks = counted(latest.count, "task");
-    Some(format!("{} before, {} after ({tasks})", percent(first.accuracy?), percent(latest.accuracy?)))
+/// One line of the summary.
+struct Figure {
+    label: &'static str,
+    text: fn(Headline) -> Option<String>,
+    counts_tasks: bool,
 }
 
-fn reward(Change { first, latest }: &Change) -> Option<String> {
-    Some(format!("{:.3} before, {:.3} after", first.reward?, latest.reward?))
+const FIGURES: [Figure; 4] = [
+    Figure { label: "Test accuracy:", text: |all| all.accuracy.map(percent), counts_tasks: true },
+    Figure { label: "Test reward:", text: |all| all.reward.map(thousandths), counts_tasks: false },
+    Figure { label: "Test loss:", text: |all| all.loss.map(thousandths), counts_tasks: false },
+    Figure { label: "KL to teacher:", text: |all| all.teacher_kl.map(thousandths), counts_tasks: false },
+];
+
+impl Figure {
+    fn describe(&self, Change { first, latest }: &Change, warmed: Option<Tested>) -> Option<String> {
+        let [before, after] = [first, latest].map(|tested| (self.text)(tested.figures));
+        let warmed = warmed.and_then(|warmed| (self.text)(warmed.figures));
+        let between = warmed.map_or_else(String::new, |warmed| format!("{warmed} after the warm start, "));
+        let tasks =
+            if self.counts_tasks { format!(" ({})", counted(latest.count, "task")) } else { String::new() };
+        Some(format!("{} before, {between}{} after{tasks}", before?, after?))
+    }
+}
+
+fn thousandths(value: f64) -> String {
+    format!("{value:.3}")
 }

@@ -24,7 +24,7 @@ pub(super) struct Layout<'a> {
     template: Option<&'a PromptTemplate>,
     /// `None` when the template has no use for it.
     prompt: Option<String>,
-    answer: Option<String>,
+    pub answer: Option<String>,
     options: Option<OptionColumns>,
     /// How the answers name an option, if they are to become letters.
     notation: Option<Notation>,
@@ -66,6 +66,17 @@ impl<'a> Layout<'a> {
             layout.remark_on_unread_context(rows);
         }
         Ok(layout)
+    }
+
+    /// The gold answer's column under any name that it may have.
+    pub fn answer_column(rows: &Rows, settings: &DataOptions) -> Result<Option<String>> {
+        let usual = find_column(rows, "answer", settings.answer.as_deref(), ANSWER_NAMES)?;
+        let has_options = OptionColumns::find(rows, settings.checked == Checked::AsLetters, false).is_some();
+        if usual.is_none() && has_options {
+            find_column(rows, "answer", None, CHOICE_ANSWER_NAMES)
+        } else {
+            Ok(usual)
+        }
     }
 
     fn detect_options(&mut self, rows: &mut Rows) -> Result<()> {
@@ -129,7 +140,9 @@ impl<'a> Layout<'a> {
         let is_unread = |name: &&str| {
             column(&row, name).and_then(Value::as_str).is_some_and(|text| !prompt.contains(text.trim()))
         };
-        for name in CONTEXT_NAMES.into_iter().filter(is_unread) {
+        // An example has its system message from such a column.
+        let is_context = |name: &&str| self.settings.examples.is_none() || !name.starts_with("system");
+        for name in CONTEXT_NAMES.into_iter().filter(is_context).filter(is_unread) {
             rows.remarks.add_line(format!(
                 "warning: in {}, the model does not read the column `{name}`; if it should, set \
                  data.template='{{{{ {name} }}}} {{{{ prompt }}}}'",
@@ -170,7 +183,7 @@ impl<'a> Layout<'a> {
     ) -> Result<Option<Task>> {
         let row = columns.to_map();
         self.remark_on_slips(&row, remark);
-        let mut answer = self.gold(&row, remark)?;
+        let gold = self.gold(&row, remark)?;
         let mut prompt = match cell(&row, &self.prompt) {
             Some(Value::Number(number)) => Prompt::Text(number.to_string()),
             // The line of sums under a spreadsheet.
@@ -187,14 +200,39 @@ impl<'a> Layout<'a> {
             None => Prompt::Text(String::new()),
         };
         // A whole conversation ends with the reply that the model is meant to find.
-        if let Prompt::Messages(messages) = &mut prompt
-            && self.prompt.as_deref().is_some_and(|name| same_name(name, "messages"))
-            && let Some(reply) = messages.pop_if(|last| last.role == "assistant")
-        {
-            answer = answer.or_else(|| Some(answer::final_answer(&reply.content).to_owned()));
-        }
-        let options = self.options.as_ref().and_then(|columns| columns.options(&row));
-        let shown = self.options_to_add(&row, options.as_ref(), &prompt, remark);
+        let reply = match &mut prompt {
+            Prompt::Messages(messages)
+                if self.prompt.as_deref().is_some_and(|name| same_name(name, "messages")) =>
+            {
+                messages.pop_if(|last| last.role == "assistant")
+            }
+            _ => None,
+        };
+        let answer = gold.or_else(|| reply.map(|reply| answer::final_answer(&reply.content).to_owned()));
+        self.finish(Task { index, prompt, answer, columns }, &row, remark)
+    }
+
+    /// The same, for a `prompt` and its `reply` that have been read from the row already.
+    pub fn task_asking(
+        &self,
+        index: usize,
+        columns: Columns,
+        prompt: Prompt,
+        reply: Option<&str>,
+        remark: &mut impl FnMut(Remark),
+    ) -> Result<Option<Task>> {
+        let row = columns.to_map();
+        self.remark_on_slips(&row, remark);
+        let answer =
+            self.gold(&row, remark)?.or_else(|| reply.map(|reply| answer::final_answer(reply).to_owned()));
+        self.finish(Task { index, prompt, answer, columns }, &row, remark)
+    }
+
+    /// Adds the options and the template to the prompt, and makes a letter of an answer that names an option.
+    fn finish(&self, task: Task, row: &Row, remark: &mut impl FnMut(Remark)) -> Result<Option<Task>> {
+        let Task { index, mut prompt, answer, columns } = task;
+        let options = self.options.as_ref().and_then(|columns| columns.options(row));
+        let shown = self.options_to_add(row, options.as_ref(), &prompt, remark);
         let Some(question) = question(&mut prompt) else { return Ok(None) };
         question.push_str(&shown);
         if let Some(template) = self.template {
@@ -202,7 +240,11 @@ impl<'a> Layout<'a> {
             values.insert("prompt".to_owned(), question.as_str().into());
             *question = template.render(&values)?;
         }
-        if !self.settings.prompt_is_optional && question.trim().is_empty() {
+        let is_empty = question.trim().is_empty();
+        // A tool may well return nothing.
+        let is_tools_result = self.settings.examples.is_some()
+            && matches!(&prompt, Prompt::Messages(all) if all.last().is_some_and(|last| last.role == "tool"));
+        if is_empty && !self.settings.prompt_is_optional && !is_tools_result {
             return Ok(None);
         }
         if self.is_corrected() && self.settings.checked == Checked::AsLetters && !mentions_letters(&prompt) {
@@ -278,7 +320,7 @@ impl<'a> Layout<'a> {
     }
 }
 
-fn cell<'a>(row: &'a Row, name: &Option<String>) -> Option<&'a Value> {
+pub(super) fn cell<'a>(row: &'a Row, name: &Option<String>) -> Option<&'a Value> {
     column(row, name.as_deref()?).filter(|value| !is_blank(value))
 }
 

@@ -3,12 +3,16 @@
 mod answer;
 mod choices;
 mod columns;
+mod conversation;
+mod demonstrations;
+mod examples;
 mod games;
 mod json;
 mod layout;
 mod literal;
 mod names;
 mod notation;
+mod orders;
 mod parquet;
 mod prepare;
 mod records;
@@ -18,7 +22,7 @@ mod slips;
 mod source;
 mod table;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -27,13 +31,18 @@ use serde_json::json;
 
 use crate::episode::{Prompt, Task};
 use crate::error::{Error, Result};
+use crate::example::Demonstration;
 use crate::hash::stable_hash;
 use crate::text::PromptTemplate;
 pub use columns::Columns;
+pub use demonstrations::ExampleOptions;
+use demonstrations::{Plan, Read};
+pub use examples::{Encoding, Examples};
 pub use games::Games;
 use layout::Layout;
 pub use notation::Notation;
 pub use prepare::Prepared;
+use remarks::Remark;
 pub use remarks::{Remarks, Skipped};
 use rows::{Location, Rows};
 pub use source::{Source, Split};
@@ -81,6 +90,8 @@ pub struct DataOptions {
     /// How answers name an option. `None`: as each file shows.
     pub notation: Option<Notation>,
     pub reading: Reading,
+    /// Set if rows are also read as what supervised steps learn.
+    pub examples: Option<ExampleOptions>,
 }
 
 impl Default for DataOptions {
@@ -94,6 +105,7 @@ impl Default for DataOptions {
             checked: Checked::Not,
             notation: None,
             reading: Reading::LATEST,
+            examples: None,
         }
     }
 }
@@ -109,6 +121,8 @@ pub struct Dataset {
     pub most_options: usize,
     /// The memory that loading and holding it takes. What is split off stays counted here.
     pub bytes: usize,
+    /// By `Task::index`. Empty unless it was read for examples.
+    demonstrations: BTreeMap<usize, Demonstration>,
     /// Where each row was read, by `Task::index`.
     locations: Arc<Vec<Location>>,
     /// `None` until something is read.
@@ -138,6 +152,10 @@ impl Dataset {
                 self.extend(Rows::arithmetic(*split, limit)?, options, template.as_ref())?
             }
             Source::Seeds(split) => self.extend(Rows::seeds(*split, limit)?, options, template.as_ref())?,
+            Source::Orders(split) => {
+                let rows = Rows::made("builtin:orders", orders::rows(*split).take(limit))?;
+                self.extend(rows, options, template.as_ref())?
+            }
             Source::Games(games) => self.extend(games.rows(limit)?, options, template.as_ref())?,
             Source::Files(paths) => {
                 let expected = names::expected_names(options, template.as_ref());
@@ -176,8 +194,13 @@ impl Dataset {
         let boundary = boundary.ok_or_else(|| {
             Error::input("data.holdout needs at least two different prompts; add rows, or set data.test")
         })?;
+        let tasks: Vec<Task> = self.tasks.extract_if(.., |task| fingerprint(task) <= boundary).collect();
         Ok(Self {
-            tasks: self.tasks.extract_if(.., |task| fingerprint(task) <= boundary).collect(),
+            demonstrations: tasks
+                .iter()
+                .filter_map(|task| self.demonstrations.remove_entry(&task.index))
+                .collect(),
+            tasks,
             locations: Arc::clone(&self.locations),
             columns: self.columns.clone(),
             most_options: self.most_options,
@@ -186,37 +209,78 @@ impl Dataset {
         })
     }
 
+    /// Leaves out the rows that `other` has, which is another reading of the same files.
+    pub fn leave_out(&mut self, other: &Self) {
+        let indices = BTreeSet::from_iter(other.tasks.iter().map(|task| task.index));
+        self.tasks.retain(|task| !indices.contains(&task.index));
+        self.demonstrations.retain(|index, _| !indices.contains(index));
+    }
+
+    pub fn has_examples(&self) -> bool {
+        !self.demonstrations.is_empty()
+    }
+
     fn extend(
         &mut self,
         mut rows: Rows,
         options: &DataOptions,
         template: Option<&PromptTemplate>,
     ) -> Result<()> {
-        let count = rows.len();
-        if count == 0 {
+        if rows.len() == 0 {
             return Ok(());
         }
         rows.refuse_if_mostly_broken()?;
+        let detect = |examples| Plan::detect(&mut rows, options, examples, template);
+        if let Some(plan) = options.examples.as_ref().map(detect).transpose()?.flatten() {
+            let mut reader = plan.reader(&mut rows)?;
+            self.most_options = self.most_options.max(reader.most_options());
+            return self.add_rows(rows, |index, row, mut remark| reader.read(index, row, &mut remark));
+        }
         let layout = Layout::detect(&mut rows, options, template)?;
+        self.most_options = self.most_options.max(layout.most_options);
+        self.add_rows(rows, |index, row, mut remark| {
+            Ok(layout.task(index, row, &mut remark)?.map_or(Read::NoPrompt, Read::Task))
+        })
+    }
+
+    fn add_rows(
+        &mut self,
+        mut rows: Rows,
+        mut read: impl FnMut(usize, Columns, &mut dyn FnMut(Remark)) -> Result<Read>,
+    ) -> Result<()> {
+        let count = rows.len();
         let locations = Arc::make_mut(&mut self.locations);
         let mut faults = Vec::new();
         for (position, row) in rows.take() {
             let location = rows.location(position);
-            self.bytes += TASK_OVERHEAD_BYTES + row.as_ref().map_or(0, Columns::bytes);
+            let row_bytes = row.as_ref().map_or(0, Columns::bytes);
+            self.bytes += TASK_OVERHEAD_BYTES + row_bytes;
             let mut remark = |remark| rows.remarks.add(remark, &location);
-            match row.and_then(|row| layout.task(locations.len(), row, &mut remark)) {
-                Ok(Some(task)) => {
+            match row.and_then(|row| read(locations.len(), row, &mut remark)) {
+                Ok(Read::Task(task)) => {
                     self.bytes += text_bytes(&task);
                     self.tasks.push(task);
                 }
-                Ok(None) => self.skipped.add_no_prompt(&location),
+                Ok(Read::Example(task, demonstration)) => {
+                    // Its text once more, and then its ids, which take about as much.
+                    self.bytes += text_bytes(&task) + 2 * row_bytes + MESSAGE_OVERHEAD_BYTES;
+                    self.demonstrations.insert(task.index, demonstration);
+                    self.tasks.push(task);
+                }
+                Ok(Read::NextTurn(turn)) => {
+                    if let Some(Demonstration::Sampled(turns)) = self.demonstrations.values_mut().next_back()
+                    {
+                        turns.push(turn);
+                    }
+                }
+                Ok(Read::LowReward) => self.skipped.add_low_reward(&location),
+                Ok(Read::NoPrompt) => self.skipped.add_no_prompt(&location),
                 Err(cause) => faults.push(location.error(cause)),
             }
             locations.push(location);
         }
         self.skipped.add_broken(&faults, count)?;
         self.remarks.append(rows.remarks);
-        self.most_options = self.most_options.max(layout.most_options);
         if self.columns.is_empty() {
             self.columns = rows.columns;
         }

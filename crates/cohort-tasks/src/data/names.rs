@@ -25,6 +25,10 @@ pub(super) const ANSWER_NAMES: Ranks = &[
 /// For multiple choice that has none of the above.
 pub(super) const CHOICE_ANSWER_NAMES: Ranks =
     &[&["answerKey", "answer_key", "correct_option", "cop"], &["answer_idx", "answer_index"], &["correct"]];
+/// For supervised steps. Without any of these, the gold answer is the reply.
+pub(super) const REPLY_NAMES: Ranks = &[&["completion"], &["response", "output", "reply"], &["solution"]];
+pub(super) const CONVERSATION_NAMES: &[&str] =
+    &["messages", "conversations", "conversation", "chat", "dialogue"];
 
 /// The names that are looked for. By them a table's header is told from a title above it.
 pub(super) fn expected_names(options: &DataOptions, template: Option<&PromptTemplate>) -> Vec<String> {
@@ -33,7 +37,16 @@ pub(super) fn expected_names(options: &DataOptions, template: Option<&PromptTemp
         None => usual.concat().into_iter().map(str::to_owned).collect(),
     };
     let variables = template.map(|template| template.variables.clone()).unwrap_or_default();
-    [names(&options.prompt, PROMPT_NAMES), names(&options.answer, ANSWER_NAMES), variables].concat()
+    let of_examples = options.examples.iter().flat_map(|examples| {
+        [names(&examples.completion, REPLY_NAMES), names(&examples.text, &[CONVERSATION_NAMES])].concat()
+    });
+    [
+        names(&options.prompt, PROMPT_NAMES),
+        names(&options.answer, ANSWER_NAMES),
+        variables,
+        of_examples.collect(),
+    ]
+    .concat()
 }
 
 /// The column that `data.SETTING` has `chosen`, or else the one with a `usual` name.

@@ -26,7 +26,12 @@ impl Dataset {
         max_prompt_tokens: usize,
         rewards: &[&Rewards],
     ) -> Result<Prepared> {
-        let Self { mut tasks, locations, columns, mut skipped, mut remarks, reading, .. } = self;
+        let Self { mut tasks, locations, columns, mut skipped, mut remarks, reading, demonstrations, .. } =
+            self;
+        for (&index, _) in demonstrations.iter().filter(|(_, demonstration)| demonstration.has_own_framing())
+        {
+            remarks.add(Remark::ToolsUnseen, &locations[index]);
+        }
         let checks: Vec<_> = rewards.iter().flat_map(|rewards| rewards.answer_checks()).collect();
         let has_answers = tasks.iter().any(|task| task.answer.is_some());
         if let Some(((name, _), task)) = checks.first().zip(tasks.first())
@@ -88,10 +93,13 @@ impl Dataset {
 
 /// `None` for a prompt of more than `limit` tokens.
 fn prompt_lengths(tasks: &[Task], tokenizer: &Tokenizer, limit: usize) -> Vec<Result<Option<usize>>> {
-    let length = |task: &Task| Ok(tokenizer.encode_within(&task.prompt, limit)?.map(|ids| ids.len()));
+    in_parallel(tasks, |task| Ok(tokenizer.encode_within(&task.prompt, limit)?.map(|ids| ids.len())))
+}
+
+pub(super) fn in_parallel<T: Sync, R: Send>(items: &[T], work: impl Fn(&T) -> R + Send + Sync) -> Vec<R> {
     // The system may refuse threads, and rayon's global pool would then panic.
     match ThreadPoolBuilder::new().build() {
-        Ok(pool) => pool.install(|| tasks.par_iter().map(length).collect()),
-        Err(_) => tasks.iter().map(length).collect(),
+        Ok(pool) => pool.install(|| items.par_iter().map(work).collect()),
+        Err(_) => items.iter().map(work).collect(),
     }
 }

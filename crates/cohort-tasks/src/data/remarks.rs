@@ -16,13 +16,15 @@ pub struct Skipped {
     pub no_answer: usize,
     pub too_long: usize,
     pub broken: usize,
+    pub long_examples: usize,
+    pub low_reward: usize,
     /// The first rows of each count, in the same order, and what is wrong with them.
-    examples: [Vec<String>; 4],
+    examples: [Vec<String>; 6],
 }
 
 impl Skipped {
     pub fn total(&self) -> usize {
-        self.no_prompt + self.no_answer + self.too_long + self.broken
+        self.no_prompt + self.no_answer + self.too_long + self.broken + self.long_examples + self.low_reward
     }
 
     pub(super) fn add_no_prompt(&mut self, location: &Location) {
@@ -38,6 +40,17 @@ impl Skipped {
     pub(super) fn add_too_long(&mut self, location: &Location, limit: usize) {
         self.too_long += 1;
         self.examples[2].resize_with(1, || format!("{location}; see rollout.max_prompt_tokens, now {limit}"));
+    }
+
+    pub(super) fn add_long_example(&mut self, location: &Location, limit: usize) {
+        self.long_examples += 1;
+        self.examples[4]
+            .resize_with(1, || format!("{location}; see sft.max_tokens, now {limit}, and sft.too_long"));
+    }
+
+    pub(super) fn add_low_reward(&mut self, location: &Location) {
+        self.low_reward += 1;
+        self.examples[5].resize_with(1, || location.to_string());
     }
 
     /// Adds the `faults` among a file's `rows`, unless they are most of it.
@@ -68,6 +81,8 @@ impl Display for Skipped {
             (self.no_answer, "no answer"),
             (self.too_long, "a prompt that is too long"),
             (self.broken, "a fault"),
+            (self.long_examples, "too many tokens"),
+            (self.low_reward, "less than sft.min_reward"),
         ];
         let clauses = counts.iter().zip(&self.examples).filter(|((count, _), _)| *count > 0);
         let clauses = clauses.map(|((count, reason), examples)| {
@@ -100,6 +115,9 @@ pub(super) enum Remark {
     AnswerLettered,
     AnswerUnwrapped,
     NoAnswer,
+    UserTwice,
+    Cut,
+    ToolsUnseen,
 }
 
 impl Remark {
@@ -142,6 +160,15 @@ impl Remark {
             }
             Self::AnswerLettered => "note: the answer is read as the letter of its option",
             Self::AnswerUnwrapped => "note: an answer that is a list of one is read as its item",
+            Self::UserTwice => "warning: the user has two messages in a row; is an assistant's turn missing?",
+            Self::Cut => {
+                "warning: an example is cut at sft.max_tokens, so its end is not learnt; raise that, or set \
+                 sft.too_long=skip"
+            }
+            Self::ToolsUnseen => {
+                "warning: a row's `tools` and `chat_template_kwargs` count in the loss, but are not in the prompt \
+                 that accuracy and rewards are measured on"
+            }
             Self::NoAnswer => "note: rows with no answer are kept, since no built-in check needs one",
         }
     }

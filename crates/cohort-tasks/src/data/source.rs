@@ -22,6 +22,7 @@ pub enum Split {
 pub enum Source {
     /// Compiled in.
     Arithmetic(Split),
+    Orders(Split),
     /// Rows that hold only a `seed`, for environments that make up their own tasks.
     Seeds(Split),
     Games(Games),
@@ -35,7 +36,8 @@ impl Source {
         let path = Path::new(spec);
         let source = match spec.strip_prefix("builtin:") {
             Some(name) => builtin(name, split).ok_or_else(|| {
-                let known = listing(["builtin:arithmetic", "builtin:seeds", "builtin:alfworld"]);
+                let known =
+                    listing(["builtin:arithmetic", "builtin:orders", "builtin:seeds", "builtin:alfworld"]);
                 Error::input(format!("there is no `{spec}`; the built-in data sets are {known}"))
             })?,
             None if path.is_dir() => match Games::in_folder(path, split) {
@@ -65,6 +67,7 @@ fn builtin(spec: &str, split: Split) -> Option<Source> {
     };
     match name {
         "arithmetic" => named_split.map(Source::Arithmetic),
+        "orders" => named_split.map(Source::Orders),
         "seeds" => named_split.map(Source::Seeds),
         "alfworld" => Some(Source::Games(Games::downloaded(part, split))),
         _ => None,
@@ -75,6 +78,7 @@ impl fmt::Display for Source {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self {
             Self::Arithmetic(_) => f.write_str("builtin:arithmetic"),
+            Self::Orders(_) => f.write_str("builtin:orders"),
             Self::Seeds(_) => f.write_str("builtin:seeds"),
             Self::Games(games) => games.folder.display().fmt(f),
             Self::Files(paths) => match paths.as_slice() {

@@ -145,25 +145,6 @@ impl Fields {
     }
 }
 
-/// A message as chat templates expect it.
 fn message(value: &Value) -> Result<Message, Fault> {
-    let mut message = Message::from_json(value).map_err(Fault::invalid)?;
-    match message.role.as_str() {
-        "developer" => message.role = "system".to_owned(),
-        "system" | "user" | "assistant" | "tool" => {}
-        other => return Err(Fault::invalid(format!("a message cannot have the role `{}`", excerpt(other)))),
-    }
-    // Some templates take the mere key for a call.
-    message.extra.retain(|name, calls| {
-        name != "tool_calls" || calls.as_array().is_some_and(|calls| !calls.is_empty())
-    });
-    // The API has a call's arguments as JSON in a string, and templates have them as an object.
-    for call in message.extra.get_mut("tool_calls").and_then(Value::as_array_mut).into_iter().flatten() {
-        if let Some(arguments) = call.pointer_mut("/function/arguments")
-            && let Some(Ok(parsed)) = arguments.as_str().map(serde_json::from_str)
-        {
-            *arguments = parsed;
-        }
-    }
-    Ok(message)
+    Message::from_api(value).map_err(Fault::invalid)
 }

@@ -3,8 +3,8 @@
 use cohort_verify::{Kind, Reply, THINK, Verdict, Verifier, last_answer_tags, last_box};
 use regex::Regex;
 
-use super::published;
 use super::spec::Options;
+use super::{json, published};
 use crate::episode::{Episode, Outcome, Part, Task, Turn};
 use crate::error::{Error, Result};
 
@@ -15,6 +15,7 @@ pub(super) const ALL: &[(&str, Build)] = &[
     ("math", |_| Ok(verified(Verifier::new(Kind::Math), 1.0))),
     ("choice", choice),
     ("exact", |options| Ok(Builtin::Exact { ignore_case: options.switch("ignore_case")?.unwrap_or(false) })),
+    ("json", |_| Ok(Builtin::Json)),
     ("think_answer", |_| Ok(Builtin::Shape(has_think_then_answer))),
     ("boxed", |_| Ok(Builtin::Shape(has_box))),
     ("regex", regex),
@@ -37,6 +38,7 @@ pub(crate) enum Builtin {
     Exact {
         ignore_case: bool,
     },
+    Json,
     /// An answer check with rules of its own, from the gold answer and the completion.
     Published(Kind, fn(&str, &str) -> Part),
     Shape(fn(&str) -> bool),
@@ -65,7 +67,7 @@ impl Builtin {
             Self::Length { target, scale } => {
                 value(0.0 - ((ids.len() as f64 - target).abs() / scale).min(1.0))
             }
-            Self::Verified { .. } | Self::Exact { .. } | Self::Published(..) => {
+            Self::Verified { .. } | Self::Exact { .. } | Self::Json | Self::Published(..) => {
                 let gold = task.answer.as_deref().filter(|gold| self.could_judge(gold));
                 gold.and_then(|gold| self.check(gold, &text)).unwrap_or(Outcome::NoOpinion.into())
             }
@@ -86,12 +88,13 @@ impl Builtin {
                 let extracted = (!stated.is_empty()).then(|| stated.to_owned());
                 Some(earned(1.0, Verdict { correct: self.same_answer(gold, stated), extracted }))
             }
+            Self::Json => Some(earned(1.0, json::judge(gold, text))),
             Self::Shape(_) | Self::Pattern { .. } | Self::Length { .. } => None,
         }
     }
 
     pub(super) fn is_answer_check(&self) -> bool {
-        matches!(self, Self::Verified { .. } | Self::Exact { .. } | Self::Published(..))
+        matches!(self, Self::Verified { .. } | Self::Exact { .. } | Self::Json | Self::Published(..))
     }
 
     /// False for a gold answer that no completion could match: a word where a number is wanted, or a map.
@@ -117,6 +120,7 @@ impl Builtin {
     pub(super) fn same_answer(&self, a: &str, b: &str) -> bool {
         match self {
             Self::Exact { ignore_case: true } => a.to_lowercase() == b.to_lowercase(),
+            Self::Json => json::judge(a, b).correct,
             _ => a == b || self.verifier().is_some_and(|verifier| verifier.same(a, b)),
         }
     }

@@ -2,6 +2,7 @@
 
 mod builtin;
 mod external;
+mod json;
 mod published;
 mod spec;
 mod worker;

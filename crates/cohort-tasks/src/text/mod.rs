@@ -58,6 +58,10 @@ pub(crate) struct Framing {
 }
 
 impl Framing {
+    pub fn is_empty(&self) -> bool {
+        self.system_prompt.is_none() && self.tools.is_empty() && self.template_kwargs.is_empty()
+    }
+
     /// For a conversation that is over, and so does not hand over to the assistant.
     fn finished(&self) -> Self {
         let mut finished = self.clone();

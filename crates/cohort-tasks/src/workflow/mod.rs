@@ -118,13 +118,13 @@ impl WorkflowSpec {
 
 impl Workflow {
     /// Starts one of its processes, if it has any, so that broken code is found before a model loads.
-    pub fn start(spec: WorkflowSpec, options: &WorkflowOptions, example: &Task) -> Result<Self> {
+    pub fn start(spec: WorkflowSpec, options: &WorkflowOptions, example: Option<&Task>) -> Result<Self> {
         let cannot_start = |cause| Error::input(format!("cannot start the workflow: {cause}"));
         let workers = if spec.has_children() { options.workers } else { EPISODES_IN_FLIGHT };
         let room = if spec.has_children() { make_room_for_children(workers) } else { Ok(()) };
         let Some(make_player) = spec.player_maker(options)? else { return Ok(Self { spec, pool: None }) };
         let mut first = make_player();
-        first.check(example).map_err(cannot_start)?;
+        example.map_or(Ok(()), |task| first.check(task)).map_err(cannot_start)?;
         let pool =
             Pool::start(first, make_player, workers, spec.most_turns(options)).map_err(cannot_start)?;
         if let Err(cramped) = room {

@@ -59,7 +59,7 @@ impl Script {
         samples: usize,
         mut reply: impl FnMut(&str, [usize; 3]) -> String,
     ) -> Vec<Group> {
-        let mut workflow = Workflow::start(spec, &options, &tasks[0]).unwrap();
+        let mut workflow = Workflow::start(spec, &options, tasks.first()).unwrap();
         let jobs = tasks
             .iter()
             .flat_map(|task| (0..samples).map(move |sample| Job { task, sample, seed: task.index as u32 }));

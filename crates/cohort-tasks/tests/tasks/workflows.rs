@@ -151,8 +151,11 @@ fn a_chain_that_cannot_work_is_refused_at_the_start() {
     assert_refused(Chain::parse(&json!([{"name": "a", "promt": "x"}])), &["promt"]);
     assert_refused(Chain::parse(&json!([role("a", "{{ prompt")])), &["role `a`", "Jinja"]);
     let chain = Chain::parse(&json!([role("a", "{{ b }}"), role("b", "{{ a }}")])).unwrap();
-    let started =
-        Workflow::start(WorkflowSpec::Chain(chain), &options(1, None), &tasks([json!({"prompt": "x"})])[0]);
+    let started = Workflow::start(
+        WorkflowSpec::Chain(chain),
+        &options(1, None),
+        tasks([json!({"prompt": "x"})]).first(),
+    );
     assert_refused(started.map(drop), &["role `a`", "uses `b`"]);
 }
 

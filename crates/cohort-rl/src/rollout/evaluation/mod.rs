@@ -1,5 +1,6 @@
-//! Scores a model on test tasks.
+//! Scores a model on test data.
 
+mod likelihood;
 mod report;
 mod statistics;
 
@@ -8,20 +9,26 @@ use cohort_tasks::{Episode, Finish, Group, Outcome, Part, Prompt};
 use serde::Serialize;
 use serde_json::{Map, Value};
 
+use self::likelihood::TokenSum;
 pub use self::report::Figures;
 use crate::rollout::judge::{Judge, correctness};
-use crate::rollout::tasks::TaskSet;
+use crate::rollout::tasks::{Set, TestSet, set_of};
 use crate::rollout::{RolloutWorker, Round};
 use crate::settings::Settings;
 use crate::support::error::Result;
 
-pub struct Evaluation(Vec<Graded>);
+#[derive(Default)]
+pub struct Evaluation {
+    /// Empty unless there are several test sets.
+    sets: Vec<Set>,
+    graded: Vec<Graded>,
+    losses: Vec<TokenSum>,
+    teacher_gaps: Vec<TokenSum>,
+}
 
 /// A task's samples, with the metric's verdict on each.
 struct Graded {
     group: Group,
-    /// `None` unless there are several test sets.
-    set: Option<String>,
     verdicts: Vec<Part>,
 }
 
@@ -47,25 +54,39 @@ impl Evaluation {
     pub fn run(
         worker: &mut RolloutWorker,
         engine: &mut Engine,
+        teacher: Option<&mut Engine>,
         settings: &Settings,
-        task_set: &TaskSet,
+        test: &TestSet,
     ) -> Result<Self> {
-        let groups =
-            worker.play(engine, &Vec::from_iter(&task_set.all), &Round::evaluation(settings, task_set))?;
+        let mut evaluation = Self::default();
+        if let Some(examples) = &test.examples {
+            evaluation.sets.clone_from(&examples.sets);
+            evaluation.losses = likelihood::losses(worker, engine, examples)?;
+        }
+        let Some(task_set) = &test.tasks else { return Ok(evaluation) };
+        evaluation.sets.clone_from(&task_set.sets);
+        let tasks = Vec::from_iter(&task_set.all);
+        let groups = worker.play(engine, &tasks, &Round::evaluation(settings, task_set))?;
+        if let Some(teacher) = teacher {
+            // Only replies that are drawn from the policy estimate its KL.
+            let temperature = settings.rollout.temperature;
+            let is_drawn_so = settings.eval_temperature() == temperature;
+            let draw = || worker.play(engine, &tasks, &Round::at_training_temperature(settings, task_set));
+            let drawn = (!is_drawn_so).then(draw).transpose()?;
+            evaluation.teacher_gaps =
+                likelihood::teacher_gaps(worker, teacher, drawn.as_ref().unwrap_or(&groups), temperature)?;
+        }
         let verdicts = worker.grade(&groups)?;
-        let graded = |(group, verdicts): (Group, _)| Graded {
-            set: task_set.set_of(&group.task).map(str::to_owned),
-            group,
-            verdicts,
-        };
-        Ok(Self(groups.into_iter().zip(verdicts).map(graded).collect()))
+        evaluation.graded =
+            groups.into_iter().zip(verdicts).map(|(group, verdicts)| Graded { group, verdicts }).collect();
+        Ok(evaluation)
     }
 
     pub fn lines(&self, judge: &Judge) -> impl Iterator<Item = impl Serialize> {
-        self.0.iter().flat_map(move |graded| {
+        self.graded.iter().flat_map(move |graded| {
             let task = &graded.group.task;
             graded.samples().map(move |(episode, verdict)| Line {
-                set: graded.set.as_deref(),
+                set: set_of(&self.sets, task.index),
                 task: task.index,
                 sample: episode.sample,
                 prompt: &task.prompt,

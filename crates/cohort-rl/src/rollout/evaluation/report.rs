@@ -1,6 +1,6 @@
 //! An evaluation's figures, overall, by test set and by a column, for programs and for people.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use cohort_tasks::Finish;
@@ -8,10 +8,10 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::statistics::{interval, majority, pass_at};
-use super::{Evaluation, Graded};
+use super::{Evaluation, Graded, TokenSum};
 use crate::rollout::judge::{Judge, credits};
 use crate::settings::Settings;
-use crate::support::figures::{counted, mean, percent};
+use crate::support::figures::{Headline, counted, mean, per, percent};
 
 #[derive(Serialize)]
 pub struct Report {
@@ -31,7 +31,13 @@ pub struct Report {
 pub struct Figures {
     pub accuracy: Option<f64>,
     pub reward: Option<f64>,
-    /// The tasks behind `accuracy`, or behind `reward` where there is no metric.
+    /// Per token of the examples.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub loss: Option<f64>,
+    /// Per token of the model's own replies.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub teacher_kl: Option<f64>,
+    /// The tasks behind `accuracy`, or else behind `reward`; where nothing judges replies, the rows that were scored.
     pub count: usize,
     accuracy_interval: Option<[f64; 2]>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
@@ -48,18 +54,25 @@ pub struct Figures {
 impl Evaluation {
     pub fn report(&self, settings: &Settings, judge: &Judge) -> Report {
         let samples = settings.eval.samples;
-        let divided = |label: &dyn Fn(&Graded) -> Option<String>| {
-            let mut parts: BTreeMap<String, Vec<&Graded>> = BTreeMap::new();
-            for (label, graded) in self.0.iter().filter_map(|graded| Some((label(graded)?, graded))) {
-                parts.entry(label).or_default().push(graded);
-            }
-            parts.into_iter().map(|(label, tasks)| (label, Figures::of(&tasks, samples, judge))).collect()
-        };
+        let mut kinds: BTreeMap<String, BTreeSet<usize>> = BTreeMap::new();
+        for (task, column) in
+            self.graded.iter().map(|graded| &graded.group.task).zip(settings.eval.by.iter().cycle())
+        {
+            kinds.entry(label(task.column(column))).or_default().insert(task.index);
+        }
+        let of_rows = |is_wanted: &dyn Fn(usize) -> bool| Figures::of(self, is_wanted, samples, judge);
         Report {
-            overall: Figures::of(&self.0.iter().collect::<Vec<_>>(), samples, judge),
+            overall: of_rows(&|_| true),
             samples,
-            sets: divided(&|graded| graded.set.clone()),
-            by: divided(&|graded| Some(label(graded.group.task.column(settings.eval.by.as_ref()?)))),
+            sets: self
+                .sets
+                .iter()
+                .map(|set| (set.name.clone(), of_rows(&|index| set.indices.contains(&index))))
+                .collect(),
+            by: kinds
+                .into_iter()
+                .map(|(label, rows)| (label, of_rows(&|index| rows.contains(&index))))
+                .collect(),
             by_column: settings.eval.by.clone(),
         }
     }
@@ -74,7 +87,15 @@ fn label(value: Option<&Value>) -> String {
 }
 
 impl Figures {
-    fn of(tasks: &[&Graded], samples: usize, judge: &Judge) -> Self {
+    /// Of the rows whose index `is_wanted`.
+    fn of(evaluation: &Evaluation, is_wanted: &dyn Fn(usize) -> bool, samples: usize, judge: &Judge) -> Self {
+        let tasks =
+            Vec::from_iter(evaluation.graded.iter().filter(|graded| is_wanted(graded.group.task.index)));
+        let [losses, teacher_gaps] = [&evaluation.losses, &evaluation.teacher_gaps]
+            .map(|sums| Vec::from_iter(sums.iter().filter(|sum| is_wanted(sum.index))));
+        let per_token = |sums: &[&TokenSum]| {
+            per(sums.iter().map(|sum| sum.nats).sum(), sums.iter().map(|sum| sum.tokens).sum())
+        };
         let each = |figure: &dyn Fn(&Graded) -> Option<f64>| -> Vec<f64> {
             tasks.iter().filter_map(|task| figure(task)).collect()
         };
@@ -82,7 +103,11 @@ impl Figures {
             each(&|task| mean(credits(&task.group, &task.verdicts)).filter(|_| judge.measures_accuracy()));
         let rewards =
             each(&|task| mean(task.group.episodes.iter().filter_map(|episode| episode.score.total)));
-        let count = if judge.measures_accuracy() { accuracies.len() } else { rewards.len() };
+        let count = match (judge.measures_accuracy(), judge.has_an_opinion()) {
+            (true, _) => accuracies.len(),
+            (false, true) => rewards.len(),
+            (false, false) => losses.len().max(teacher_gaps.len()),
+        };
         let accuracy = mean(accuracies);
         let ks = (0..usize::BITS).map(|power| 1 << power).take_while(|&k| k < samples).chain([samples]);
         let ks = ks.filter(|_| samples > 1 && judge.measures_accuracy());
@@ -91,14 +116,25 @@ impl Figures {
         Self {
             accuracy,
             reward: mean(rewards),
+            loss: per_token(&losses),
+            teacher_kl: per_token(&teacher_gaps),
             count,
             accuracy_interval: accuracy.map(|accuracy| interval(accuracy, count)),
             pass_at: ks.filter_map(|k| Some((k, mean(each(&|task| task.pass_at(k)))?))).collect(),
             majority: mean(each(&|task| task.majority(judge))).filter(|_| samples > 1),
             turns: mean(episodes().map(|episode| episode.turns.len() as f64)),
             truncated_share: mean(turns.map(|turn| f64::from(turn.finish == Finish::Length))),
-            unscored: tasks.iter().map(|task| task.unscored()).sum(),
+            unscored: tasks.iter().filter(|_| judge.has_an_opinion()).map(|task| task.unscored()).sum(),
             failed_episodes: tasks.iter().map(|task| task.group.failures.len()).sum(),
+        }
+    }
+
+    pub fn headline(&self) -> Headline {
+        Headline {
+            reward: self.reward,
+            accuracy: self.accuracy,
+            loss: self.loss,
+            teacher_kl: self.teacher_kl,
         }
     }
 
@@ -136,6 +172,8 @@ impl fmt::Display for Report {
         rows.extend([
             ("majority".to_owned(), all.majority.map(percent)),
             ("reward".to_owned(), all.reward.map(|reward| format!("{reward:.3}"))),
+            ("loss".to_owned(), all.loss.map(|loss| format!("{loss:.3}"))),
+            ("teacher KL".to_owned(), all.teacher_kl.map(|kl| format!("{kl:.3}"))),
             ("turns".to_owned(), all.turns.filter(|&turns| turns > 1.0).map(|turns| format!("{turns:.2}"))),
             ("truncated".to_owned(), all.truncated_share.map(percent)),
             ("failed".to_owned(), (all.failed_episodes > 0).then(|| counted(all.failed_episodes, "episode"))),
@@ -155,9 +193,9 @@ fn write_parts(f: &mut fmt::Formatter<'_>, heading: &str, parts: &BTreeMap<Strin
     writeln!(f, "by {heading}")?;
     let width = parts.keys().map(|label| label.chars().count()).max().unwrap_or(0).min(40);
     for (label, part) in parts {
-        let figure = part.accuracy_text().or(part.reward.map(|reward| format!("reward {reward:.3}")));
+        let figure = part.accuracy_text().unwrap_or_else(|| part.headline().to_string());
         let label = label.replace(['\n', '\t'], " ");
-        writeln!(f, "  {label:<width$} {:>11}  {}", counted(part.count, "task"), figure.unwrap_or_default())?;
+        writeln!(f, "  {label:<width$} {:>11}  {}", counted(part.count, "task"), figure)?;
     }
     Ok(())
 }

@@ -1,15 +1,19 @@
-//! From the `data` settings to tasks that the model has room for.
+//! From the `data` settings to tasks and examples that the model has room for.
 
 mod checksum;
+mod examples;
 mod memory;
 mod names;
 mod read;
+mod test;
 
 pub use cohort_tasks::Reading;
-use cohort_tasks::{Limits, Prepared, Rewards, Task, WorkflowSpec};
+use cohort_tasks::{Limits, Prepared, Remarks, Rewards, Skipped, Task, WorkflowSpec};
 
-pub use self::memory::DataMemory;
-pub use self::read::{LoadedData, Set, read_as, read_both, read_test};
+pub use self::examples::{ExampleSet, token_rows};
+pub use self::memory::MemoryInUse;
+pub use self::read::{LoadedData, Set, read_as, read_test, read_warm_start};
+pub use self::test::TestSet;
 use crate::model::{Model, USUAL_PROMPT_TOKENS};
 use crate::rollout::judge::Judge;
 use crate::settings::Settings;
@@ -53,7 +57,7 @@ pub fn prepare_train(data: LoadedData, settings: &Settings, model: &Model, judge
     Ok(task_set)
 }
 
-pub fn prepare_test(data: LoadedData, settings: &Settings, model: &Model, judge: &Judge) -> Result<TaskSet> {
+fn prepare_test(data: LoadedData, settings: &Settings, model: &Model, judge: &Judge) -> Result<TaskSet> {
     let columns = data.dataset.columns.join(", ");
     let purpose = Use {
         key: if settings.eval.max_tokens.is_some() { "eval.max_tokens" } else { "rollout.max_tokens" },
@@ -122,9 +126,7 @@ fn prepare(data: LoadedData, settings: &Settings, model: &Model, purpose: &Use) 
         prompt_tokens.truncate(most);
     }
     let shares = if sets.is_empty() { String::new() } else { format!(" ({})", shares.join(", ")) };
-    let skips = if skipped.total() > 0 { format!("; {skipped}") } else { String::new() };
-    let account =
-        [vec![format!("{}{shares}{skips}", counted(tasks.len(), "task"))], remarks.lines()].concat();
+    let account = with_remarks(format!("{}{shares}", counted(tasks.len(), "task")), &skipped, &remarks);
 
     prompt_tokens.sort_unstable();
     let [long_prompt, longest] = [9, 10].map(|tenths| prompt_tokens[(tenths * tasks.len()).div_ceil(10) - 1]);
@@ -135,7 +137,12 @@ fn prepare(data: LoadedData, settings: &Settings, model: &Model, purpose: &Use) 
         WorkflowSpec::Env(_) | WorkflowSpec::Agent(_) => wanted.unwrap_or(USUAL_PROMPT_TOKENS),
     });
     let limits = Limits { prompt, completion, row: prompt + completion };
-    Ok((TaskSet { all: tasks, sets, limits, long_prompt, reading, bytes }, account.join("\n")))
+    Ok((TaskSet { all: tasks, sets, limits, long_prompt, reading, bytes }, account))
+}
+
+fn with_remarks(account: String, skipped: &Skipped, remarks: &Remarks) -> String {
+    let skips = if skipped.total() > 0 { format!("; {skipped}") } else { String::new() };
+    [vec![account + &skips], remarks.lines()].concat().join("\n")
 }
 
 impl TaskSet {
@@ -151,9 +158,9 @@ impl TaskSet {
     pub fn draws_per_epoch(&self, settings: &Settings) -> usize {
         self.all.len().div_ceil(settings.algorithm.prompts_per_batch(settings.rollout.prompts))
     }
+}
 
-    /// The name of the set that `task` is in, if there are several.
-    pub fn set_of(&self, task: &Task) -> Option<&str> {
-        self.sets.iter().find(|set| set.indices.contains(&task.index)).map(|set| set.name.as_str())
-    }
+/// The name of the set that has the row at `index`, if there are several.
+pub fn set_of(sets: &[Set], index: usize) -> Option<&str> {
+    sets.iter().find(|set| set.indices.contains(&index)).map(|set| set.name.as_str())
 }

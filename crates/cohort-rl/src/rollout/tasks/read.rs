@@ -1,8 +1,11 @@
 //! From the `data` settings to rows that have become tasks.
 
+use std::fs;
 use std::ops::Range;
 
-use cohort_tasks::{Checked, DataOptions, Dataset, Notation, Reading, RewardSpec, Source, Split};
+use cohort_tasks::{
+    Checked, DataOptions, Dataset, ExampleOptions, Notation, Reading, RewardSpec, Source, Split,
+};
 
 use super::names;
 use crate::hub;
@@ -22,18 +25,14 @@ pub struct LoadedData {
 }
 
 /// One of several sources.
+#[derive(Clone)]
 pub struct Set {
     pub name: String,
     /// The values of `Task::index` that are its own.
     pub indices: Range<usize>,
 }
 
-/// The training data, and the test data if there is any.
-pub fn read_both(settings: &Settings) -> Result<(LoadedData, Option<LoadedData>)> {
-    read_as(settings, Reading::LATEST)
-}
-
-/// As `read_both`, for a run that may have begun with an earlier `reading`.
+/// The training data, and the test data if there is any. A run may have begun with an earlier `reading`.
 pub fn read_as(settings: &Settings, reading: Reading) -> Result<(LoadedData, Option<LoadedData>)> {
     if reading < Reading::LATEST {
         tell(
@@ -69,6 +68,26 @@ pub fn read_test(settings: &Settings, reading: Reading) -> Result<LoadedData> {
     test.ok_or_else(|| Error::input("there is nothing to evaluate on; set data.test, or data.holdout"))
 }
 
+/// The examples of a warm start, which has the `supervised` settings. No row that is held out for `test` is among them.
+pub fn read_warm_start(
+    settings: &Settings,
+    supervised: &Settings,
+    test: Option<&LoadedData>,
+) -> Result<LoadedData> {
+    let mut examples = read_train(supervised, Reading::LATEST)?.told();
+    let files = |settings: &Settings| {
+        let specs = settings.data.train.iter().flat_map(|specs| specs.iter());
+        Vec::from_iter(specs.map(|spec| fs::canonicalize(spec).unwrap_or_else(|_| spec.into())))
+    };
+    if let Some(test) =
+        test.filter(|_| settings.data.holdout.is_some() && files(settings) == files(supervised))
+    {
+        examples.dataset.leave_out(&test.dataset);
+        examples.sets.clear();
+    }
+    Ok(examples)
+}
+
 pub(super) fn read_train(settings: &Settings, reading: Reading) -> Result<LoadedData> {
     let specs = settings.data.train.as_ref();
     let specs = specs.ok_or_else(|| Error::input("there is no training data; set data.train"))?;
@@ -77,7 +96,7 @@ pub(super) fn read_train(settings: &Settings, reading: Reading) -> Result<Loaded
 
 /// The sources of the training data are one data set, and share `data.limit`. Each test set has it to itself.
 fn read(settings: &Settings, specs: &[String], split: Split, reading: Reading) -> Result<LoadedData> {
-    let mut options = options(settings, reading)?;
+    let mut options = options(settings, split, reading)?;
     let mut loaded = LoadedData::new(Dataset::default(), reading);
     for (spec, name) in specs.iter().zip(names::of(specs)) {
         if options.limit == Some(0) {
@@ -112,7 +131,7 @@ impl LoadedData {
     }
 }
 
-fn options(settings: &Settings, reading: Reading) -> Result<DataOptions> {
+fn options(settings: &Settings, split: Split, reading: Reading) -> Result<DataOptions> {
     let data = &settings.data;
     let judges = || settings.reward.iter().chain(&settings.eval.metric);
     let is_check = |setting| RewardSpec::parse(setting).is_ok_and(|spec| spec.is_answer_check());
@@ -127,6 +146,14 @@ fn options(settings: &Settings, reading: Reading) -> Result<DataOptions> {
         ChoiceAnswer::From0 => Some(Notation::From0),
         ChoiceAnswer::From1 => Some(Notation::From1),
     };
+    let examples = settings.algorithm.is_supervised().then(|| ExampleOptions {
+        completion: data.completion.clone(),
+        text: data.text.clone(),
+        loss_on: settings.sft.loss_on,
+        min_reward: settings.sft.min_reward,
+        are_optional: split == Split::Test,
+        shares_settings: settings.warm_start.data.is_some(),
+    });
     Ok(DataOptions {
         prompt: data.prompt.clone(),
         answer: data.answer.clone(),
@@ -136,5 +163,6 @@ fn options(settings: &Settings, reading: Reading) -> Result<DataOptions> {
         checked,
         notation,
         reading,
+        examples,
     })
 }

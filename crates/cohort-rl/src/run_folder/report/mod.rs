@@ -71,6 +71,9 @@ fn read(folder: &Path) -> Result<Run> {
     let mut series: BTreeMap<String, (Vec<u64>, Vec<f32>)> = BTreeMap::new();
     for line in log_lines(&folder.join(METRICS)) {
         for (name, figure) in figures(&line) {
+            // The loss of a supervised step says how the model does, unlike RL's.
+            let name =
+                if name == "loss" && line.get("examples").is_some() { "example_loss".into() } else { name };
             let (steps, values) = series.entry(name).or_default();
             steps.push(line["step"].as_u64().unwrap_or_default());
             values.push(figure as f32);

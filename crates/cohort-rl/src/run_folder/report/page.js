@@ -10,10 +10,13 @@ const number = (value) => String(+value.toPrecision(4));
 const LEAD = [
   ["Accuracy", percent, { eval_accuracy: "test", accuracy: "training" }],
   ["Reward", number, { eval_reward: "test", reward: "training" }],
+  ["Loss on examples", number, { eval_loss: "test", example_loss: "training" }],
+  ["KL to the teacher", number, { eval_teacher_kl: "test", teacher_kl: "training" }],
 ];
+const HEADLINES = ["eval_accuracy", "eval_reward", "eval_loss", "eval_teacher_kl", "reward", "example_loss", "teacher_kl"];
 const REST = [
   ["Tokens in a reply", number, { completion_length: "mean", completion_length_max: "longest" }],
-  ["KL to the starting model", number, { kl: "" }],
+  ["KL to the reference", number, { kl: "" }],
   ["Entropy", number, { entropy: "" }],
   ["Clipped and truncated", percent, { clipped_share: "tokens clipped", truncated_share: "replies truncated" }],
   ["Seconds in a step", number, { rollout_seconds: "sampling", update_seconds: "update" }],
@@ -43,12 +46,12 @@ function section(id) {
 }
 
 function headline(run, index) {
-  const [name, print] = run.series.eval_accuracy ? ["eval_accuracy", percent]
-    : [run.series.eval_reward ? "eval_reward" : "reward", number];
+  const name = HEADLINES.find((name) => run.series[name]) ?? "reward";
+  const print = name === "eval_accuracy" ? percent : number;
   const values = run.series[name]?.[1] ?? [];
   const [steps, seconds] = run.series.seconds ?? [[], []];
   const minutes = seconds.reduce((sum, value) => sum + value, 0) / 60;
-  const what = name.replace("eval_", "test ");
+  const what = name.replace("eval_", "test ").replace("_kl", " KL").replace("example_", "");
   const title = element("h3", "", run.name);
   title.style.color = COLOURS[index % COLOURS.length];
   return element("div", "card", title,

@@ -36,6 +36,8 @@ pub enum SampledBy<'a> {
     PresentWeights { shortest: Option<Sequence<'a>> },
     /// They measured it then.
     EarlierWeights { probe: Probe },
+    /// The rows are examples.
+    Nobody,
 }
 
 /// What a step made of its rows.
@@ -53,9 +55,17 @@ pub struct StepResult {
     pub seconds: f64,
 }
 
+impl StepResult {
+    /// Of the updates that were applied.
+    pub fn grad_norms(&self) -> impl Iterator<Item = f64> {
+        self.updates.iter().filter(|update| update.applied).map(|update| update.grad_norm)
+    }
+}
+
 pub struct Learner<'a> {
     pub settings: &'a Settings,
-    pub team: Team,
+    pub team: &'a Team,
+    pub teacher: Option<&'a mut Engine>,
 }
 
 /// What the updates of a step have found, on this rank or on all.
@@ -66,13 +76,13 @@ struct Totals {
 }
 
 impl Learner<'_> {
-    pub fn learn(&self, engine: &mut Engine, batch: TokenRows, lr: f64) -> Result<StepResult> {
+    pub fn learn(mut self, engine: &mut Engine, batch: TokenRows, lr: f64) -> Result<StepResult> {
         let start = Instant::now();
         let Settings { algorithm, optimizer, .. } = self.settings;
         let is_on_policy = matches!(batch.sampled_by, SampledBy::PresentWeights { .. });
         let mut step_rows = StepRows {
             settings: self.settings,
-            team: &self.team,
+            team: self.team,
             rows: batch.rows,
             sequences: batch.sequences,
             old_policy: OldPolicy::choose(algorithm, is_on_policy, engine.profile()),
@@ -86,6 +96,9 @@ impl Learner<'_> {
         let trained = Vec::from_iter(minibatches.iter().flat_map(|minibatch| &minibatch.live).copied());
         let first = minibatches.first().map_or(&[][..], |minibatch| &minibatch.live);
         step_rows.score_constants(engine, &trained, first)?;
+        if let Some(teacher) = self.teacher.take() {
+            step_rows.score_by_teacher(teacher, &trained)?;
+        }
 
         // An on-policy batch's first update measures the gap to the sampler for nothing, if it runs any row.
         let is_probed_by_update = is_on_policy && !first.is_empty();
@@ -106,9 +119,9 @@ impl Learner<'_> {
             updates.push(update);
         }
 
-        let Totals { loss, tokens } = totals.of_all(&self.team)?;
+        let Totals { loss, tokens } = totals.of_all(self.team)?;
         // A probe that no update measured is the same on every rank already.
-        let probe = if is_probed_by_update { probe.of_all(&self.team)? } else { probe };
+        let probe = if is_probed_by_update { probe.of_all(self.team)? } else { probe };
         let seconds = start.elapsed().as_secs_f64();
         Ok(StepResult { assessment, trained_rows: trained.len(), updates, loss, tokens, probe, lr, seconds })
     }
@@ -129,7 +142,7 @@ impl Learner<'_> {
             SampledBy::PresentWeights { shortest } if is_audited => {
                 Probe { logprob_gap: afresh(shortest)?.logprob_gap, ..Probe::default() }
             }
-            SampledBy::PresentWeights { .. } => Probe::default(),
+            SampledBy::PresentWeights { .. } | SampledBy::Nobody => Probe::default(),
         })
     }
 }

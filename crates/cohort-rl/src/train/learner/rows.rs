@@ -81,6 +81,10 @@ impl<'a> StepRows<'a> {
         Ok(())
     }
 
+    pub fn score_by_teacher(&mut self, teacher: &mut Engine, rows: &[usize]) -> Result<()> {
+        self.score(teacher, rows, Weights::Policy, |row| &mut row.teacher_logp)
+    }
+
     /// Forward, d loss / d logp, backward, and AdamW. The outcomes are those of this rank's rows.
     pub fn update(
         &mut self,

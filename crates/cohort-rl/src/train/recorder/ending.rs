@@ -7,7 +7,7 @@ use super::Recorder;
 use super::snapshot::{Snapshot, write_model};
 use super::state::State;
 use crate::run_folder::{ADAPTER, LogLengths, MODEL, RunFolder, WARNINGS, checkpoint};
-use crate::settings::Data;
+use crate::settings::{Data, Settings};
 use crate::support::console::shell_word;
 use crate::support::error::{Error, Result};
 
@@ -72,7 +72,7 @@ impl Recorder<'_> {
             folders.extend(&saved.rescue);
         }
         if self.has_diverged {
-            self.progress.say(after_divergence(&self.folder, state.steps));
+            self.progress.say(after_divergence(&self.folder, state, self.settings));
         } else if !stop.is_in_vain {
             how_to_go_on(&folders, state, &self.settings.data)
                 .iter()
@@ -116,7 +116,7 @@ impl Recorder<'_> {
                 .follow("whether the rescue gets a checkpoint", || Ok(self.allows_checkpoint(snapshot)))?
             {
                 // If this fails, as when queued batches were lost, the user hears that there is no checkpoint.
-                self.team.settle(snapshot.write_checkpoint(&folder, &LogLengths::new(), 1)).ok();
+                self.team.settle(snapshot.write_checkpoint(self, &folder, &LogLengths::new(), 1)).ok();
             }
             return Ok(Some(folder));
         }
@@ -165,10 +165,14 @@ fn latest_checkpoint(folder: &RunFolder) -> Option<usize> {
 }
 
 /// A resumed run would come to the same weights again, so none is offered.
-fn after_divergence(folder: &RunFolder, steps: usize) -> String {
-    match checkpoint::latest_before(folder.path(), steps) {
+fn after_divergence(folder: &RunFolder, state: &State, settings: &Settings) -> String {
+    let warm_start =
+        settings.supervised().filter(|_| settings.warm_start.is_wanted() && state.position.sampled == 0);
+    let key = if warm_start.is_some() { "warm_start.lr" } else { "optimizer.lr" };
+    let lower_lr = warm_start.as_ref().unwrap_or(settings).optimizer.lr / 4.0;
+    match checkpoint::latest_before(folder.path(), state.steps) {
         Some(earlier) => format!(
-            "these weights cannot go on; `cohort export {} FOLDER` makes a model of earlier ones, for a new run",
+            "these weights cannot go on. To branch off earlier ones at a lower rate: cohort train --from {} {key}={lower_lr:e}",
             path_word(&earlier)
         ),
         None => "these weights cannot go on, and no checkpoint has earlier ones; start a new run".to_owned(),

@@ -12,12 +12,15 @@ use crate::rollout::evaluation::{Evaluation, Figures};
 use crate::rollout::judge::Judge;
 use crate::run_folder::{ADAPTER, BEST, EVALUATIONS};
 use crate::support::error::{Error, Result};
-use crate::support::figures::{headline, unscored_note};
+use crate::support::figures::{Headline, unscored_note};
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct History {
     pub first: Option<Tested>,
     pub latest: Option<Tested>,
+    /// After a warm start.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub warmed: Option<Tested>,
     /// Of the model in `best/`.
     pub best: Option<Tested>,
     /// Each of several test sets, by its name.
@@ -35,14 +38,14 @@ pub struct Change {
 pub struct Tested {
     /// The steps that were taken before it.
     pub step: usize,
-    pub accuracy: Option<f64>,
-    pub reward: Option<f64>,
+    #[serde(flatten)]
+    pub figures: Headline,
     pub count: usize,
 }
 
 impl Tested {
     fn new(step: usize, figures: &Figures) -> Self {
-        Self { step, accuracy: figures.accuracy, reward: figures.reward, count: figures.count }
+        Self { step, figures: figures.headline(), count: figures.count }
     }
 }
 
@@ -68,8 +71,7 @@ impl Recorder<'_> {
         self.folder.append(EVALUATIONS, evaluation.lines(judge).map(|line| AtStep { step, line }))?;
 
         let report = evaluation.report(self.settings, judge);
-        let brief =
-            |figures: &Figures| headline(figures.reward, figures.accuracy) + &unscored_note(figures.unscored);
+        let brief = |figures: &Figures| format!("{}{}", figures.headline(), unscored_note(figures.unscored));
         self.progress.say(format!("test after step {step}: {}", brief(&report.overall)));
         let mut sets = BTreeMap::new();
         for (name, figures) in &report.sets {
@@ -81,7 +83,10 @@ impl Recorder<'_> {
 
         let tested = Tested::new(step, &report.overall);
         // An environment may never speak of success, and then its reward decides.
-        let merit = |tested: Tested| (tested.accuracy, tested.reward.filter(|_| judge.metric.is_none()));
+        let merit = |Tested { figures, .. }| {
+            let closeness = figures.loss.or(figures.teacher_kl).map(|distance| -distance);
+            (figures.accuracy, figures.reward.filter(|_| judge.metric.is_none()), closeness)
+        };
         let is_best = self.settings.save.best && earlier.best.is_none_or(|best| merit(tested) > merit(best));
         if is_best {
             self.progress.activity(format!("saving {BEST}"));
@@ -92,6 +97,7 @@ impl Recorder<'_> {
         Ok(History {
             first: earlier.first.or(Some(tested)),
             latest: Some(tested),
+            warmed: earlier.warmed,
             best: if is_best { Some(tested) } else { earlier.best },
             sets,
         })

@@ -19,6 +19,7 @@ const COLLAPSED_ENTROPY: f64 = 0.02;
 const WIDE_GAP: f64 = 0.1;
 /// Updates in a row with a non-finite gradient that end the run.
 const MOST_SKIPPED_UPDATES: usize = 3;
+const WARM_START: &str = " If the model never gets them right, warm_start.steps=10 first teaches it the replies or answers in the data.";
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -39,7 +40,8 @@ impl Health {
     /// Warns of each symptom once. Fails when gradients keep being non-finite.
     pub fn examine(&mut self, step: &Step, settings: &Settings, progress: &Progress) -> Result<()> {
         let Step { batch, result, metrics, .. } = step;
-        let patience = if step.is_last() { PATIENCE.min(batch.step) } else { PATIENCE };
+        let patience = if step.is_last() { PATIENCE.min(step.standing.steps_of_rl) } else { PATIENCE };
+        let learns_from_rewards = settings.algorithm.learns_from_rewards();
         let steps = counted(patience, "step");
 
         let stats = result.assessment.stats;
@@ -49,7 +51,7 @@ impl Health {
         let range =
             rewards.map(|r| (r, r)).chain(self.flat_rewards).reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)));
         self.flat_rewards = range.filter(|_| !has_signal);
-        if self.no_signal.is_due(!has_signal, patience) {
+        if self.no_signal.is_due(learns_from_rewards && !has_signal, patience) {
             let cause = self.cause_of_no_signal(settings, step);
             progress.warn(format!("no learning signal for {steps}, so the rewards teach nothing. {cause}"));
         }
@@ -79,8 +81,10 @@ impl Health {
                 metrics.logprob_gap_mean
             ));
         }
-        self.rewards.examine(step, patience, progress);
-        self.has_scored = self.has_scored.max(Some(episodes().any(|episode| !episode.score.failed())));
+        if learns_from_rewards {
+            self.rewards.examine(step, patience, progress);
+            self.has_scored = self.has_scored.max(Some(episodes().any(|episode| !episode.score.failed())));
+        }
         self.count_skipped_updates(progress, batch.step, result)
     }
 
@@ -104,6 +108,7 @@ impl Health {
              too hard or too easy, or the check misses the answer. Look at some with --preview, or raise \
              rollout.group_size."
                 .to_owned()
+                + WARM_START
         } else if stats.flat_groups < stats.groups {
             "Rewards differ, but the algorithm turns them all into an advantage of 0: check its settings \
              against their range."
@@ -117,7 +122,7 @@ impl Health {
         } else if lowest == highest {
             format!(
                 "Every completion got the same reward, {lowest}: the tasks are too hard or too easy, or the \
-                 reward misses the answer. Look at some with --preview, or raise rollout.group_size."
+                 reward misses the answer. Look at some with --preview, or raise rollout.group_size.{WARM_START}"
             )
         } else {
             "The reward seems to depend on the prompt alone: it differs between prompts, but all completions \
@@ -126,7 +131,12 @@ impl Health {
         }
     }
 
-    fn count_skipped_updates(&mut self, progress: &Progress, step: usize, result: &StepResult) -> Result<()> {
+    pub fn count_skipped_updates(
+        &mut self,
+        progress: &Progress,
+        step: usize,
+        result: &StepResult,
+    ) -> Result<()> {
         for update in &result.updates {
             self.skipped_updates = if update.applied { 0 } else { self.skipped_updates + 1 };
             if !update.applied {
@@ -137,8 +147,8 @@ impl Health {
                 self.skipped_updates = 0;
                 return Err(Error::failure(format!(
                     "the gradient was not finite in {MOST_SKIPPED_UPDATES} updates in a row; none of them \
-                     reached the weights. Make the rewards smaller; or start a new run with a lower optimizer.lr \
-                     or, with a KL term, with algorithm.kl=k3_capped"
+                     reached the weights. Make the rewards smaller; or start a new run, or branch off an earlier \
+                     checkpoint with --from, with a lower optimizer.lr or, with a KL term, with algorithm.kl=k3_capped"
                 )));
             }
         }

@@ -1,15 +1,16 @@
 //! A step as it is reported, and its line in `metrics.jsonl`.
 
 use std::collections::BTreeMap;
+use std::fmt;
 
-use cohort_tasks::{Finish, Role};
+use cohort_tasks::{Example, Finish, Role};
 use serde::Serialize;
 use serde_json::{Map, Value};
 
 use crate::rollout::judge::Judge;
-use crate::support::figures::{headline, mean, per, unscored_note};
+use crate::support::figures::{Headline, mean, per, unscored_note};
 use crate::train::learner::StepResult;
-use crate::train::source::{Batch, BatchTurn, turns};
+use crate::train::source::{Batch, BatchTurn, ExampleBatch, turns};
 
 /// A step that has been committed.
 pub struct Step<'a> {
@@ -18,23 +19,40 @@ pub struct Step<'a> {
     /// It knows the rewards' names and weights.
     pub judge: &'a Judge,
     pub metrics: Metrics,
-    run_length: usize,
+    pub standing: Standing,
+}
+
+/// Where a step leaves the run.
+#[derive(Clone, Copy)]
+pub struct Standing {
+    pub step: usize,
+    pub steps_of_rl: usize,
+    /// How much of the run's `length` has been learnt from.
+    pub done: usize,
+    pub length: usize,
+}
+
+impl fmt::Display for Standing {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "step {}/{}", self.step, self.step + self.length.saturating_sub(self.done))
+    }
 }
 
 impl<'a> Step<'a> {
-    pub fn new(batch: &'a Batch, result: &'a StepResult, judge: &'a Judge, run_length: usize) -> Self {
-        Self { batch, result, judge, metrics: Metrics::new(batch, result, judge), run_length }
+    pub fn new(batch: &'a Batch, result: &'a StepResult, judge: &'a Judge, standing: Standing) -> Self {
+        Self { batch, result, judge, metrics: Metrics::new(batch, result, judge), standing }
     }
 
     pub fn is_last(&self) -> bool {
-        self.batch.done_after == self.run_length
+        self.standing.done == self.standing.length
     }
 
     /// The line that a person sees.
     pub fn status(&self) -> String {
-        let Metrics { step, reward, accuracy, unscored_rows, .. } = self.metrics;
-        let last = step + self.run_length.saturating_sub(self.batch.done_after);
-        format!("step {step}/{last}: {}{}", headline(reward, accuracy), unscored_note(unscored_rows))
+        let Metrics { reward, accuracy, teacher_kl, unscored_rows, .. } = self.metrics;
+        let headline = Headline { reward, accuracy, teacher_kl, loss: None };
+        let unscored = if self.judge.algorithm.learns_from_rewards() { unscored_rows } else { 0 };
+        format!("{}: {headline}{}", self.standing, unscored_note(unscored))
     }
 }
 
@@ -69,6 +87,8 @@ pub struct Metrics {
     sign_disagreement: f64,
     clipped_share: f64,
     kl: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    teacher_kl: Option<f64>,
     pub entropy: Option<f64>,
     staleness: usize,
     lr: f64,
@@ -98,13 +118,12 @@ impl Metrics {
         let stats = result.assessment.stats;
         let tokens = result.tokens;
         let groups = stats.groups + batch.flat.len() + batch.surplus.len();
-        let norms = || result.updates.iter().filter(|update| update.applied).map(|update| update.grad_norm);
         Self {
             step: batch.step,
             reward: mean(scores().filter_map(|score| score.total)),
             accuracy: batch.accuracy,
             rewards: judge.named(|k| mean(scores().filter_map(|score| score.parts[k].outcome.value()))),
-            grad_norm: if result.updates.is_empty() { Some(0.0) } else { mean(norms()) },
+            grad_norm: if result.updates.is_empty() { Some(0.0) } else { mean(result.grad_norms()) },
             logprob_gap: result.probe.logprob_gap,
             logprob_gap_mean: per(result.probe.logprob_gaps, result.probe.tokens).unwrap_or(0.0),
             seconds: batch.seconds + result.seconds,
@@ -128,13 +147,52 @@ impl Metrics {
             sign_disagreement: stats.sign_disagreement,
             clipped_share: per(tokens.clipped as f64, tokens.tokens).unwrap_or(0.0),
             kl: per(tokens.kl, tokens.tokens).filter(|_| judge.algorithm.needs_reference()),
+            teacher_kl: per(tokens.teacher_kl, tokens.tokens).filter(|_| judge.algorithm.needs_teacher()),
             entropy: per(tokens.entropy, tokens.tokens).or(per(result.probe.entropy, result.probe.tokens)),
             staleness: batch.staleness(),
             lr: result.lr,
             updates: result.updates.len(),
-            skipped_updates: result.updates.len() - norms().count(),
+            skipped_updates: result.updates.len() - result.grad_norms().count(),
             loss: per(result.loss, result.updates.len()),
             roles: by_role(&rows, result, judge),
+        }
+    }
+}
+
+/// The line of a supervised step.
+#[derive(Serialize)]
+pub struct ExampleMetrics {
+    step: usize,
+    pub loss: Option<f64>,
+    grad_norm: Option<f64>,
+    pub seconds: f64,
+    examples: usize,
+    rows: usize,
+    completion_tokens: usize,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    kl: Option<f64>,
+    entropy: Option<f64>,
+    lr: f64,
+    updates: usize,
+    skipped_updates: usize,
+}
+
+impl ExampleMetrics {
+    pub fn new(batch: &ExampleBatch, result: &StepResult) -> Self {
+        let tokens = result.tokens;
+        Self {
+            step: batch.step,
+            loss: per(result.loss, result.updates.len()),
+            grad_norm: mean(result.grad_norms()),
+            seconds: result.seconds,
+            examples: batch.examples.len(),
+            rows: result.trained_rows,
+            completion_tokens: batch.examples.iter().map(Example::trained_tokens).sum(),
+            kl: per(tokens.kl, tokens.tokens).filter(|_| batch.settings.algorithm.needs_reference()),
+            entropy: per(tokens.entropy, tokens.tokens),
+            lr: result.lr,
+            updates: result.updates.len(),
+            skipped_updates: result.updates.len() - result.grad_norms().count(),
         }
     }
 }

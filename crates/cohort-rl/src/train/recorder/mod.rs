@@ -4,6 +4,7 @@ mod ending;
 mod evaluations;
 mod health;
 mod metrics;
+mod reference;
 mod reward_health;
 mod rollout_log;
 mod snapshot;
@@ -15,11 +16,13 @@ use std::time::{Duration, Instant};
 use cohort_tasks::Tokenizer;
 use serde::Serialize;
 use serde_json::{Value, json};
+use tempfile::TempDir;
 
 pub use self::ending::Stop;
-pub use self::evaluations::Change;
+pub use self::evaluations::{Change, Tested};
 use self::health::Health;
-pub use self::metrics::Step;
+use self::metrics::ExampleMetrics;
+pub use self::metrics::{Standing, Step};
 use self::rollout_log::rollout_lines;
 pub use self::snapshot::Snapshot;
 use self::state::Milestone;
@@ -29,8 +32,11 @@ use crate::run_folder::trackers::Trackers;
 use crate::run_folder::{LogLengths, METRICS, REPORT, ROLLOUTS, RunFolder, WARNINGS, report};
 use crate::settings::Settings;
 use crate::support::error::{Error, Result};
+use crate::support::figures::Headline;
 use crate::support::interrupt::Watch;
 use crate::support::progress::Progress;
+use crate::train::learner::StepResult;
+use crate::train::source::ExampleBatch;
 
 const USUAL_CHECKPOINT_INTERVAL: Duration = Duration::from_secs(300);
 /// Rewriting the report reads all metrics, so its share of the run's time is bounded by a rest.
@@ -50,6 +56,8 @@ pub struct Recorder<'a> {
     last_report: Option<Instant>,
     /// Such weights get no checkpoint, which would push out an earlier one.
     has_diverged: bool,
+    /// Holds the reference for each checkpoint to take, if that is not the starting model.
+    reference: Option<TempDir>,
     _watch: Option<Watch>,
     folder: RunFolder,
 }
@@ -76,9 +84,14 @@ impl<'a> Recorder<'a> {
             last_checkpoint: Instant::now(),
             last_report: None,
             has_diverged: false,
+            reference: None,
             _watch: folder.watch(),
             folder,
         }
+    }
+
+    pub fn folder(&self) -> &RunFolder {
+        &self.folder
     }
 
     /// Logs and shows a step, and has `health` examine it.
@@ -90,9 +103,25 @@ impl<'a> Recorder<'a> {
             let tokenizer = Arc::clone(&self.tokenizer);
             self.log(ROLLOUTS, rollout_lines(step, &tokenizer))?;
         }
-        self.progress.advance(step.batch.done_after, step.metrics.seconds, &step.status());
+        self.progress.advance(step.standing.done, step.metrics.seconds, &step.status());
         let examined = health.examine(step, self.settings, &self.progress);
         self.log_warnings(number).and(examined)
+    }
+
+    /// The same for a supervised step.
+    pub fn record_examples(
+        &mut self,
+        batch: &ExampleBatch,
+        result: &StepResult,
+        standing: Standing,
+        health: &mut Health,
+    ) -> Result<()> {
+        let metrics = ExampleMetrics::new(batch, result);
+        self.log_metrics(&serde_json::to_value(&metrics).map_err(Error::failure)?)?;
+        let headline = Headline { loss: metrics.loss, ..Headline::default() };
+        self.progress.advance(standing.done, metrics.seconds, &format!("{standing}: {headline}"));
+        let examined = health.count_skipped_updates(&self.progress, batch.step, result);
+        self.log_warnings(batch.step).and(examined)
     }
 
     fn log_metrics(&mut self, line: &Value) -> Result<()> {
@@ -146,7 +175,7 @@ impl<'a> Recorder<'a> {
 
     fn write_checkpoint(&mut self, snapshot: &mut Snapshot) -> Result<()> {
         self.progress.activity("saving a checkpoint".to_owned());
-        snapshot.write_checkpoint(&self.folder, &self.logged, self.settings.save.keep)?;
+        snapshot.write_checkpoint(self, &self.folder, &self.logged, self.settings.save.keep)?;
         self.checkpointed = snapshot.state.milestone();
         self.last_checkpoint = Instant::now();
         Ok(())

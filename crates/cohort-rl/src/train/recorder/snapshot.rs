@@ -3,7 +3,7 @@
 use cohort_engine::Engine;
 use cohort_tasks::Tokenizer;
 
-use super::state::State;
+use super::{Recorder, State};
 use crate::run_folder::{LogLengths, RunFolder, checkpoint};
 use crate::support::error::Result;
 use crate::train::source::Queue;
@@ -25,11 +25,18 @@ impl<'a> Snapshot<'a> {
     }
 
     /// `logs` is what a run that resumes from it cuts its logs back to.
-    pub fn write_checkpoint(&mut self, folder: &RunFolder, logs: &LogLengths, keep: usize) -> Result<()> {
+    pub fn write_checkpoint(
+        &mut self,
+        recorder: &Recorder,
+        folder: &RunFolder,
+        logs: &LogLengths,
+        keep: usize,
+    ) -> Result<()> {
         let state = State { logs: logs.clone(), ..self.state.clone() };
         checkpoint::write(folder, state.steps, keep, |sink| {
             self.engine.save_state(sink.folder())?;
             sink.write(|new| self.queue.copy_to(new, state.position.queued_after(state.steps)))?;
+            sink.write(|new| recorder.copy_reference_to(new))?;
             sink.write(|new| state.write(new))
         })
     }

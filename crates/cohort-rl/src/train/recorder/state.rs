@@ -9,11 +9,13 @@ use serde::{Deserialize, Serialize};
 
 use super::evaluations::History;
 use super::health::Health;
-use crate::model::{Device, Model, Opening};
-use crate::rollout::tasks::{LoadedData, Reading, TaskSet};
+use crate::model::{Device, Model, Opening, Teacher};
+use crate::rollout::tasks::{ExampleSet, LoadedData, Reading, TaskSet, TestSet};
 use crate::run_folder::{LogLengths, MODEL, unwritable};
+use crate::settings::Settings;
 use crate::support::error::{Error, Result};
 use crate::support::figures::counted;
+use crate::train::data::RunData;
 use crate::train::source::Position;
 
 const FILE: &str = "state.json";
@@ -25,6 +27,9 @@ pub struct State {
     /// AdamW's own count.
     pub updates: i32,
     pub position: Position,
+    /// Whether the latest step was supervised, and RL has yet to take over from it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub ends_supervised: bool,
     pub evaluations: History,
     /// The recorder fills this in for a checkpoint.
     pub logs: LogLengths,
@@ -46,8 +51,13 @@ pub struct Milestone {
 pub struct Fingerprint {
     /// Checksums of the starting weights and of the tasks.
     model: u32,
-    train: u32,
+    pub train: u32,
     test: u32,
+    /// And of the examples and the teacher's weights, in a run that has them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub examples: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    teacher: Option<u32>,
     /// The rules by which the tasks were read.
     #[serde(default)]
     pub reading: Reading,
@@ -82,6 +92,12 @@ impl State {
         Milestone { steps: self.steps, last_evaluation }
     }
 
+    /// How many of its steps are of the kind that `steps` counts under these `settings`.
+    pub fn counted_steps(&self, settings: &Settings) -> usize {
+        let supervised = self.position.supervised;
+        if settings.algorithm.is_supervised() { supervised } else { self.steps - supervised }
+    }
+
     /// Whether the weights of the latest step have been evaluated.
     pub fn is_evaluated(&self) -> bool {
         self.milestone().last_evaluation == Some(self.steps)
@@ -91,16 +107,18 @@ impl State {
 impl Fingerprint {
     pub fn new(
         model: &Model,
-        train: &TaskSet,
-        test: Option<&TaskSet>,
+        teacher: Option<&Teacher>,
+        data: &RunData,
         own_rewards: usize,
         plan: &MemoryPlan,
     ) -> Result<Self> {
         let fingerprint = Self {
             model: model.checksum()?,
-            train: train.checksum(),
-            test: test.map_or(0, TaskSet::checksum),
-            reading: train.reading,
+            train: data.tasks.as_ref().map_or(0, TaskSet::checksum),
+            test: data.test.as_ref().map_or(0, TestSet::checksum),
+            examples: data.examples.as_ref().map(ExampleSet::checksum),
+            teacher: teacher.map(Teacher::checksum).transpose()?,
+            reading: data.tasks.as_ref().map_or(Reading::LATEST, |tasks| tasks.reading),
             model_files: Some(model.description_checksums()),
             own_rewards: Some(own_rewards),
             opening: model.opening,
@@ -113,6 +131,8 @@ impl Fingerprint {
                 ("the checksum of the model's weights", fingerprint.model),
                 ("the checksum of data.train", fingerprint.train),
                 ("the checksum of data.test", fingerprint.test),
+                ("the checksum of the examples", fingerprint.examples.unwrap_or(0)),
+                ("the checksum of the teacher's weights", fingerprint.teacher.unwrap_or(0)),
             ],
         )?;
         Ok(fingerprint)
@@ -163,7 +183,7 @@ impl Fingerprint {
         ))
     }
 
-    fn check_weights_are(&self, checksum: u32) -> Result<()> {
+    pub fn check_weights_are(&self, checksum: u32) -> Result<()> {
         if checksum == self.model {
             return Ok(());
         }
@@ -189,9 +209,19 @@ impl Fingerprint {
                 counted(count, "reward")
             ));
         }
-        let changed = [("data.train", self.train != earlier.train), ("data.test", self.test != earlier.test)];
-        let (key, _) = changed.into_iter().find(|&(_, is_changed)| is_changed)?;
-        Some(format!("the tasks in {key} have changed since the checkpoint. Put the old data back"))
+        if self.teacher != earlier.teacher {
+            return Some(
+                "the teacher's weights have changed since the checkpoint. Name a copy of the old ones"
+                    .to_owned(),
+            );
+        }
+        let changed = [
+            ("tasks in data.train", self.train != earlier.train),
+            ("examples", self.examples != earlier.examples),
+            ("tasks in data.test", self.test != earlier.test),
+        ];
+        let (what, _) = changed.into_iter().find(|&(_, is_changed)| is_changed)?;
+        Some(format!("the {what} have changed since the checkpoint. Put the old data back"))
     }
 }
 

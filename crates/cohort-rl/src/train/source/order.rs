@@ -1,5 +1,6 @@
-//! The order of the training prompts: epoch after epoch, each cut into draws of one batch's worth.
+//! The order of the training data: epoch after epoch, each cut into draws of one batch's worth.
 
+use crate::settings::Settings;
 use crate::support::random::Stream;
 
 /// An epoch's last draw may be short, so that no draw holds a task twice.
@@ -13,8 +14,13 @@ pub struct Order {
 }
 
 impl Order {
-    pub fn new(tasks: usize, per_draw: usize, shuffle_seed: Option<u64>) -> Self {
-        Self { epoch: (0..tasks).collect(), per_draw, shuffle_seed, drawn: 0 }
+    pub fn new(rows: usize, settings: &Settings) -> Self {
+        Self {
+            epoch: (0..rows).collect(),
+            per_draw: per_draw(settings),
+            shuffle_seed: shuffle_seed(settings),
+            drawn: 0,
+        }
     }
 
     pub fn draws_per_epoch(&self) -> usize {
@@ -55,4 +61,36 @@ impl Order {
         let rest = &self.epoch[draw * self.per_draw..];
         &rest[..self.per_draw.min(rest.len())]
     }
+}
+
+/// A place in the data, after `drawn` draws from that many `rows` under `settings`.
+pub struct Place<'a> {
+    pub settings: &'a Settings,
+    pub rows: usize,
+    pub drawn: usize,
+}
+
+impl Place<'_> {
+    /// The draws that come as far under other settings, or as near as they can without skipping a row.
+    pub fn draws_under(&self, other: &Settings) -> usize {
+        let [own_epoch, other_epoch] =
+            [self.settings, other].map(|settings| self.rows.div_ceil(per_draw(settings)));
+        let rows_in_epoch = self.drawn % own_epoch * per_draw(self.settings);
+        self.drawn / own_epoch * other_epoch + rows_in_epoch / per_draw(other)
+    }
+
+    pub fn has_order_of(&self, other: &Settings) -> bool {
+        shuffle_seed(self.settings) == shuffle_seed(other)
+    }
+}
+
+fn per_draw(settings: &Settings) -> usize {
+    if settings.algorithm.is_supervised() {
+        return settings.rollout.prompts;
+    }
+    settings.algorithm.prompts_per_batch(settings.rollout.prompts)
+}
+
+fn shuffle_seed(settings: &Settings) -> Option<u64> {
+    settings.data.shuffle.then_some(settings.seed)
 }

@@ -1,0 +1,81 @@
+//! A new run that begins at another's checkpoint: with its weights, its optimiser and its place in the data.
+
+use std::path::{Path, PathBuf};
+
+use super::data::RunData;
+use super::recorder::{Fingerprint, State};
+use super::source::{Place, Position};
+use crate::model::Model;
+use crate::run_folder::checkpoint;
+use crate::settings::{self, Lora, Settings};
+use crate::support::console::tell;
+use crate::support::error::{Error, Result};
+
+/// The checkpoint that a run branches off.
+pub struct Parent {
+    pub checkpoint: PathBuf,
+    pub state: State,
+    settings: Settings,
+}
+
+impl Parent {
+    /// `path` is a checkpoint, or a run for its latest.
+    pub fn open(path: &Path) -> Result<Self> {
+        let checkpoint = path.to_owned();
+        let settings = settings::of_file(&checkpoint::recorded_settings(&path.join("../..")))?.settings;
+        Ok(Self { state: State::read(&checkpoint)?, settings, checkpoint })
+    }
+
+    /// The optimiser's state fits only the same weights, trained in the same way.
+    pub fn check_fits(&self, settings: &Settings, model: &Model) -> Result<()> {
+        let refuse = |cause: &str| {
+            let checkpoint = self.checkpoint.display();
+            Error::input(format!(
+                "{cause}. To take only its weights, give model={checkpoint} in place of --from"
+            ))
+        };
+        let shape = |lora: &Lora| (lora.rank, lora.alpha, lora.targets(), lora.adapter.is_some());
+        if shape(&settings.lora) != shape(&self.settings.lora) {
+            return Err(refuse("a branch must have the `lora` settings of its checkpoint"));
+        }
+        self.state
+            .fingerprint
+            .check_weights_are(model.checksum()?)
+            .map_err(|error| refuse(&error.to_string()))
+    }
+
+    /// Where a branch with this `fingerprint` begins. Its logs, its evaluations and its warnings are its own.
+    pub fn first_state(&self, settings: &Settings, data: &RunData, fingerprint: &Fingerprint) -> State {
+        let State { steps, updates, ends_supervised, .. } = self.state;
+        let earlier = self.state.position.without_queue(steps);
+        let own = &self.state.fingerprint;
+        let mut position = Position { drawn: 0, examples_drawn: 0, ..earlier };
+        if let Some(tasks) = &data.tasks {
+            let place = Place { settings: &self.settings, rows: tasks.all.len(), drawn: earlier.drawn };
+            position.drawn = going_on(&place, settings, own.train == fingerprint.train);
+        }
+        if let Some((examples, supervised)) = data.examples.as_ref().zip(settings.supervised()) {
+            let parents = self.settings.supervised().unwrap_or_else(|| supervised.clone());
+            let place = Place { settings: &parents, rows: examples.all.len(), drawn: earlier.examples_drawn };
+            position.examples_drawn = going_on(&place, &supervised, own.examples == fingerprint.examples);
+        }
+        State { steps, updates, ends_supervised, position, ..State::default() }
+    }
+}
+
+/// The draws that lie behind a branch with these `settings`.
+fn going_on(place: &Place, settings: &Settings, has_same_rows: bool) -> usize {
+    if place.drawn == 0 {
+        return 0;
+    }
+    if !has_same_rows {
+        tell("note: the training data is not the checkpoint's, so the branch starts at its beginning");
+        return 0;
+    }
+    if !place.has_order_of(settings) {
+        tell(
+            "note: the data is in another order than the checkpoint's, so this epoch repeats some rows and misses others",
+        );
+    }
+    place.draws_under(settings)
+}

@@ -1,0 +1,147 @@
+//! The batches of RL: each step's rollouts, sampled by the weights that the `sync` settings name.
+
+use std::time::Instant;
+
+use cohort_engine::Engine;
+use cohort_tasks::Group;
+
+use super::order::Order;
+use super::{Batch, Position, Queue, turns};
+use crate::rollout::judge::credits;
+use crate::rollout::tasks::TaskSet;
+use crate::rollout::{RolloutWorker, Round};
+use crate::settings::Settings;
+use crate::support::error::Result;
+use crate::support::figures::mean;
+use crate::train::learner::Probe;
+
+pub struct RolloutSource<'a> {
+    settings: &'a Settings,
+    train: TaskSet,
+    order: Order,
+    /// How much of its length has been learnt from.
+    pub trained: usize,
+}
+
+/// What sampling a batch uses and moves on.
+pub struct Sampling<'a> {
+    pub worker: &'a mut RolloutWorker,
+    pub engine: &'a mut Engine,
+    pub queue: &'a Queue,
+    pub position: &'a mut Position,
+}
+
+impl<'a> RolloutSource<'a> {
+    pub fn new(settings: &'a Settings, train: TaskSet) -> Self {
+        let order = Order::new(train.all.len(), settings);
+        Self { settings, train, order, trained: 0 }
+    }
+
+    /// Stands at `position`, after that many `steps` of the run.
+    pub fn restore(&mut self, position: Position, steps: usize, queue: &Queue) -> Result<()> {
+        self.order.skip_to(position.drawn);
+        self.trained = match position.queued_after(steps).next() {
+            _ if self.settings.steps.is_some() => steps - position.supervised,
+            Some(next) => queue.get(next)?.done_before,
+            None => self.done(&position),
+        };
+        Ok(())
+    }
+
+    pub fn length(&self) -> usize {
+        self.train.run_length(self.settings)
+    }
+
+    /// The batch of `step`, or `None` past the run's end. There is one copy of the weights, so the later
+    /// batches that are theirs to sample are sampled now, and queued. So are those that earlier weights would
+    /// have sampled, had the run then been as long as it is now.
+    pub fn next(&mut self, mut sampling: Sampling, step: usize) -> Result<Option<Batch>> {
+        // The `sync` settings and `steps` count only the steps of RL.
+        let own_step = step - sampling.position.supervised;
+        let is_due =
+            |position: &Position| self.settings.sync.sampling_version(position.sampled + 1) < own_step;
+        let mut fresh = None;
+        while self.done(sampling.position) < self.length() && is_due(sampling.position) {
+            let batch = self.sample(&mut sampling, step - 1)?;
+            if batch.step == step {
+                fresh = Some(batch);
+            } else {
+                sampling.queue.put(&batch)?;
+                sampling.worker.progress.log(format!("sampled ahead for step {}", batch.step));
+            }
+        }
+        if fresh.is_some() || own_step > sampling.position.sampled {
+            return Ok(fresh);
+        }
+        // A run may be resumed with a shorter length.
+        let batch = sampling.queue.get(step)?;
+        let is_too_late =
+            self.settings.steps.map_or(batch.done_before >= self.length(), |steps| own_step > steps);
+        Ok(Some(batch).filter(|_| !is_too_late))
+    }
+
+    /// How much of its length has been sampled.
+    fn done(&self, position: &Position) -> usize {
+        if self.settings.steps.is_some() { position.sampled } else { self.order.drawn() }
+    }
+
+    fn sample(&mut self, sampling: &mut Sampling, version: usize) -> Result<Batch> {
+        let Sampling { worker, engine, position, .. } = sampling;
+        let start = Instant::now();
+        let settings = self.settings;
+        let mut batch = Batch {
+            step: position.last_sampled() + 1,
+            version,
+            done_before: self.done(position),
+            ..Batch::default()
+        };
+        let round = Round::training(settings, &self.train, batch.step);
+        let wanted = self.order.per_draw();
+        let mut correct = Vec::new();
+        worker.judge.set_progress(batch.done_before, self.length());
+
+        // Only dynamic sampling ever finds a group flat, and so goes round again.
+        for _ in 0..=settings.rollout.retries {
+            let tasks: Vec<_> = self.order.draw().iter().map(|&i| &self.train.all[i]).collect();
+            let groups = worker.play(engine, &tasks, &round)?;
+            if worker.judge.grades_cheaply() {
+                let verdicts = worker.grade(&groups)?;
+                correct.extend(
+                    groups.iter().zip(&verdicts).flat_map(|(group, verdicts)| credits(group, verdicts)),
+                );
+            }
+            for group in groups {
+                match self.survives(&group, batch.step) {
+                    true if batch.groups.len() < wanted => batch.groups.push(group),
+                    true => batch.surplus.push(group),
+                    false => batch.flat.push(group),
+                }
+            }
+            // Past an epoch's end, prompts would no longer be fresh.
+            if batch.groups.len() == wanted
+                || self.order.is_between_epochs()
+                || self.done(position) == self.length()
+            {
+                break;
+            }
+        }
+        if batch.staleness() > 0 {
+            let shortest = batch.shortest_sequence();
+            batch.probe = Some(Probe::of(engine, shortest, settings.rollout.temperature)?);
+        }
+        position.sampled += 1;
+        position.drawn = self.order.drawn();
+        let accuracy = mean(correct);
+        Ok(Batch {
+            accuracy,
+            done_after: self.done(position),
+            seconds: start.elapsed().as_secs_f64(),
+            ..batch
+        })
+    }
+
+    fn survives(&self, group: &Group, step: usize) -> bool {
+        let rows: Vec<_> = turns([group]).iter().map(|turn| turn.row(self.settings, step)).collect();
+        self.settings.algorithm.group_survives(&rows)
+    }
+}

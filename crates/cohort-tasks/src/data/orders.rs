@@ -1,0 +1,60 @@
+//! `builtin:orders`: customers' notes, each with the JSON record of its order. The names, cities and goods of the test
+//! notes are in no training note.
+
+use serde_json::{Value, json};
+
+use super::Split;
+use crate::hash::stable_hash;
+
+const TRAINING_NOTES: usize = 1000;
+const TEST_NOTES: usize = 100;
+
+const NAMES: &str = "Amara Ben Carla Dmitri Elena Farid Grace Hugo Ines Jonas Keiko Liam Maya Noor Oscar Priya Rosa \
+                     Samir Tara Victor Wendy Yusuf Zoe Anton";
+const CITIES: &str = "Lisbon Oslo Cairo Lima Dublin Seoul Vienna Nairobi Toronto Madrid Perth Denver Athens Mumbai \
+                      Prague Boston Geneva Manila Bristol Austin";
+const GOODS: &str = "mugs lamps chairs towels candles notebooks pillows baskets helmets blankets plates kettles \
+                     umbrellas mirrors scarves clocks";
+const COUNTS: &str = "two three four five six seven eight nine ten eleven twelve";
+const REQUESTS: [&str; 6] = [
+    "Please send COUNT GOODS to NAME in CITY.",
+    "This is NAME from CITY. I would like COUNT GOODS.",
+    "Our shop in CITY needs COUNT more GOODS. Thanks, NAME.",
+    "NAME called and ordered COUNT GOODS for the CITY office.",
+    "Could you ship COUNT GOODS to CITY? The parcel is for NAME.",
+    "Hello, my name is NAME. I live in CITY and want to buy COUNT of your GOODS.",
+];
+const URGENT: [&str; 3] = [" It is urgent.", " Please hurry!", " We need them by tomorrow."];
+const PATIENT: [&str; 3] = ["", " There is no rush.", " Next month is fine."];
+
+pub(super) fn rows(split: Split) -> impl Iterator<Item = Value> {
+    let count = if split == Split::Train { TRAINING_NOTES } else { TEST_NOTES };
+    (0..count).map(move |number| order(split, number))
+}
+
+fn order(split: Split, number: usize) -> Value {
+    let draw = |what: &str, choices: usize| {
+        (stable_hash(format!("{split:?} {number} {what}").as_bytes()) >> 32) as usize % choices
+    };
+    // Every fourth word is kept for testing.
+    let word = |words: &'static str| {
+        let is_own = |&(position, _): &(usize, _)| (position % 4 == 3) == (split == Split::Test);
+        let own = Vec::from_iter(words.split_whitespace().enumerate().filter(is_own));
+        own[draw(words, own.len())].1
+    };
+    let [name, city, goods] = [NAMES, CITIES, GOODS].map(word);
+    let counts = Vec::from_iter(COUNTS.split_whitespace().zip(2..));
+    let (count_in_words, count) = counts[draw("count", counts.len())];
+    let is_urgent = draw("urgency", 2) == 0;
+    let endings = if is_urgent { URGENT } else { PATIENT };
+
+    let request = REQUESTS[draw("request", REQUESTS.len())]
+        .replace("NAME", name)
+        .replace("CITY", city)
+        .replace("GOODS", goods)
+        .replace("COUNT", count_in_words);
+    json!({
+        "prompt": request + endings[draw("ending", endings.len())],
+        "answer": format!(r#"{{"name": "{name}", "city": "{city}", "item": "{goods}", "count": {count}, "urgent": {is_urgent}}}"#),
+    })
+}
