@@ -80,7 +80,7 @@ fn the_dialect_decides_defaults_and_what_reward_names_mean() {
     with_trl_file("--wandb_project MC-GRPO-x").says(&["dialect mc_grpo"]);
     with_trl_file("--mc=True dialect=trl").has("algorithm.aggregate=token_mean algorithm.baseline=median");
     with_trl_file("dialect=cohort").has("algorithm.aggregate=seq_mean seed=0");
-    refused("quickstart dialect=pytorch", &["trl, mc_grpo"]);
+    refused("quickstart dialect=pytorch", &["trl, trl_sft", "mc_grpo"]);
 }
 
 #[test]

@@ -27,5 +27,6 @@ mod surface;
 mod train;
 mod train_algorithms;
 mod train_faults;
+mod trl_trainers;
 mod verify;
 mod workflows;

@@ -8,19 +8,24 @@ mod translator;
 mod trinity;
 mod trl;
 mod trl_batches;
+mod trl_distill;
+mod trl_sft;
 mod trl_task;
+mod trl_trainer;
 mod verl;
 mod verl_algorithm;
 
 use rule::{Rule, Table, matches};
-use translator::{Given, Translator};
+use translator::{Given, PRESET, Translator};
 
-use crate::settings::{Entry, Layer, Source, is_setting, settle_corrections, unknown_setting};
+use crate::settings::{Entry, Layer, Merged, Source, is_setting, settle_corrections, unknown_setting};
 use crate::support::error::Result;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Dialect {
     Trl,
+    TrlSft,
+    TrlDistill,
     McGrpo,
     Cppo,
     Trinity,
@@ -28,13 +33,17 @@ enum Dialect {
 }
 
 /// Each dialect's name for `dialect=`, and its trainer's.
-const DIALECTS: [(Dialect, &str, &str); 5] = [
+const DIALECTS: [(Dialect, &str, &str); 7] = [
     (Dialect::Trl, "trl", "TRL"),
+    (Dialect::TrlSft, "trl_sft", "TRL"),
+    (Dialect::TrlDistill, "trl_distill", "TRL"),
     (Dialect::McGrpo, "mc_grpo", "MC-GRPO"),
     (Dialect::Cppo, "cppo", "CPPO"),
     (Dialect::Trinity, "trinity", "Trinity-RFT"),
     (Dialect::Verl, "verl", "verl"),
 ];
+
+const TEMPLATE: &str = "chat_template";
 
 /// Short names that many trainers share, and that say nothing about the dialect.
 const COMMON: Table = &[
@@ -46,9 +55,13 @@ const COMMON: Table = &[
     ("entropy_coef", Rule::Is("algorithm.entropy_coef")),
 ];
 
-static TABLES: [(Option<Dialect>, Table); 6] = [
+static TABLES: [(Option<Dialect>, Table); 10] = [
     (None, COMMON),
     (Some(Dialect::Trl), trl::RULES),
+    (Some(Dialect::Trl), trl_sft::RULES),
+    (Some(Dialect::Trl), trl_sft::GENERAL_RULES),
+    (Some(Dialect::Trl), trl_distill::RULES),
+    (Some(Dialect::Trl), trl_distill::GKD_RULES),
     (Some(Dialect::McGrpo), trl::MC_GRPO_RULES),
     (Some(Dialect::Cppo), trl::CPPO_RULES),
     (Some(Dialect::Trinity), trinity::RULES),
@@ -56,13 +69,15 @@ static TABLES: [(Option<Dialect>, Table); 6] = [
 ];
 
 /// The same layers in Cohort's own spelling, over one of the dialect's defaults.
-pub fn translate(layers: Vec<Layer>, notes: &mut Vec<String>) -> Result<Vec<Layer>> {
+pub fn translate(mut layers: Vec<Layer>, notes: &mut Vec<String>) -> Result<Vec<Layer>> {
+    trl::read_none_as_no_template(&mut layers);
     let entries = || layers.iter().flat_map(|layer| &layer.entries);
     if let Some(entry) = entries().find(|entry| !is_setting(&entry.key) && !is_option(&entry.key)) {
         return Err(unknown_setting(entry, option_names()));
     }
     let choice = choose(&layers, notes)?;
     let mut translator = Translator::new(layers, choice.dialect, choice.takes_defaults)?;
+    trl_trainer::choose_algorithm(&mut translator)?;
     if choice.takes_defaults {
         match choice.dialect {
             Dialect::Trinity => trinity::defaults(&mut translator),
@@ -71,10 +86,12 @@ pub fn translate(layers: Vec<Layer>, notes: &mut Vec<String>) -> Result<Vec<Laye
         }
     }
     for option in translator.options() {
-        if let Some((_, rule)) = find(&option.entry.key) {
+        let usual = find(&option.entry.key).map(|(_, rule)| rule);
+        if let Some(rule) = trl_trainer::reading(&translator, &option.entry).or(usual) {
             rule.apply(&mut translator, &option)?;
         }
     }
+    trl::refuse_inline_template(&mut translator);
     translator.refuse_what_is_lacking()?;
     trl_batches::translate(&mut translator)?;
     verl::minibatch(&mut translator)?;
@@ -116,9 +133,7 @@ fn refuse_misspelling(entry: &Entry) -> Result<()> {
 
 /// The first rule for `key`, and whose it is.
 fn find(key: &str) -> Option<(Option<Dialect>, &'static Rule)> {
-    TABLES.iter().find_map(|&(dialect, table)| {
-        table.iter().find(|(names, _)| matches(names, key)).map(|(_, rule)| (dialect, rule))
-    })
+    TABLES.iter().find_map(|&(dialect, table)| Some((dialect, rule::find(table, key)?)))
 }
 
 fn owner(entry: &Entry) -> Option<Dialect> {
@@ -133,7 +148,15 @@ struct Choice {
 /// Takes the dialect from `dialect=`, or else from the keys, and says which.
 fn choose(layers: &[Layer], notes: &mut Vec<String>) -> Result<Choice> {
     let entries = || layers.iter().flat_map(|layer| &layer.entries);
-    let inferred = infer(&entries().collect::<Vec<_>>());
+    let all: Vec<_> = entries().collect();
+    let trainer = || -> Result<_> {
+        let own = own_settings(layers)?;
+        Ok(trl_trainer::recognise(&all, &own, describes_the_run(layers, Dialect::TrlSft)))
+    };
+    let inferred = match infer(&all) {
+        Some((dialect, key)) if dialect.is_built_on_trl() => trainer()?.or(Some((dialect, key))),
+        other => other,
+    };
     let named = entries().rfind(|entry| entry.key == "dialect").filter(|entry| !entry.value.is_null());
     let name = named.map(|entry| entry.text().to_lowercase().replace('-', "_"));
     let (dialect, takes_defaults, reason) = match (named, inferred) {
@@ -142,10 +165,15 @@ fn choose(layers: &[Layer], notes: &mut Vec<String>) -> Result<Choice> {
             let names = DIALECTS.map(|(_, name, _)| name).join(", ");
             let (dialect, ..) =
                 known.ok_or_else(|| entry.fault(format!("it must be one of {names}, cohort")))?;
-            (*dialect, true, format!("as given ({})", entry.origin.source))
+            let trainer = if *dialect == Dialect::Trl { trainer()? } else { None };
+            (
+                trainer.map_or(*dialect, |(dialect, _)| dialect),
+                true,
+                format!("as given ({})", entry.origin.source),
+            )
         }
         (_, Some((dialect, key))) => {
-            (dialect, named.is_none() && describes_the_run(layers), format!("inferred from {key}"))
+            (dialect, named.is_none() && describes_the_run(layers, dialect), format!("inferred from {key}"))
         }
         (_, None) => return Ok(Choice { dialect: Dialect::Trl, takes_defaults: false }),
     };
@@ -160,6 +188,13 @@ fn choose(layers: &[Layer], notes: &mut Vec<String>) -> Result<Choice> {
         )
     });
     Ok(Choice { dialect, takes_defaults })
+}
+
+/// What the entries in Cohort's own spelling add up to.
+fn own_settings(layers: &[Layer]) -> Result<Merged> {
+    let mut layers = layers.to_vec();
+    layers.iter_mut().for_each(|layer| layer.entries.retain(|entry| is_setting(&entry.key)));
+    Merged::new(&layers)
 }
 
 /// The dialect with the most keys, and a key that shows it. TRL's forks are known by the keys that they add.
@@ -177,11 +212,18 @@ fn infer(entries: &[&Entry]) -> Option<(Dialect, String)> {
 
 /// Whether a file, or a command line with no recipe, is mostly in another trainer's words. One borrowed flag
 /// on top of a recipe must not change the settings that it does not name.
-fn describes_the_run(layers: &[Layer]) -> bool {
+fn describes_the_run(layers: &[Layer], dialect: Dialect) -> bool {
+    // A command of `trl sft` may be so short that the words which it shares with Cohort would outvote it.
+    let is_shared = |entry: &&Entry| {
+        entry.key == TEMPLATE
+            || dialect.preset().is_some() && [PRESET, "seed", "report_to"].contains(&entry.key.as_str())
+    };
     let has_recipe = layers.iter().any(|layer| matches!(layer.source, Source::Recipe(_) | Source::File(_)));
     layers.iter().filter(|layer| layer.source != Source::CommandLine || !has_recipe).any(|layer| {
         let foreign = layer.entries.iter().filter(|entry| owner(entry).is_some()).count();
-        foreign > layer.entries.iter().filter(|entry| is_setting(&entry.key)).count()
+        let own = layer.entries.iter().filter(|entry| is_setting(&entry.key));
+        let is_lone_flag = foreign == 1 && own.clone().any(|entry| !entry.value.is_null());
+        !is_lone_flag && foreign > own.filter(|entry| !is_shared(entry)).count()
     })
 }
 
@@ -189,6 +231,19 @@ impl Dialect {
     fn names(self) -> (&'static str, &'static str) {
         let (_, name, trainer) = DIALECTS[self as usize];
         (name, trainer)
+    }
+
+    /// The algorithm of a trainer that does no RL.
+    fn preset(self) -> Option<&'static str> {
+        match self {
+            Self::TrlSft => Some("sft"),
+            Self::TrlDistill => Some("distill"),
+            _ => None,
+        }
+    }
+
+    fn is_built_on_trl(self) -> bool {
+        !matches!(self, Self::Trinity | Self::Verl)
     }
 }
 
@@ -222,6 +277,10 @@ mod tests {
         TABLES.iter().flat_map(|(_, table)| *table)
     }
 
+    fn readings() -> impl Iterator<Item = &'static (&'static str, Rule)> {
+        trl_sft::READINGS.iter().chain(trl_distill::READINGS)
+    }
+
     #[test]
     fn every_rule_is_reached_and_leads_to_settings() {
         for (names, rule) in rules() {
@@ -230,6 +289,11 @@ mod tests {
                 assert!(is_option(&key), "{name} is one of Cohort's own settings");
                 assert!(std::ptr::eq(find(&key).unwrap().1, rule), "an earlier rule takes {name}");
             }
+        }
+        for (names, _) in readings() {
+            assert!(names.split_whitespace().all(is_option), "a reading of {names} is never asked for");
+        }
+        for (names, rule) in rules().chain(readings()) {
             let targets: Vec<_> = match rule {
                 Rule::Is(key) | Rule::Optional(key) | Rule::Positive(key) | Rule::If(_, Rule::Is(key)) => {
                     vec![*key]
@@ -256,7 +320,7 @@ mod tests {
 
     #[test]
     fn the_manual_names_every_option_that_has_an_effect() {
-        let effective = rules().filter(|(_, rule)| has_effect(rule));
+        let effective = rules().chain(readings()).filter(|(_, rule)| has_effect(rule));
         let firsts = effective.filter_map(|(names, _)| {
             names.split_whitespace().next()?.trim_end_matches(".*").rsplit('.').next()
         });

@@ -28,6 +28,8 @@ pub enum Rule {
     /// Steers only that trainer's machinery.
     NoEffect,
     With(fn(&mut Translator, &Given) -> Result<()>),
+    /// The same, and null is a value like any other.
+    Nullable(fn(&mut Translator, &Given) -> Result<()>),
     /// Read by another option's rule.
     Read,
 }
@@ -40,6 +42,7 @@ impl Rule {
             Self::Read => {}
             Self::If(holds, rule) if holds(translator) => return rule.apply(translator, option),
             Self::If(..) => translator.ignore(option),
+            Self::Nullable(translate) => return translate(translator, option),
             _ if option.entry.value.is_null() => {}
             Self::Positive(_) if option.number()? < 1.0 => translator.ignore(option),
             Self::Optional(key) | Self::Positive(key) => translator.pass(option, key),
@@ -65,6 +68,11 @@ impl Rule {
         }
         Ok(())
     }
+}
+
+/// The first rule for `key`.
+pub fn find(table: Table, key: &str) -> Option<&'static Rule> {
+    table.iter().find(|(names, _)| matches(names, key)).map(|(_, rule)| rule)
 }
 
 pub fn matches(names: &str, key: &str) -> bool {

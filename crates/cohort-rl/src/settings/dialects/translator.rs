@@ -184,7 +184,7 @@ impl Translator {
         formerly: impl Into<Value>,
     ) {
         let mut given = option.becomes(key, value.into());
-        given.entry.formerly = Some(formerly.into());
+        given.entry.formerly = self.former(formerly.into());
         self.implied.push(given);
     }
 
@@ -193,7 +193,8 @@ impl Translator {
     pub fn disregard(&mut self, option: &Given, key: &str, formerly: impl Into<Value>, condition: &str) {
         let trainer = self.dialect.names().1;
         let reason = Source::Rule(format!("{trainer} reads {} only if {condition}", option.entry.key));
-        let entry = Entry { formerly: Some(formerly.into()), ..Entry::new(key, Value::Null, reason.into()) };
+        let entry =
+            Entry { formerly: self.former(formerly.into()), ..Entry::new(key, Value::Null, reason.into()) };
         self.disregarded.push(Given { layer: option.layer, entry });
         self.ignore(option);
     }
@@ -210,10 +211,15 @@ impl Translator {
 
     /// Like `defaults`, where earlier versions of Cohort kept their own.
     pub fn corrected_defaults(&mut self, settings: &str) {
-        let defaults = &mut self.native[0];
-        for entry in parse(settings, defaults.source.clone().into()) {
-            defaults.entries.push(Entry { formerly: Some(Merged::default().value(&entry.key)), ..entry });
+        for entry in parse(settings, self.native[0].source.clone().into()) {
+            let formerly = self.former(Merged::default().value(&entry.key));
+            self.native[0].entries.push(Entry { formerly, ..entry });
         }
+    }
+
+    /// The versions that read these options otherwise had only RL.
+    fn former(&self, value: Value) -> Option<Value> {
+        self.dialect.preset().is_none().then_some(value)
     }
 
     pub fn ignore(&mut self, option: &Given) {

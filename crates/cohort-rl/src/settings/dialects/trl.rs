@@ -1,10 +1,12 @@
 //! TRL's `GRPOConfig` and script arguments, and what its forks MC-GRPO and CPPO add.
 
+use serde_json::Value;
+
 use super::rule::Rule::*;
 use super::rule::Table;
 use super::translator::{Given, PRESET, Translator};
-use super::{Dialect, trl_task, verl_algorithm};
-use crate::settings::Entry;
+use super::{Dialect, TEMPLATE, trl_distill, trl_sft, trl_task, trl_trainer, verl_algorithm};
+use crate::settings::{Entry, Layer};
 use crate::support::error::Result;
 
 pub const RULES: Table = &[
@@ -62,11 +64,15 @@ pub const RULES: Table = &[
     ("min_p label_smoothing_factor", Only("0")),
     ("multi_objective_aggregation", Only("sum_then_normalize")),
     ("fp16 use_dora use_rslora load_in_4bit load_in_8bit sync_ref_model use_adaptive_entropy push_to_hub", Only("false")),
-    ("auto_find_batch_size fp16_full_eval", Only("false")),
+    ("auto_find_batch_size fp16_full_eval group_by_length", Only("false")),
+    ("datasets dataset_mixture* dataset_mixer* dataset_splits", With(trl_task::mixture)),
+    ("dataset_configs", Lacking("replace it with dataset_config, which names one subset")),
+    ("test_split_size", Lacking("replace it with a share of the data, such as data.holdout=0.1")),
+    ("tokenizer_name_or_path", Lacking("the tokenizer is the model's; for another's template, give chat_template")),
     (
         "resume_from_checkpoint generation_kwargs* lr_scheduler_kwargs* optim_args off_policy_mask_threshold
-         vllm_importance_sampling_clip_min *_regex neftune_noise_alpha reward_model_name_or_path chat_template
-         data_seed datasets test_split_size dataset_mixture* lora_target_parameters optim_target_modules",
+         vllm_importance_sampling_clip_min *_regex neftune_noise_alpha reward_model_name_or_path
+         data_seed lora_target_parameters optim_target_modules",
         Only("null"),
     ),
     (
@@ -87,7 +93,8 @@ pub const RULES: Table = &[
          eval_use_gather_object prediction_loss_only label_names do_predict debug skip_memory_metrics
          save_on_each_node restore_callback_states_from_checkpoint ignore_data_skip enable_jit_checkpoint trackio_*
          length_column_name overwrite_hub_revision push_to_hub_revision benchmarks callbacks cosine_* repetition_n_grams
-         repetition_max_penalty",
+         repetition_max_penalty dataset_num_proc preprocessing_num_workers dataset_batch_size use_liger
+         use_flash_attention_2",
         NoEffect,
     ),
     ("model_init_kwargs*", Unknown),
@@ -118,6 +125,11 @@ const RENORMS: &[(&str, &str)] =
 
 pub fn defaults(translator: &mut Translator) {
     translator.defaults("optimizer.schedule=linear epochs=3 seed=42");
+    match translator.dialect {
+        Dialect::TrlSft => return trl_sft::defaults(translator),
+        Dialect::TrlDistill => return trl_distill::defaults(translator),
+        _ => {}
+    }
     if translator.dialect != Dialect::McGrpo {
         translator.defaults("algorithm.aggregate=token_mean");
     }
@@ -125,6 +137,7 @@ pub fn defaults(translator: &mut Translator) {
     if translator.dialect == Dialect::Trl {
         translator.defaults("rollout.max_tokens=512");
         trl_task::leave_text_unwrapped(translator);
+        trl_trainer::suggest_supervised_steps(translator);
         if translator.history("max_completion_length").next().is_some_and(|limit| limit.entry.value.is_null())
         {
             translator.note("a completion always has a limit here; give max_completion_length a number.");
@@ -132,6 +145,28 @@ pub fn defaults(translator: &mut Translator) {
         if translator.get("beta").is_some_and(|beta| !beta.is("0")) {
             translator.defaults("algorithm.kl_ratio=true");
         }
+    }
+}
+
+/// Scripts built on TRL have a `chat_template` too, and there `None` is Python's.
+pub fn read_none_as_no_template(layers: &mut [Layer]) {
+    for entry in layers.iter_mut().flat_map(|layer| &mut layer.entries) {
+        if entry.key == TEMPLATE && entry.text() == "None" {
+            *entry = Entry::new(TEMPLATE, Value::Null, entry.origin.clone());
+        }
+    }
+}
+
+/// Their `chat_template` holds the template itself, which would be taken for the name of a model.
+pub fn refuse_inline_template(translator: &mut Translator) {
+    let template = translator.own.entry(TEMPLATE);
+    let is_inline = ["{%", "{{"].iter().any(|tag| template.text().contains(tag));
+    if let Some(layer) = translator.own.layer(TEMPLATE).filter(|_| is_inline) {
+        let entry = Entry::new(TEMPLATE, "{% ... %}".into(), template.origin);
+        translator.lack(
+            &Given { layer, entry },
+            "it is the template itself; save that as chat.jinja, and add chat_template=chat.jinja",
+        );
     }
 }
 
@@ -153,8 +188,8 @@ fn bf16(translator: &mut Translator, option: &Given) -> Result<()> {
 /// With `bf16`, the type of the weights does not decide that of the arithmetic.
 fn dtype(translator: &mut Translator, option: &Given) -> Result<()> {
     // TRL's `bf16` is on by default.
-    if option.is("float32") && translator.takes_defaults_of(Dialect::Trl) && translator.get("bf16").is_none()
-    {
+    let is_trl = matches!(translator.dialect, Dialect::Trl | Dialect::TrlSft | Dialect::TrlDistill);
+    if option.is("float32") && translator.takes_defaults && is_trl && translator.get("bf16").is_none() {
         translator.disregard(option, "precision", "f32", "bf16=False");
         return Ok(());
     }

@@ -18,7 +18,8 @@ pub fn translate(translator: &mut Translator) -> Result<()> {
     let merged = Merged::new(&translator.layers())?;
     let count = |key| merged.value(key).as_u64().unwrap_or(1);
     let (batch, per_update) = completions(translator)?;
-    let group_size = count("rollout.group_size");
+    let is_supervised = translator.dialect == Dialect::TrlSft;
+    let group_size = if is_supervised { 1 } else { count("rollout.group_size") };
     let prompts = (batch / group_size).max(1);
     // Alone, `num_processes` only counts devices.
     if let Some(last) = translator.get(SIZES).and(translator.get(&format!("{SIZES} num_processes"))) {
@@ -35,12 +36,17 @@ pub fn translate(translator: &mut Translator) -> Result<()> {
         let minibatch = if per_update < batch { per_update.into() } else { Value::Null };
         translator.imply(&option, "optimizer.minibatch_rows", minibatch);
         if merged.layer("rollout.prompts") < Some(option.layer) {
+            let rows = if is_supervised {
+                "examples".into()
+            } else {
+                format!("completions in groups of {group_size}")
+            };
             translator.note(format!(
-                "a batch of {batch} completions in groups of {group_size} is rollout.prompts={prompts}. For \
-                 N devices, and their batch, add num_processes=N."
+                "a batch of {batch} {rows} is rollout.prompts={prompts}. For N devices, and their batch, add \
+                 num_processes=N."
             ));
         }
-    } else if translator.takes_defaults && !matches!(translator.dialect, Dialect::Trinity | Dialect::Verl) {
+    } else if translator.takes_defaults && translator.dialect.is_built_on_trl() {
         translator.default("rollout.prompts", prompts.into());
     }
     if translator.takes_defaults_of(Dialect::Trl) && evaluates(translator) {
@@ -61,6 +67,9 @@ fn completions(translator: &Translator) -> Result<(u64, u64)> {
     let on_all_devices =
         count("per_device_train_batch_size", DEFAULT_PER_DEVICE)? * count("num_processes", 1)?;
     let accumulated = count("gradient_accumulation_steps", 1)?;
+    if translator.dialect.preset().is_some() {
+        return Ok((on_all_devices * accumulated, on_all_devices * accumulated));
+    }
     let batch = count("generation_batch_size", on_all_devices * count("steps_per_generation", accumulated)?)?;
     Ok((batch, on_all_devices * accumulated))
 }
