@@ -59,7 +59,7 @@ impl Merged {
         value.is_null() || value.as_array().is_some_and(Vec::is_empty)
     }
 
-    fn is_supervised(&self) -> bool {
+    pub fn is_supervised(&self) -> bool {
         self.value("algorithm.objective") == "nll"
     }
 
@@ -178,8 +178,10 @@ impl Merged {
         if !missing.is_empty() {
             let recipes =
                 if purpose == Purpose::Inference { "" } else { ", or name one of `cohort recipes`" };
+            let supervised =
+                if no_reward { ". algorithm=sft learns the data's replies, and needs no reward" } else { "" };
             return Err(Error::input(format!(
-                "settings are missing: add {}{recipes}",
+                "settings are missing: add {}{recipes}{supervised}",
                 missing.join(" and ")
             )));
         }

@@ -83,6 +83,29 @@ fn ranks_sample_learn_and_resume_as_one_does() {
 }
 
 #[test]
+fn ranks_share_a_warm_start_and_a_teacher_as_one_has_them() {
+    let teacher = format!("teacher={}/../../fixtures/models/qwen3", env!("CARGO_MANIFEST_DIR"));
+    let settings = format!(
+        "warm_start.steps=2 algorithm.kl_coef=0.1 algorithm.teacher_coef=0.5 {teacher} data.test=builtin:arithmetic \
+         eval.limit=3 save.every=1"
+    );
+    let folder = TempDir::new().unwrap();
+    let alone = folder.path().join("alone");
+    let together = folder.path().join("together");
+    for (count, run, steps) in [(1, &alone, 1), (1, &alone, 2), (2, &together, 1), (4, &together, 2)] {
+        assert_eq!(on_ranks(count, run, &format!("{settings} steps={steps}"), reward(|| ())), Ok(2 + steps));
+    }
+    for name in ["loss", "grad_norm", "kl", "teacher_kl", "eval_teacher_kl"] {
+        let [expected, found] = [&alone, &together].map(|run| {
+            Vec::from_iter(column(&run.join("metrics.jsonl"), name).iter().filter_map(Value::as_f64))
+        });
+        let is_close = |(a, b): (&f64, &f64)| (a - b).abs() <= 1e-3 * a.abs();
+        assert!(expected.len() >= 2 && found.len() == expected.len(), "{name}");
+        assert!(expected.iter().zip(&found).all(is_close), "{name}: {found:?} {expected:?}");
+    }
+}
+
+#[test]
 fn a_log_that_fails_on_the_leader_stops_all_ranks_with_the_step_saved() {
     let folder = TempDir::new().unwrap();
     let run = folder.path().join("run");

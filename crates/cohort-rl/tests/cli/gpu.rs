@@ -53,6 +53,24 @@ fn a_steady_step_allocates_nothing_moves_no_weights_and_replays_its_decoding() {
 
 #[test]
 #[ignore = "needs Linux and g++"]
+fn a_warm_start_and_a_teacher_work_on_a_gpu_as_on_the_cpu() {
+    let scratch = workspace(9, 0);
+    let teacher = crate::support::model("qwen3");
+    let settings = format!(
+        "precision=f32 warm_start.steps=1 algorithm.kl_coef=0.1 algorithm.teacher_coef=0.5 teacher={teacher}"
+    );
+    let on_cpu = scratch.train("cpu", &settings);
+    scratch.run_on_gpu(&train_args("gpu", &settings), &[]).exits(0, &["parameters, on Emulated GPU"]);
+    let on_gpu = scratch.finished("gpu");
+    for name in ["loss", "grad_norm"] {
+        for (found, expected) in on_gpu.metric(name).into_iter().zip(on_cpu.metric(name)) {
+            assert!((found - expected).abs() <= 1e-3 * expected.abs(), "{name}: {found} {expected}");
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs Linux and g++"]
 fn a_run_moves_between_cpu_and_gpu_and_ends_as_on_the_cpu_alone() {
     for (name, settings) in [("whole", "precision=f32"), ("adapter", "precision=f32 lora.rank=2")] {
         let scratch = workspace(9, 0);

@@ -2,11 +2,14 @@
 
 mod adapters;
 mod algorithms;
+mod branches;
 mod children;
 mod data;
 mod dialects;
+mod distillation;
 mod dry_run;
 mod eval;
+mod examples;
 mod generate;
 mod gpu;
 mod health;
@@ -22,6 +25,7 @@ mod runs;
 mod saving;
 mod settings;
 mod structure;
+mod supervised;
 mod support;
 mod surface;
 mod train;

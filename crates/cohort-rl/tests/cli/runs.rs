@@ -50,7 +50,7 @@ impl Scratch {
 
     pub fn finished(&self, output: &str) -> Run {
         let lines = self.lines(&format!("{output}/metrics.jsonl"));
-        let (evaluations, steps) = lines.into_iter().partition(|line| line.get("eval_reward").is_some());
+        let (evaluations, steps) = lines.into_iter().partition(|line| line.get("eval_count").is_some());
         let rollouts = format!("{output}/rollouts.jsonl");
         Run {
             steps,

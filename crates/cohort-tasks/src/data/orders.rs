@@ -10,11 +10,17 @@ const TRAINING_NOTES: usize = 1000;
 const TEST_NOTES: usize = 100;
 
 const NAMES: &str = "Amara Ben Carla Dmitri Elena Farid Grace Hugo Ines Jonas Keiko Liam Maya Noor Oscar Priya Rosa \
-                     Samir Tara Victor Wendy Yusuf Zoe Anton";
+                     Samir Tara Victor Wendy Yusuf Zoe Anton Bianca Chen Daria Emil Fiona Gustav Hana Ivan Julia Kofi \
+                     Lena Marco Nadia Omar Paula Ravi Sofia Tomas Uma Vera Walter Ximena Yara Zain Alice Bruno Clara \
+                     David Erin Felix Gina Henry Iris Jamal Karen Leo";
 const CITIES: &str = "Lisbon Oslo Cairo Lima Dublin Seoul Vienna Nairobi Toronto Madrid Perth Denver Athens Mumbai \
-                      Prague Boston Geneva Manila Bristol Austin";
+                      Prague Boston Geneva Manila Bristol Austin Berlin Tokyo Quito Accra Warsaw Sydney Naples Dakar \
+                      Havana Zurich Lagos Osaka Seattle Helsinki Bogota Ankara Glasgow Jakarta Munich Ottawa Porto Riga \
+                      Santiago Tunis Venice Chicago Hanoi Leeds Milan Paris Rome Dallas Delhi Kyoto Lyon Miami";
 const GOODS: &str = "mugs lamps chairs towels candles notebooks pillows baskets helmets blankets plates kettles \
-                     umbrellas mirrors scarves clocks";
+                     umbrellas mirrors scarves clocks spoons jackets pencils buckets ladders carpets bottles hammers \
+                     cameras wallets brushes tents bowls desks gloves kites magnets napkins ovens puzzles radios \
+                     sandals trays vases whistles batteries cushions drums folders guitars hats jars";
 const COUNTS: &str = "two three four five six seven eight nine ten eleven twelve";
 const REQUESTS: [&str; 6] = [
     "Please send COUNT GOODS to NAME in CITY.",

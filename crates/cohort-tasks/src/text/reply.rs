@@ -58,18 +58,18 @@ impl Tokenizer {
         if let Some(reply) = whole.strip_prefix(prompt) {
             return Ok(reply.to_owned());
         }
-        // The template writes the history in another way once a reply follows. Both end in the same handover, though.
-        let placeholder = [Message::new("assistant", PLACEHOLDER)];
-        let stand_in = self.render_messages([history, &placeholder].concat(), finished)?;
-        let before_reply = stand_in.rsplit_once(PLACEHOLDER).map(|(before, _)| before);
-        let handover = |text: &str| text.trim_end().lines().last().map(|line| line.trim().to_owned());
-        let reply = before_reply.and_then(|before| {
-            let before = before.trim_end_matches(' ');
-            let ends_alike = handover(before)
-                .zip(handover(prompt))
-                .is_some_and(|(a, b)| a.ends_with(&b) || b.ends_with(&a));
-            whole.strip_prefix(before).filter(|_| ends_alike)
+        // The two differ before the reply, so a stand-in shows where it begins.
+        let stand_in = [history, &[Message::new("assistant", PLACEHOLDER)]].concat();
+        let stand_in = self.render_messages(stand_in, finished)?;
+        let closing = self.chat_template()?.after_reply();
+        let before_reply =
+            stand_in.rsplit_once(PLACEHOLDER).filter(|(_, after)| Some(*after) == closing.as_deref());
+        let reply = before_reply.and_then(|(before, _)| {
+            let has_gap = prompt.ends_with(char::is_whitespace);
+            whole.strip_prefix(if has_gap { before } else { before.trim_end_matches(' ') })
         });
+        let forbids_thinking = prompt.trim_end().ends_with(THINK.close);
+        let reply = reply.filter(|reply| !(forbids_thinking && reply.contains(THINK.close)));
         reply.map(str::to_owned).ok_or_else(|| misaligned(prompt, whole))
     }
 }
