@@ -1,4 +1,4 @@
-"""Time supervised steps beside TRL's SFTTrainer, on the same rows in the same order, and compare their losses."""
+"""Time supervised steps beside TRL's SFTTrainer on the same batches, and compare their losses."""
 
 import argparse
 import json
@@ -106,7 +106,7 @@ def times_faster(ours: Measured, theirs: Measured) -> float:
 def compare(workload: Workload, options: argparse.Namespace, rows: Path) -> list[str]:
     steps = options.steps or workload.steps
     ours = run_cohort(workload, options, rows, steps)
-    # Weights kept in bf16 are TRL's quickest, but lose small updates. So the losses are of a run with f32 weights.
+    # Weights kept in bf16 are TRL's quickest, but lose small updates. Its losses are with f32 weights.
     timed = {
         size: run_trl(workload, options.model, rows, min(steps, 4), size, "bfloat16")
         for size in workload.micro_batches
@@ -129,8 +129,8 @@ def main() -> None:
     options = common_options(__doc__).parse_args()
     problems = solutions(options.gsm8k)
     row = table(
-        "Workload | Seconds a step | TRL's seconds | Times faster | Against TRL's bf16 weights | Loss | TRL's loss "
-        "| Largest difference"
+        "Workload | Seconds a step | TRL's seconds | Times faster | Against TRL's bf16 weights "
+        "| Loss | TRL's loss | Largest difference"
     )
     for workload in WORKLOADS:
         with TemporaryDirectory() as folder:

@@ -55,6 +55,21 @@ def test_preset_gains_20_points_on_the_quickstart(preset, smollm2, tmp_path):
 
 
 @pytest.mark.long
+@pytest.mark.parametrize("seed", [0, 1, 2])
+def test_extraction_learns_after_its_warm_start(seed, smollm2, tmp_path):
+    before, warmed, after = train(tmp_path, "extraction", f"model={smollm2}", f"seed={seed}").accuracies()
+    print(f"accuracy from {before:.1%} to {warmed:.1%} after the warm start, and {after:.1%} after RL")
+    assert after > 0.85
+
+
+@pytest.mark.long
+def test_extraction_does_not_learn_by_rl_alone(smollm2, tmp_path):
+    run = train(tmp_path, "extraction", f"model={smollm2}", "warm_start=null", "steps=16")
+    print(f"accuracy {run.accuracies()}")
+    assert max(run.accuracies()) < 0.4
+
+
+@pytest.mark.long
 @pytest.mark.parametrize("preset", ["grpo", "mc_grpo"])
 def test_gsm8k_in_groups_of_two_has_gradients(preset, smollm2, shared_data, tmp_path):
     run = train(

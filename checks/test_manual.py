@@ -31,6 +31,11 @@ def test_the_page_quotes_the_examples_files():
         assert blocks(language)[0] in (EXAMPLE / name).read_text()
 
 
+def test_the_guide_to_a_warm_start_quotes_its_recipe():
+    [quoted] = fenced("yaml", (ROOT / "docs/warm-start.md").read_text())
+    assert quoted == cohort("recipes", "extraction")
+
+
 def test_the_pages_commands_train_a_better_model(smollm2, tmp_path):
     shutil.copytree(EXAMPLE, tmp_path / "examples/plurals")
     (tmp_path / "cohort").symlink_to(BINARY)

@@ -27,7 +27,7 @@ def pytest_generate_tests(metafunc):
 
 
 def local_data(source, request):
-    if source in ("builtin:arithmetic", "builtin:seeds"):
+    if source in ("builtin:arithmetic", "builtin:orders", "builtin:seeds"):
         return []
     folder = request.getfixturevalue("shared_data")
     training, test = next(files for word, files in LOCAL_DATA.items() if word in source.lower())
@@ -43,6 +43,7 @@ def test_recipe_takes_steps(recipe, smollm2, request, tmp_path):
         *[recipe, f"model={smollm2}", *local_data(settings["data"]["train"], request), "data.limit=64"],
         *[f"steps={STEPS}", "rollout.prompts=2", "rollout.max_tokens=8", "eval.limit=2", "eval.max_tokens=8"],
         *["workflow.max_turns=2", "workflow.workers=2", "rollout.group_size=2"] * (recipe == "alfworld"),
+        "warm_start=null",
         f"reward={json.dumps(rewards)}",
     )
     steps = run.steps()

@@ -5,7 +5,6 @@ use serde_json::{Value, json};
 use crate::support::{Output, Scratch, model};
 
 const END: &str = "<|end_of_turn|>";
-const END_OF_TEXT: &str = "<|end_of_text|>";
 
 fn said(role: &str, content: &str) -> Value {
     json!({"role": role, "content": content})
@@ -103,17 +102,17 @@ fn a_conversation_is_one_passage_in_which_each_wanted_reply_is_trained() {
 #[test]
 fn loss_on_chooses_the_tokens() {
     let pair = [json!({"prompt": "2+3=", "completion": "5"})];
-    assert_eq!(marked(preview(&pair, "data.chat=false")), format!("2+3=«5{END_OF_TEXT}»"));
-    assert_eq!(marked(preview(&pair, "data.chat=false sft.loss_on=all")), format!("2«+3=5{END_OF_TEXT}»"));
+    assert_eq!(marked(preview(&pair, "data.chat=false")), format!("2+3=«5{END}»"));
+    assert_eq!(marked(preview(&pair, "data.chat=false sft.loss_on=all")), format!("2«+3=5{END}»"));
     assert!(marked(preview(&pair, "sft.loss_on=completions")).ends_with(&format!("assistant\n«5{END}\n»")));
     assert!(
         marked(preview(&[exchange("A?", "B.")], "sft.loss_on=completions")).starts_with("<|turn|>«system")
     );
 
     let labelled = [json!({"text": "Good", "label": 1})];
-    assert_eq!(marked(preview(&labelled, "data.chat=false")), format!("Good«1{END_OF_TEXT}»"));
+    assert_eq!(marked(preview(&labelled, "data.chat=false")), format!("Good«1{END}»"));
     for settings in ["sft.loss_on=completions", "data.text=text"] {
-        assert_eq!(marked(preview(&labelled, settings)), format!("G«ood{END_OF_TEXT}»"));
+        assert_eq!(marked(preview(&labelled, settings)), format!("G«ood{END}»"));
     }
 }
 
@@ -208,7 +207,7 @@ fn a_long_row_is_counted_whether_it_is_skipped_or_cut() {
     let rows = ["1+1=2", "1+1+1+1=4", &"1+".repeat(500_000)].map(|text| json!({"text": text}));
     let skipped = preview(&rows, "sft.max_tokens=6")
         .exits(0, &["1 example ", "skipped 2 rows with too many tokens", "line 2"]);
-    assert_eq!(marked(skipped), format!("1«+1=2{END_OF_TEXT}»"));
+    assert_eq!(marked(skipped), format!("1«+1=2{END}»"));
     let cut = preview(&rows, "sft.max_tokens=6 sft.too_long=cut")
         .exits(0, &["3 examples", "is cut", "2 rows, first: rows.jsonl, line 2"]);
     assert!(marked(cut).ends_with("»1«+1+1+»1«+1+1+»"));
@@ -220,5 +219,5 @@ fn a_long_row_is_counted_whether_it_is_skipped_or_cut() {
 fn packs_hold_every_example_apart() {
     let rows = ["1+1", "1+1+1+1", "1+1+1", "2"].map(|text| json!({"text": text}));
     let packed = preview(&rows, "sft.pack=true sft.max_tokens=10").exits(0, &["4 examples", "in 2 packs"]);
-    assert_eq!(marked(packed).replace(END_OF_TEXT, "."), "1«+1+1+1.»2«.»1«+1+1.»1«+1.»");
+    assert_eq!(marked(packed).replace(END, "."), "1«+1+1+1.»2«.»1«+1+1.»1«+1.»");
 }

@@ -135,17 +135,13 @@ fn supervised_steps_on_top_of_a_grpo_file_set_its_pipeline_aside() {
 }
 
 #[test]
-fn a_scripts_template_and_mixture_are_refused_with_fixes_that_work() {
+fn a_scripts_template_is_taken_and_its_mixture_is_refused_with_a_fix_that_works() {
     dry_run(&format!("{BARE} --reward_funcs accuracy --chat_template None"))
         .has("chat_template=null seed=42");
     let scratch =
         with_file(&format!("{OWN_RECIPE}chat_template: '{{{{ messages }}}}'\ndataset_mixer: {{a: 1}}\n"));
-    scratch.try_dry_run("file.yaml").refused(&[
-        "chat_template=chat.jinja",
-        "dataset_mixer.a=1",
-        "data.train=[",
-    ]);
-    scratch.dry_run("file.yaml chat_template=chat.jinja data.train=[a,b]").has("chat_template=chat.jinja");
+    scratch.try_dry_run("file.yaml").refused(&["dataset_mixer.a=1", "data.train=["]);
+    scratch.dry_run("file.yaml data.train=[a,b]").has("algorithm.objective=nll");
 }
 
 #[test]

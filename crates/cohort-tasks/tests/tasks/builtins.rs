@@ -31,6 +31,19 @@ fn answer_checks() {
 }
 
 #[test]
+fn json_takes_the_same_object_in_any_spelling() {
+    let replies = [
+        (r#"{"b": [1.0, "x"], "a": true}"#, 1.0),
+        ("<think>{}</think>Here:\n```json\n{\"a\": true, \"b\": [1, \"x\"]}\n```", 1.0),
+        (r#"{"a": "true", "b": [1, "x"]}"#, 0.0),
+        (r#"{"a": true, "b": ["x", 1]}"#, 0.0),
+        (r#"{"a": true, "b": [1, "x"], "c": 0}"#, 0.0),
+        (r#"{"a": true, "b": [1, "x"]} or {"a": false}"#, 0.0),
+    ];
+    check(json!("json"), r#"{"a":true,"b":[1,"x"]}"#, &replies);
+}
+
+#[test]
 fn formats_and_length() {
     let tagged = [
         ("<think>a</think> <answer>b</answer>\n", 1.0),

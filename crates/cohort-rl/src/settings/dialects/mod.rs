@@ -91,7 +91,6 @@ pub fn translate(mut layers: Vec<Layer>, notes: &mut Vec<String>) -> Result<Vec<
             rule.apply(&mut translator, &option)?;
         }
     }
-    trl::refuse_inline_template(&mut translator);
     translator.refuse_what_is_lacking()?;
     trl_batches::translate(&mut translator)?;
     verl::minibatch(&mut translator)?;

@@ -137,7 +137,6 @@ pub fn defaults(translator: &mut Translator) {
     if translator.dialect == Dialect::Trl {
         translator.defaults("rollout.max_tokens=512");
         trl_task::leave_text_unwrapped(translator);
-        trl_trainer::suggest_supervised_steps(translator);
         if translator.history("max_completion_length").next().is_some_and(|limit| limit.entry.value.is_null())
         {
             translator.note("a completion always has a limit here; give max_completion_length a number.");
@@ -154,19 +153,6 @@ pub fn read_none_as_no_template(layers: &mut [Layer]) {
         if entry.key == TEMPLATE && entry.text() == "None" {
             *entry = Entry::new(TEMPLATE, Value::Null, entry.origin.clone());
         }
-    }
-}
-
-/// Their `chat_template` holds the template itself, which would be taken for the name of a model.
-pub fn refuse_inline_template(translator: &mut Translator) {
-    let template = translator.own.entry(TEMPLATE);
-    let is_inline = ["{%", "{{"].iter().any(|tag| template.text().contains(tag));
-    if let Some(layer) = translator.own.layer(TEMPLATE).filter(|_| is_inline) {
-        let entry = Entry::new(TEMPLATE, "{% ... %}".into(), template.origin);
-        translator.lack(
-            &Given { layer, entry },
-            "it is the template itself; save that as chat.jinja, and add chat_template=chat.jinja",
-        );
     }
 }
 

@@ -59,10 +59,6 @@ pub fn shows_in(entry: &Entry) -> bool {
     is_loss || [RULES, GENERAL_RULES].into_iter().any(|table| rule::find(table, &entry.key).is_some())
 }
 
-pub fn is_supervised(own: &Merged) -> bool {
-    own.value("algorithm.objective") == "nll"
-}
-
 pub fn has_warm_start(own: &Merged) -> bool {
     WarmStart::FIELDS.iter().any(|field| !own.value(&format!("warm_start.{}", field.name)).is_null())
 }

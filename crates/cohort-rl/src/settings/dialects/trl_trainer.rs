@@ -14,7 +14,7 @@ const GRPO_ONLY: &str = "epsilon epsilon_high delta scale_rewards importance_sam
 /// The dialect of the trainer that Cohort's `own` settings or else the options point to, and the words that show
 /// it. Options alone never turn a run into a supervised one, unless they `describe_the_run`.
 pub fn recognise(entries: &[&Entry], own: &Merged, describe_the_run: bool) -> Option<(Dialect, String)> {
-    if trl_sft::is_supervised(own) {
+    if own.is_supervised() {
         return Some((Dialect::TrlSft, "algorithm=sft".into()));
     }
     let mut given = entries.iter().filter(|entry| !entry.value.is_null());
@@ -49,7 +49,7 @@ pub fn reading(translator: &Translator, entry: &Entry) -> Option<&'static Rule> 
         _ => &[],
     };
     let has_examples = translator.dialect == Dialect::TrlSft
-        || trl_sft::is_supervised(&translator.own)
+        || translator.own.is_supervised()
         || trl_sft::has_warm_start(&translator.own);
     if let Some(rule) = rule::find(readings, &entry.key) {
         Some(rule)
@@ -82,8 +82,7 @@ pub const OF_RL: Rule = Rule::With(|translator, option| {
 pub fn choose_algorithm(translator: &mut Translator) -> Result<()> {
     let Some(preset) = translator.dialect.preset() else { return Ok(()) };
     let own = translator.own.entry(PRESET);
-    if own.value == preset || trl_sft::is_supervised(&translator.own) && translator.dialect == Dialect::TrlSft
-    {
+    if own.value == preset || translator.own.is_supervised() && translator.dialect == Dialect::TrlSft {
         return Ok(());
     }
     match translator.get("dialect").filter(|dialect| !dialect.is("cohort")) {
@@ -96,15 +95,4 @@ pub fn choose_algorithm(translator: &mut Translator) -> Result<()> {
         None => translator.default(PRESET, preset.into()),
     }
     Ok(())
-}
-
-/// A bare `trl sft` command has only options that GRPO has too, and would be told only to add a reward.
-pub fn suggest_supervised_steps(translator: &mut Translator) {
-    let own = &translator.own;
-    let is_rl = own.layer(PRESET).is_some() || own.layer("reward").is_some() || own.has_own_reward();
-    if !is_rl && translator.get("dataset_name").is_some() && translator.get("reward_funcs").is_none() {
-        translator.note(
-            "no reward is given. To learn the examples in the data, as `trl sft` does, add algorithm=sft.",
-        );
-    }
 }
