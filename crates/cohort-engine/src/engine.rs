@@ -217,9 +217,9 @@ impl Engine {
         write: impl FnOnce(&mut Saver, &Path) -> Result<()>,
     ) -> Result<()> {
         let whole = self.gather(array)?;
-        let Parameters { backend, decoder, files, .. } = &mut self.parameters;
+        let Parameters { backend, decoder, base, .. } = &mut self.parameters;
         let read_trained = &mut |range| Ok(backend.read_floats(whole.flat(range))?);
-        let mut saver = Saver { config: &self.config, decoder, base: files, read_trained };
+        let mut saver = Saver { config: &self.config, decoder, base, read_trained };
         folder.map_or(Ok(()), |folder| write(&mut saver, folder))
     }
 

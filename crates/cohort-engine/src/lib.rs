@@ -25,7 +25,7 @@ pub use cohort_ops::{Backend, Precision, Profile, Ranks};
 pub use engine::{Engine, Gradient, NamedArrays};
 pub use error::{Error, Result};
 pub use memory::{MemoryPlan, Split, Workload};
-pub use model::{Export, ModelConfig, Weights};
+pub use model::{CHECKPOINT_WEIGHTS, Export, ModelConfig, Start, Weights};
 pub use optimizer::{AdamW, Update};
 pub use random::{random_key, uniform};
 pub use sampler::{Finish, Request, RequestId, Sampled, Sampler, SamplerStats, Sampling, Vocabulary};

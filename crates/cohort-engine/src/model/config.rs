@@ -2,10 +2,12 @@
 
 use std::path::Path;
 
+use cohort_ops::Precision;
 use serde_json::{Map, Value};
 
+use super::{CHECKPOINT_WEIGHTS, Start};
 use crate::decoder::{Architecture, Decoder};
-use crate::weights::{Adapter, CONFIG_FILE, StoredTensors};
+use crate::weights::{Adapter, CONFIG_FILE, StoredTensors, write_json};
 use crate::{Error, Result, families};
 
 const TIED: &str = "tie_word_embeddings";
@@ -14,11 +16,12 @@ const TIED: &str = "tie_word_embeddings";
 pub struct ModelConfig {
     /// With one, only it is trained. The file never has one.
     pub adapter: Option<Adapter>,
+    pub start: Start,
     /// Whether the config ties the output layer to the embedding, though the files hold two different ones.
     pub has_wrong_tie: bool,
     architecture: Architecture,
     /// The file, to be saved beside trained weights.
-    pub(super) source: Map<String, Value>,
+    source: Map<String, Value>,
 }
 
 impl ModelConfig {
@@ -34,19 +37,35 @@ impl ModelConfig {
         let source = serde_json::from_str(text.trim_start_matches('\u{feff}'))
             .map_err(|cause| Error::file(&path, format!("not a JSON object ({cause}); download it again")))?;
         let architecture = families::read(&source).map_err(|cause| Error::file(&path, cause))?;
-        Ok(Self { adapter: None, has_wrong_tie: false, architecture, source })
+        Ok(Self { adapter: None, start: Start::Files, has_wrong_tie: false, architecture, source })
     }
 
     /// Also looks at the weights. As in transformers, a stored output layer wins over a config that ties it.
     pub fn read_with_weights(folder: &Path) -> Result<Self> {
         let mut config = Self::read(folder)?;
-        if config.architecture.tied_embeddings
-            && StoredTensors::of_model(folder)?.has_distinct_output_layer()?
-        {
-            config.has_wrong_tie = true;
-            config.set_tied(false);
-        }
+        config.untie_if_distinct(|| StoredTensors::of_model(folder))?;
         Ok(config)
+    }
+
+    /// For weights that are drawn from `seed`, so the folder needs none.
+    pub fn read_for_random_weights(folder: &Path, seed: u64) -> Result<Self> {
+        let config = Self::read(folder)?;
+        let weights = families::random_weights(&config.source, config.vocab_size(), seed)
+            .map_err(|cause| Error::file(&folder.join(CONFIG_FILE), cause))?;
+        Ok(Self { start: Start::Random(weights), ..config })
+    }
+
+    /// Ties the output layer as the run did whose `checkpoint` has all of this model's weights.
+    pub fn tie_as_in(&mut self, checkpoint: &Path) -> Result<()> {
+        self.untie_if_distinct(|| StoredTensors::of_file(&checkpoint.join(CHECKPOINT_WEIGHTS)))
+    }
+
+    fn untie_if_distinct(&mut self, stored: impl FnOnce() -> Result<StoredTensors>) -> Result<()> {
+        if self.architecture.tied_embeddings && stored()?.has_distinct_output_layer()? {
+            self.has_wrong_tie = true;
+            self.set_tied(false);
+        }
+        Ok(())
     }
 
     /// Goes by the config after all, and passes over the stored output layer.
@@ -101,6 +120,19 @@ impl ModelConfig {
             return Ok(());
         };
         Err(Error::Refused(cause))
+    }
+
+    /// Writes the file, for weights that are stored in `precision`.
+    pub(super) fn save(&self, folder: &Path, precision: Precision) -> Result<()> {
+        let mut source = self.source.clone();
+        // transformers 5 reads the first name, and 4 the second.
+        let keys =
+            Vec::from_iter(["dtype", "torch_dtype"].into_iter().filter(|key| source.contains_key(*key)));
+        for key in if keys.is_empty() { vec!["torch_dtype"] } else { keys } {
+            source
+                .insert(key.into(), if precision == Precision::Bf16 { "bfloat16" } else { "float32" }.into());
+        }
+        write_json(&folder.join(CONFIG_FILE), &source.into())
     }
 
     pub(crate) fn decoder(&self) -> Decoder {

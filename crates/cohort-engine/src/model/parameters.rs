@@ -5,12 +5,10 @@ use std::path::Path;
 
 use cohort_ops::{Backend, Ranks};
 
-use super::{ModelConfig, STATE_FILES};
+use super::{CHECKPOINT_WEIGHTS, ModelConfig, STATE_FILES, StartingWeights};
 use crate::decoder::{Decoder, Inputs, Model};
 use crate::optimizer::Optimizer;
-use crate::weights::{
-    ADAPTER_WEIGHTS, AdapterStart, CHUNK_VALUES, ComputeWeights, Layout, StoredTensors, WeightFiles,
-};
+use crate::weights::{ADAPTER_WEIGHTS, AdapterStart, CHUNK_VALUES, ComputeWeights, Layout, StoredTensors};
 use crate::{Error, Result, random_key, uniform};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,8 +30,8 @@ pub enum ReferencePlace {
 pub struct Parameters {
     pub backend: Box<dyn Backend>,
     pub decoder: Decoder,
-    /// The model's own files, which an adapter is merged into.
-    pub files: WeightFiles,
+    /// The model's own weights, which an adapter is merged into.
+    pub base: StartingWeights,
     /// `None` for a model that is not trained.
     pub optimizer: Option<Optimizer>,
     pub trained: ComputeWeights,
@@ -57,7 +55,7 @@ impl Parameters {
         let device = &mut *backend;
         let decoder = config.decoder();
         let layout = decoder.trained();
-        let files = StoredTensors::of_model(folder)?.laid_out(&decoder.base)?;
+        let base = StartingWeights::open(config, folder)?;
         let optimizer = ranks.map(|ranks| Optimizer::alloc(device, layout.len, ranks)).transpose()?;
         let trained = ComputeWeights::alloc(device, layout)?;
         let has_copy = reference_place == ReferencePlace::Device;
@@ -67,10 +65,15 @@ impl Parameters {
         let mut load_trained = |read: &dyn Fn(Range<usize>) -> Result<Vec<f32>>| {
             ComputeWeights::load(device, layout, read, optimizer.as_ref().map(Optimizer::master), &copies)
         };
+        let stored = |file: &Path| StoredTensors::of_file(file)?.laid_out(layout);
         match config.adapter.as_ref().map(|adapter| &adapter.start) {
-            None => load_trained(&|range| files.read(range))?,
+            None => load_trained(&|range| base.read(range))?,
             Some(AdapterStart::Folder(folder)) => {
-                let file = StoredTensors::of_file(&folder.join(ADAPTER_WEIGHTS))?.laid_out(layout)?;
+                let file = stored(&folder.join(ADAPTER_WEIGHTS))?;
+                load_trained(&|range| file.read(range))?;
+            }
+            Some(AdapterStart::Checkpoint(folder)) => {
+                let file = stored(&folder.join(CHECKPOINT_WEIGHTS))?;
                 load_trained(&|range| file.read(range))?;
             }
             Some(&AdapterStart::Fresh { seed }) => {
@@ -81,13 +84,15 @@ impl Parameters {
         let frozen =
             config.adapter.as_ref().map(|_| ComputeWeights::alloc(device, &decoder.base)).transpose()?;
         if let Some(frozen) = &frozen {
-            ComputeWeights::load(device, &decoder.base, &|range| files.read(range), None, &[frozen])?;
+            ComputeWeights::load(device, &decoder.base, &|range| base.read(range), None, &[frozen])?;
         }
         let parked_reference = match &optimizer {
-            Some(optimizer) if reference_place == ReferencePlace::Host => Some(shard_of(&files, optimizer)?),
+            Some(optimizer) if reference_place == ReferencePlace::Host => {
+                Some(shard_of(|range| base.read(range), optimizer)?)
+            }
             _ => None,
         };
-        Ok(Self { backend, decoder, files, optimizer, trained, frozen, reference, parked_reference })
+        Ok(Self { backend, decoder, base, optimizer, trained, frozen, reference, parked_reference })
     }
 
     pub fn policy<'a>(&'a mut self, inputs: &'a Inputs) -> Model<'a> {
@@ -139,7 +144,7 @@ impl Parameters {
             )?;
         }
         if let Some(parked) = &mut self.parked_reference {
-            *parked = shard_of(&weights, optimizer)?;
+            *parked = shard_of(|range| weights.read(range), optimizer)?;
         }
         Ok(())
     }
@@ -167,8 +172,8 @@ impl Parameters {
     }
 }
 
-fn shard_of(weights: &WeightFiles, optimizer: &Optimizer) -> Result<Vec<f32>> {
-    let mut shard = weights.read(optimizer.shard.clone())?;
+fn shard_of(read: impl FnOnce(Range<usize>) -> Result<Vec<f32>>, optimizer: &Optimizer) -> Result<Vec<f32>> {
+    let mut shard = read(optimizer.shard.clone())?;
     shard.resize(optimizer.shard.len(), 0.0);
     Ok(shard)
 }

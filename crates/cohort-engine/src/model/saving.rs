@@ -5,29 +5,29 @@ use std::path::Path;
 
 use cohort_ops::Precision;
 
-use super::ModelConfig;
+use super::{ModelConfig, StartingWeights};
 use crate::Result;
 use crate::decoder::Decoder;
 use crate::weights::{
-    ADAPTER_CONFIG, ADAPTER_WEIGHTS, Adapter, BASE_CHECKSUM, CONFIG_FILE, Tensor, WEIGHTS_FILE, WeightFiles,
-    write_json, write_tensors,
+    ADAPTER_CONFIG, ADAPTER_WEIGHTS, Adapter, BASE_CHECKSUM, Layout, Tensor, WEIGHTS_FILE, write_json,
+    write_tensors,
 };
 
+pub const CHECKPOINT_WEIGHTS: &str = "weights.safetensors";
 /// A checkpoint's master weights, and Adam's two moments.
-pub const STATE_FILES: [&str; 3] =
-    ["weights.safetensors", "adam_mean.safetensors", "adam_variance.safetensors"];
+pub const STATE_FILES: [&str; 3] = [CHECKPOINT_WEIGHTS, "adam_mean.safetensors", "adam_variance.safetensors"];
 
 pub struct Saver<'a> {
     pub config: &'a ModelConfig,
     pub decoder: &'a Decoder,
-    /// The model's own files, which an adapter is merged into.
-    pub base: &'a WeightFiles,
+    /// The model's own weights, which an adapter is merged into.
+    pub base: &'a StartingWeights,
     /// Gives a range of an f32 array in the layout of what is trained, wherever that lies.
     pub read_trained: &'a mut dyn FnMut(Range<usize>) -> Result<Vec<f32>>,
 }
 
 /// What an adapter adds to one matrix.
-struct Factors {
+pub struct Factors {
     /// `[rank, inputs]`.
     a: Vec<f32>,
     /// `[outputs, rank]`.
@@ -44,15 +44,7 @@ impl Saver<'_> {
             }
             Some(adapter) => self.save_merged(&path, adapter, precision)?,
         }
-        let mut source = self.config.source.clone();
-        // transformers 5 reads the first name, and 4 the second.
-        let keys =
-            Vec::from_iter(["dtype", "torch_dtype"].into_iter().filter(|key| source.contains_key(*key)));
-        for key in if keys.is_empty() { vec!["torch_dtype"] } else { keys } {
-            source
-                .insert(key.into(), if precision == Precision::Bf16 { "bfloat16" } else { "float32" }.into());
-        }
-        write_json(&folder.join(CONFIG_FILE), &source.into())
+        self.config.save(folder, precision)
     }
 
     /// Does nothing for a model without one.
@@ -72,7 +64,7 @@ impl Saver<'_> {
         let mut factors = None;
         write_tensors(path, &self.decoder.base, precision, |tensor, range| {
             if range.start == tensor.range.start {
-                factors = self.factors_of(tensor)?;
+                factors = Factors::of(tensor, self.decoder.trained(), self.read_trained)?;
             }
             let mut rows = self.base.read(range.clone())?;
             if let Some(factors) = &factors {
@@ -81,21 +73,23 @@ impl Saver<'_> {
             Ok(rows)
         })
     }
-
-    fn factors_of(&mut self, weight: &Tensor) -> Result<Option<Factors>> {
-        let module = weight.name.trim_end_matches(".weight");
-        let factor = |letter| self.decoder.trained().tensor(&Adapter::factor_name(module, letter));
-        let Some((a, b)) = factor('A').zip(factor('B')) else { return Ok(None) };
-        Ok(Some(Factors {
-            a: (self.read_trained)(a.range.clone())?,
-            b: (self.read_trained)(b.range.clone())?,
-        }))
-    }
 }
 
 impl Factors {
+    /// `None` unless the `adapter` has factors for this `weight`.
+    pub fn of(
+        weight: &Tensor,
+        adapter: &Layout,
+        read: &mut dyn FnMut(Range<usize>) -> Result<Vec<f32>>,
+    ) -> Result<Option<Self>> {
+        let module = weight.name.trim_end_matches(".weight");
+        let factor = |letter| adapter.tensor(&Adapter::factor_name(module, letter));
+        let Some((a, b)) = factor('A').zip(factor('B')) else { return Ok(None) };
+        Ok(Some(Self { a: read(a.range.clone())?, b: read(b.range.clone())? }))
+    }
+
     /// Adds `scale * B A` to whole rows of the matrix, from `first_row` on.
-    fn merge_into(&self, rows: &mut [f32], first_row: usize, adapter: &Adapter) {
+    pub fn merge_into(&self, rows: &mut [f32], first_row: usize, adapter: &Adapter) {
         let cols = self.a.len() / adapter.rank;
         let scale = adapter.scale();
         let mut change = vec![0.0; cols];

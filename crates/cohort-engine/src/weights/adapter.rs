@@ -55,6 +55,8 @@ pub enum AdapterStart {
         seed: u64,
     },
     Folder(PathBuf),
+    /// Of a run that trained this adapter.
+    Checkpoint(PathBuf),
 }
 
 #[derive(Deserialize)]

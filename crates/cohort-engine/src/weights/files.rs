@@ -206,7 +206,8 @@ fn shard_paths(folder: &Path) -> Result<Vec<PathBuf>> {
     }
     let index = folder.join(INDEX_FILE);
     if !index.exists() {
-        let fix = "other formats must be converted, for example by transformers' `save_pretrained`";
+        let fix = "other formats must be converted, for example by transformers' `save_pretrained`. To train from \
+                   random weights, add init=random";
         return Err(Error::file(folder, format!("there is no {WEIGHTS_FILE} or {INDEX_FILE}; {fix}")));
     }
     let bytes = fs::read(&index).map_err(|cause| damaged(&index, cause))?;

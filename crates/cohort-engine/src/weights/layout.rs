@@ -85,6 +85,13 @@ impl Layout {
         &self.tensors[count_before(range.start)..count_before(range.end)]
     }
 
+    /// Each tensor that a range of the array reaches into, with the part of the range that is its.
+    pub fn parts_of(&self, range: Range<usize>) -> impl Iterator<Item = (&Tensor, Range<usize>)> {
+        let part =
+            move |tensor: &Tensor| range.start.max(tensor.range.start)..range.end.min(tensor.range.end);
+        self.tensors.iter().map(move |tensor| (tensor, part(tensor))).filter(|(_, part)| !part.is_empty())
+    }
+
     /// The tensors that a matrix is made of.
     pub fn stack(&self, matrix: MatrixParam) -> Vec<StackedTensor> {
         let row_of = |at: usize| (at - matrix.offset) / matrix.cols;

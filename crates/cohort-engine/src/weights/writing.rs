@@ -18,30 +18,38 @@ pub fn write_tensors(
     path: &Path,
     layout: &Layout,
     precision: Precision,
-    mut read: impl FnMut(&Tensor, Range<usize>) -> Result<Vec<f32>>,
+    read: impl FnMut(&Tensor, Range<usize>) -> Result<Vec<f32>>,
 ) -> Result<()> {
-    write_whole(path, |file| {
-        write_header(file, layout, precision)?;
-        for tensor in &layout.tensors {
-            let chunk_len = CHUNK_VALUES.next_multiple_of(tensor.shape[tensor.shape.len() - 1]);
-            for start in tensor.range.clone().step_by(chunk_len) {
-                let chunk = start..tensor.range.end.min(start + chunk_len);
-                let values = read(tensor, chunk).map_err(io::Error::other)?;
-                file.write_all(&match precision {
-                    Precision::Bf16 => bf16_bytes(&values, tensor.dither.skip(start - tensor.range.start)),
-                    Precision::F32 => values.iter().flat_map(|x| x.to_le_bytes()).collect(),
-                })?;
-            }
+    write_whole(path, |file| encode_tensors(file, layout, precision, read))
+}
+
+/// The same, to any `sink`.
+pub fn encode_tensors(
+    sink: &mut impl Write,
+    layout: &Layout,
+    precision: Precision,
+    mut read: impl FnMut(&Tensor, Range<usize>) -> Result<Vec<f32>>,
+) -> io::Result<()> {
+    write_header(sink, layout, precision)?;
+    for tensor in &layout.tensors {
+        let chunk_len = CHUNK_VALUES.next_multiple_of(tensor.shape[tensor.shape.len() - 1]);
+        for start in tensor.range.clone().step_by(chunk_len) {
+            let chunk = start..tensor.range.end.min(start + chunk_len);
+            let values = read(tensor, chunk).map_err(io::Error::other)?;
+            sink.write_all(&match precision {
+                Precision::Bf16 => bf16_bytes(&values, tensor.dither.skip(start - tensor.range.start)),
+                Precision::F32 => values.iter().flat_map(|x| x.to_le_bytes()).collect(),
+            })?;
         }
-        Ok(())
-    })
+    }
+    Ok(())
 }
 
 pub fn write_json(path: &Path, value: &Value) -> Result<()> {
     write_whole(path, |file| writeln!(file, "{value:#}"))
 }
 
-fn write_header(file: &mut File, layout: &Layout, precision: Precision) -> io::Result<()> {
+fn write_header(sink: &mut impl Write, layout: &Layout, precision: Precision) -> io::Result<()> {
     let dtype = if precision == Precision::Bf16 { Dtype::BF16 } else { Dtype::F32 };
     let tensors = layout.tensors.iter().map(|tensor| {
         let data_offsets = (tensor.range.start * precision.bytes(), tensor.range.end * precision.bytes());
@@ -50,8 +58,8 @@ fn write_header(file: &mut File, layout: &Layout, precision: Precision) -> io::R
     let header = Metadata::new(Some([("format".into(), "pt".into())].into()), tensors.collect());
     let mut header = serde_json::to_vec(&header.map_err(io::Error::other)?)?;
     header.resize(header.len().next_multiple_of(8), b' ');
-    file.write_all(&(header.len() as u64).to_le_bytes())?;
-    file.write_all(&header)
+    sink.write_all(&(header.len() as u64).to_le_bytes())?;
+    sink.write_all(&header)
 }
 
 fn bf16_bytes(weights: &[f32], dither: Dither) -> Vec<u8> {

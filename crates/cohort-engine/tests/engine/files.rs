@@ -145,9 +145,9 @@ fn an_exported_checkpoint_is_the_model_that_the_run_would_have_saved() {
         engine.save_model(Some(saved.path())).unwrap();
         engine.save_state(Some(checkpoint.path())).unwrap();
         let export = Export {
-            config: engine.config(),
-            model: &setup.folder,
-            checkpoint: checkpoint.path(),
+            config: engine.config().clone(),
+            model: setup.folder.clone(),
+            checkpoint: checkpoint.path().to_owned(),
             precision,
         };
         export.write(exported.path(), exported.path()).unwrap();

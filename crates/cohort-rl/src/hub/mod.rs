@@ -32,13 +32,22 @@ const CARD: &str = "README.md";
 /// The folder that holds a model: `id_or_folder` itself if it is one, else the hub's model, downloaded.
 /// It may hold only an adapter.
 pub fn model_folder(id_or_folder: &str) -> Result<PathBuf> {
+    folder_or(id_or_folder, download_model)
+}
+
+/// The same, for its config and tokenizer alone. No weights are downloaded.
+pub fn description_folder(id_or_folder: &str) -> Result<PathBuf> {
+    folder_or(id_or_folder, download_description)
+}
+
+fn folder_or(id_or_folder: &str, download: fn(&Hub, &str) -> Result<PathBuf>) -> Result<PathBuf> {
     let path = Path::new(id_or_folder);
     if path.is_dir() {
         Ok(path.into())
     } else if path.exists() {
         Err(Error::input(format!("the model {id_or_folder} is a file; give the folder that holds {CONFIG}")))
     } else {
-        download_model(&Hub::from_env(), id_or_folder)
+        download(&Hub::from_env(), id_or_folder)
     }
 }
 
@@ -72,6 +81,14 @@ fn download_model(hub: &Hub, id: &str) -> Result<PathBuf> {
     })
 }
 
+fn download_description(hub: &Hub, id: &str) -> Result<PathBuf> {
+    Repo::new(hub, MODEL, id)?.take(|snapshot| {
+        snapshot.require(&[CONFIG, TOKENIZER])?;
+        fetch_description(snapshot)?;
+        Ok(snapshot.folder())
+    })
+}
+
 fn fetch_adapter(snapshot: &Snapshot, is_offline: bool) -> Result<()> {
     snapshot.require(&[ADAPTER_WEIGHTS])?;
     fetch_present(snapshot, &[ADAPTER_CONFIG, ADAPTER_WEIGHTS, BASE_CHECKSUM])?;
@@ -88,10 +105,11 @@ fn fetch_adapter(snapshot: &Snapshot, is_offline: bool) -> Result<()> {
 /// A model that cannot be run is refused before its weights are downloaded.
 fn fetch_model(snapshot: &Snapshot) -> Result<()> {
     let is_sharded = snapshot.has(WEIGHTS_INDEX) && !snapshot.has(WEIGHTS);
-    snapshot.require(&[CONFIG, TOKENIZER, if is_sharded { WEIGHTS_INDEX } else { WEIGHTS }])?;
-    snapshot.fetch(CONFIG)?;
-    ModelConfig::read(&snapshot.folder())?;
-    fetch_present(snapshot, TOKENIZER_FILES)?;
+    snapshot.require(&[CONFIG, TOKENIZER])?;
+    snapshot
+        .require(&[if is_sharded { WEIGHTS_INDEX } else { WEIGHTS }])
+        .map_err(|cause| Error::input(format!("{cause}. To train from random weights, add init=random")))?;
+    fetch_description(snapshot)?;
     let weights = if is_sharded { shards(&snapshot.fetch(WEIGHTS_INDEX)?)? } else { [WEIGHTS.into()].into() };
     let weights: Vec<&str> = weights.iter().map(String::as_str).collect();
     snapshot.require(&weights)?;
@@ -99,6 +117,12 @@ fn fetch_model(snapshot: &Snapshot) -> Result<()> {
         Tokenizer::load(&snapshot.folder(), ChatOptions::default())?;
     }
     fetch_present(snapshot, &weights)
+}
+
+fn fetch_description(snapshot: &Snapshot) -> Result<()> {
+    snapshot.fetch(CONFIG)?;
+    ModelConfig::read(&snapshot.folder())?;
+    fetch_present(snapshot, TOKENIZER_FILES)
 }
 
 fn fetch_present(snapshot: &Snapshot, names: &[&str]) -> Result<()> {

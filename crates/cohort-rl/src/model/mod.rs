@@ -1,6 +1,9 @@
 //! A model before its weights load: everything that can be checked cheaply, and then the engine.
 
+mod adapter;
+mod checkpoint;
 mod device;
+mod identity;
 mod locate;
 mod teacher;
 
@@ -9,18 +12,21 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use cohort_engine::{Adapter, AdapterStart, Engine, Export, MemoryPlan, ModelConfig, Vocabulary, Workload};
-use cohort_tasks::{ChatOptions, Tokenizer, TokenizerFiles};
+use cohort_engine::{
+    Adapter, AdapterStart, CHECKPOINT_WEIGHTS, Engine, Export, MemoryPlan, ModelConfig, Start, Vocabulary,
+    Workload,
+};
+use cohort_tasks::{ChatOptions, Tokenizer};
 use serde::{Deserialize, Serialize};
 
 pub use self::device::{Device, cores};
-use self::locate::{Located, locate, locate_template};
+use self::locate::{Located, Lookup, locate, locate_template};
 pub use self::teacher::Teacher;
 use crate::ranks::Team;
 use crate::settings::run_layout::ADAPTER;
 use crate::settings::{Chat, Settings};
-use crate::support::checksum::checksum;
-use crate::support::console::{is_silent, tell};
+use crate::support::checksum::{ChecksumWriter, checksum};
+use crate::support::console::{is_silent, shell_word, tell};
 use crate::support::error::{Error, Result};
 
 /// The room for prompts that are not known beforehand, unless `rollout.max_prompt_tokens` says otherwise.
@@ -28,7 +34,9 @@ pub const USUAL_PROMPT_TOKENS: usize = 4096;
 
 pub struct Model {
     folder: PathBuf,
-    /// Of the weights in `folder`, once they have been read for it.
+    /// Which weights its name stands for, unless it is plainly a model's.
+    provenance: Vec<String>,
+    /// Of its own weights, once they have been read for it.
     base_checksum: Cell<Option<u32>>,
     pub config: ModelConfig,
     pub tokenizer: Tokenizer,
@@ -58,13 +66,20 @@ impl Model {
 
     /// The same, as a run opened it `earlier`.
     pub fn open_as(settings: &Settings, team: &Team, earlier: Opening) -> Result<Self> {
+        Self::open_for(&Lookup::default(), settings, team, earlier)
+    }
+
+    fn open_for(lookup: &Lookup, settings: &Settings, team: &Team, earlier: Opening) -> Result<Self> {
         let device = Device::choose(settings, team)?;
-        let Located { folder, adapter } = team.leader_first("the model's download", || locate(settings))?;
-        let mut config = ModelConfig::read_with_weights(&folder)?;
-        config.adapter = adapter;
+        let Located { folder, mut config, mut files, provenance } =
+            team.leader_first("the model's download", || locate(settings, lookup))?;
+        // What is worth noting of a checkpoint's starting model was said when its run began.
+        let speaks = !is_silent() && lookup.through.is_empty();
         let keeps_wrong_tie = earlier.keeps_wrong_tie && config.has_wrong_tie;
         if keeps_wrong_tie {
             config.keep_wrong_tie();
+        }
+        if keeps_wrong_tie && speaks {
             tell(
                 "note: an earlier version of Cohort began this run, and passed over the model's lm_head.weight, since \
                  its config ties that to the embedding. The run keeps them tied; a new run would use the stored one.",
@@ -80,20 +95,25 @@ impl Model {
             may_train_on_tools: settings.workflow.agent.is_some() || has_examples,
             learns_to_end_turns: has_examples,
             // Notes come from any thread, and only this one knows whether its rank speaks.
-            tell: if is_silent() { None } else { Some(|note| tell(format!("note: {note}"))) },
+            tell: speaks.then_some(|note| tell(format!("note: {note}"))),
         };
-        let mut files = TokenizerFiles::read(&folder)?;
-        if let Some(Adapter { start: AdapterStart::Folder(own), .. }) = &config.adapter {
-            files = files.under_adapter(own)?;
-        }
         if let Some(template) = &settings.chat_template {
             let path = team.leader_first("the template's download", || locate_template(template))?;
             files = files.with_template(&path)?;
         }
         let tokenizer = Tokenizer::new(files, options)?;
         let opening = Opening { keeps_wrong_tie, template_time: tokenizer.reads_clock().then_some(now) };
-        Self { folder, base_checksum: Cell::default(), config, tokenizer, device, opening, named_by: "model" }
-            .checked_across_ranks()
+        Self {
+            folder,
+            provenance,
+            base_checksum: Cell::default(),
+            config,
+            tokenizer,
+            device,
+            opening,
+            named_by: "model",
+        }
+        .checked_across_ranks()
     }
 
     /// The weights are compared later, since reading them is slow.
@@ -123,6 +143,9 @@ impl Model {
     }
 
     pub fn load(mut self, settings: &Settings, plan: MemoryPlan) -> Result<(Engine, Tokenizer)> {
+        if plan.training {
+            self.check_start_of_training()?;
+        }
         self.check_adapters_base()?;
         let adapter = self.config.adapter.as_ref().map_or_else(String::new, |adapter| {
             format!(
@@ -132,9 +155,10 @@ impl Model {
             )
         });
         tell(format!(
-            "{}: {}, {:.1}M parameters{adapter}, on {}",
+            "{}: {}{}, {:.1}M parameters{adapter}, on {}",
             self.named_by,
             settings.model,
+            self.provenance(),
             self.config.parameters() as f64 / 1e6,
             self.device
         ));
@@ -157,29 +181,74 @@ impl Model {
         Ok((Engine::load(backend, &self.folder, self.config, plan, vocabulary, ranks)?, self.tokenizer))
     }
 
+    /// To follow its name in a message.
+    fn provenance(&self) -> String {
+        if self.provenance.is_empty() { String::new() } else { format!(" ({})", self.provenance.join("; ")) }
+    }
+
+    /// A run goes on needing what it started from.
+    fn check_start_of_training(&self) -> Result<()> {
+        let checkpoint = match (&self.config.start, &self.config.adapter) {
+            (Start::Export(export), _) => &export.checkpoint,
+            (_, Some(Adapter { start: AdapterStart::Checkpoint(checkpoint), .. })) => checkpoint,
+            _ => return Ok(()),
+        };
+        let export = format!("`cohort export {} FOLDER`", shell_word(&checkpoint.display().to_string()));
+        if matches!(self.config.start, Start::Export(_)) && self.config.adapter.is_some() {
+            return Err(Error::input(format!(
+                "an adapter must name a model that PEFT can load, and a checkpoint is none. Make one with {export} \
+                 and give model=FOLDER, or train all weights with lora=null"
+            )));
+        }
+        tell(format!(
+            "note: resuming this run will need the checkpoint that it starts from, which that one's run removes if it \
+             goes on. {export} keeps a copy that will do."
+        ));
+        Ok(())
+    }
+
     /// Writes what a run on this model would have saved at `checkpoint`. No weights are loaded.
     pub fn export(mut self, checkpoint: &Path, folder: &Path) -> Result<()> {
         self.check_adapters_base()?;
-        let precision = self.device.profile.precision;
         let adapter_folder = folder.join(ADAPTER);
-        Export { config: &self.config, model: &self.folder, checkpoint, precision }
-            .write(folder, &adapter_folder)?;
+        self.export_of(checkpoint).write(folder, &adapter_folder)?;
         if self.config.adapter.is_some() {
             self.tokenizer.save_beside_adapter(&adapter_folder)?;
         }
         Ok(self.tokenizer.save(folder)?)
     }
 
-    /// Of the weights that it starts from, wherever they lie.
-    pub fn checksum(&self) -> Result<u32> {
-        match self.config.adapter.as_ref().map(|adapter| &adapter.start) {
-            Some(AdapterStart::Folder(folder)) => Ok(self.base_checksum()? ^ weights_checksum(folder)?),
-            _ => self.base_checksum(),
+    fn export_of(&self, checkpoint: &Path) -> Export {
+        Export {
+            config: self.config.clone(),
+            model: self.folder.clone(),
+            checkpoint: checkpoint.to_owned(),
+            precision: self.device.profile.precision,
         }
     }
 
+    /// Of the weights that it starts from, wherever they lie. A checkpoint has that of its export, so either can
+    /// stand for the other.
+    pub fn checksum(&self) -> Result<u32> {
+        let of_adapter = match self.config.adapter.as_ref().map(|adapter| &adapter.start) {
+            Some(AdapterStart::Folder(folder)) => weights_checksum(folder)?,
+            Some(AdapterStart::Checkpoint(folder)) => file_checksum(&folder.join(CHECKPOINT_WEIGHTS))?,
+            Some(AdapterStart::Fresh { .. }) | None => 0,
+        };
+        Ok(self.base_checksum()? ^ of_adapter)
+    }
+
     fn base_checksum(&self) -> Result<u32> {
-        let checksum = self.base_checksum.get().map_or_else(|| weights_checksum(&self.folder), Ok)?;
+        let checksum = match (self.base_checksum.get(), &self.config.start) {
+            (Some(known), _) => known,
+            (None, Start::Files) => weights_checksum(&self.folder)?,
+            (None, Start::Random(weights)) => crc32fast::hash(&weights.seed.to_le_bytes()),
+            (None, Start::Export(export)) => {
+                let mut sum = ChecksumWriter::default();
+                export.stream_weights(&mut sum)?;
+                sum.0.finalize()
+            }
+        };
         self.base_checksum.set(Some(checksum));
         Ok(checksum)
     }
@@ -204,8 +273,10 @@ impl Model {
 
 fn weights_checksum(folder: &Path) -> Result<u32> {
     let paths = folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
-    paths.filter(|path| path.extension().is_some_and(|end| end == "safetensors")).try_fold(0, |sum, path| {
-        let unreadable = |error| Error::input(format!("cannot read {}: {error}", path.display()));
-        Ok(sum ^ checksum(&path).map_err(unreadable)?)
-    })
+    let mut files = paths.filter(|path| path.extension().is_some_and(|end| end == "safetensors"));
+    files.try_fold(0, |sum, path| Ok(sum ^ file_checksum(&path)?))
+}
+
+fn file_checksum(path: &Path) -> Result<u32> {
+    checksum(path).map_err(|error| Error::input(format!("cannot read {}: {error}", path.display())))
 }

@@ -14,22 +14,17 @@ use serde::Serialize;
 use tempfile::TempDir;
 
 use crate::ranks::Team;
-use crate::settings::run_layout::MARK;
-pub use crate::settings::run_layout::{ADAPTER, CONFIG, MODEL};
+pub use crate::settings::run_layout::{ADAPTER, BEST, CHECKPOINTS, CONFIG, METRICS, MODEL, PLAN, is_cohorts};
 use crate::support::console::tell;
 use crate::support::error::{Error, Result};
 use crate::support::interrupt::{self, Watch};
 use crate::support::jsonl;
 
-pub const PLAN: &str = "plan.json";
-pub const METRICS: &str = "metrics.jsonl";
 pub const ROLLOUTS: &str = "rollouts.jsonl";
 pub const EVALUATIONS: &str = "evaluations.jsonl";
 pub const WARNINGS: &str = "warnings.jsonl";
 pub const REPORT: &str = "report.html";
 pub const TENSORBOARD: &str = "tensorboard";
-pub const BEST: &str = "best";
-pub const CHECKPOINTS: &str = "checkpoints";
 /// Folders whose names start so hold work in progress.
 const SCRATCH: &str = ".unfinished-";
 const LOGS: [&str; 4] = [METRICS, ROLLOUTS, EVALUATIONS, WARNINGS];
@@ -273,12 +268,6 @@ fn cut_log(path: &Path, found: u64, mut length: u64) -> Result<()> {
     }
     let cut = File::options().write(true).open(path).and_then(|file| file.set_len(length));
     cut.map_err(|error| unwritable(path, error))
-}
-
-/// A tool that edits YAML drops the [`MARK`], so a run is also known by its other files.
-pub fn is_cohorts(folder: &Path) -> bool {
-    let has_own_files = [CONFIG, PLAN, METRICS, CHECKPOINTS].iter().all(|name| folder.join(name).exists());
-    has_own_files || fs::read_to_string(folder.join(CONFIG)).is_ok_and(|config| config.starts_with(MARK))
 }
 
 /// A hidden folder that is removed when it is dropped, or else when the run is resumed.

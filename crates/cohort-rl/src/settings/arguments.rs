@@ -4,7 +4,9 @@ use std::path::{Path, PathBuf, absolute};
 
 use super::layer::{Entry, Layer, Origin, Source};
 use super::resolved::Resolved;
-use super::run_layout::{ADAPTER, CONFIG as RUN_CONFIG, MODEL};
+use super::run_layout::{
+    ADAPTER, CONFIG as RUN_CONFIG, MODEL, Saved, checkpoint, current, is_run, nothing_saved,
+};
 use super::schema::is_setting;
 use crate::settings::dialects;
 use crate::support::console::tell;
@@ -15,7 +17,7 @@ const BARE: &str = "\0";
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// A recipe (a built-in's name or a YAML file) or, except for train, a run's folder; and settings as KEY=VALUE, --KEY=VALUE or --KEY VALUE
+    /// A recipe (a built-in's name or a YAML file) or, except for train, a run's folder or a checkpoint; and settings as KEY=VALUE, --KEY=VALUE or --KEY VALUE
     #[arg(value_name = "RECIPE | KEY=VALUE")]
     words: Vec<String>,
     /// Settings from a YAML file, over those of the recipe; may be repeated
@@ -101,8 +103,10 @@ impl Arguments {
         let names_model = names_model(files.iter().chain([&typed]));
         let mut layers = match recipes[..] {
             [] => Vec::new(),
-            [run] if !purpose.trains() && is_run(run) => run_layers(Path::new(run), names_model)?,
-            [recipe] => Layer::recipe(recipe)?,
+            [recipe] => match saved_at(Path::new(recipe)).filter(|_| !purpose.trains()) {
+                Some(saved) => run_layers(&saved, names_model)?,
+                None => Layer::recipe(recipe)?,
+            },
             [first, second, ..] => {
                 return Err(Error::input(format!(
                     "both `{first}` and `{second}` would be the recipe. Write a setting as KEY=VALUE, with \
@@ -172,32 +176,57 @@ fn resolve(layers: Vec<Layer>, purpose: Purpose, note: fn(String)) -> Result<Res
     resolved
 }
 
-fn is_run(word: &str) -> bool {
-    Path::new(word).join(RUN_CONFIG).is_file()
+/// In a recipe's place, a folder with settings is a run even if it holds a model too.
+fn saved_at(path: &Path) -> Option<Saved<'_>> {
+    Saved::at(path).or_else(|| is_run(path).then_some(Saved::Run(path)))
 }
 
 /// A run's own settings, with its trained model. If the user `names_model`, that takes its place whole.
-fn run_layers(run: &Path, names_model: bool) -> Result<Vec<Layer>> {
-    let mut layers = Layer::stored(&run.join(RUN_CONFIG))?;
-    let source = Source::Rule(format!("the run {}", run.display()));
-    let path = |name| Path::new(".").join(run).join(name).display().to_string().into();
-    let (key, value) = match (names_model, run.join(ADAPTER).is_dir(), run.join(MODEL).is_dir()) {
-        (true, ..) => ("lora", serde_json::Value::Null),
-        (_, true, _) => ("lora.adapter", path(ADAPTER)),
-        (_, _, true) => ("model", path(MODEL)),
-        _ => {
-            return Err(Error::input(format!(
-                "{} has no {MODEL}/ yet; finish it with --resume, or `cohort export` a checkpoint",
-                run.display()
-            )));
-        }
-    };
+fn run_layers(saved: &Saved, names_model: bool) -> Result<Vec<Layer>> {
+    let (Saved::Run(path) | Saved::Checkpoint(path)) = saved;
+    let config = saved.config()?;
+    let source = Source::Rule(format!("the run {}", path.display()));
     let entry = |key, value| Entry::new(key, value, Origin::from(source.clone()));
     // What the run did to its model is in the saved one.
-    let settled = ["init", "chat_template"].into_iter().filter(|&key| key == "init" || !names_model);
-    let entries = settled.map(|key| entry(key, serde_json::Value::Null)).chain([entry(key, value)]).collect();
-    layers.push(Layer { source, entries });
-    Ok(layers)
+    let settled = ["init", if names_model { "lora" } else { "chat_template" }];
+    let mut entries = Vec::from(settled.map(|key| entry(key, serde_json::Value::Null)));
+    if !names_model {
+        let TrainedWeights { folder, keys } = TrainedWeights::of(saved, &config)?;
+        let folder = Path::new(".").join(folder).display().to_string();
+        entries.extend(keys.iter().map(|key| entry(key, folder.as_str().into())));
+    }
+    Ok([Layer::stored(&config)?, vec![Layer { source, entries }]].concat())
+}
+
+/// Where a run's latest weights are, and the settings that must name them.
+struct TrainedWeights {
+    folder: PathBuf,
+    keys: &'static [&'static str],
+}
+
+impl TrainedWeights {
+    fn of(saved: &Saved, config: &Path) -> Result<Self> {
+        const BOTH: &[&str] = &["model", "lora.adapter"];
+        let written = as_written(config)?;
+        let text = |key| written.get(key).and_then(|value| value.as_str());
+        let in_checkpoint = |path: &Path| Self {
+            folder: path.to_owned(),
+            keys: if text("lora.adapter").is_some() { BOTH } else { &["model"] },
+        };
+        let run = match *saved {
+            Saved::Checkpoint(path) => return Ok(in_checkpoint(path)),
+            Saved::Run(run) => run,
+        };
+        if let Some(folder) = current(run, ADAPTER) {
+            // Another run moves on, whereas the adapter names the very folder that it was trained on.
+            let began_at_run = text("model").and_then(Saved::at).is_some();
+            return Ok(Self { folder, keys: if began_at_run { BOTH } else { &["lora.adapter"] } });
+        }
+        if let Some(folder) = current(run, MODEL) {
+            return Ok(Self { folder, keys: &["model"] });
+        }
+        checkpoint::latest_step(run).map(|_| in_checkpoint(run)).ok_or_else(|| nothing_saved(run))
+    }
 }
 
 /// Rewrites `--key=value`, `--key value` and a bare `--key` as `key=value`, unless `--key` is a flag of the

@@ -7,11 +7,20 @@ use std::path::Path;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use serde_json::Value;
 
 use crate::support::error::{Error, Result};
 
 const LINE_LIMIT_MB: usize = 64;
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
+
+/// The lines of a log that can be read. A run that is still going may have written half of one.
+pub fn log_lines(path: &Path) -> impl Iterator<Item = Value> + use<> {
+    let lines = File::open(path)
+        .into_iter()
+        .flat_map(|file| BufReader::new(file).split(b'\n').map_while(|line| line.ok()));
+    lines.filter_map(|line| serde_json::from_slice(&line).ok())
+}
 
 /// Prints `answer(record)` for every record of `input`, or of standard input.
 pub fn map<I: DeserializeOwned, O: Serialize>(

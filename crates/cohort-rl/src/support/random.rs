@@ -12,6 +12,7 @@ pub enum Stream {
     Generation,
     Start,
     Adapter,
+    Weights,
 }
 
 impl Stream {

@@ -11,9 +11,9 @@ use tempfile::TempDir;
 
 use super::{resolve_resuming, train};
 use crate::ranks::Team;
-use crate::run_folder::report::log_lines;
 use crate::settings::{Arguments, Purpose};
 use crate::support::console::fall_silent;
+use crate::support::jsonl::log_lines;
 
 const USUAL: &str = "data.train=builtin:arithmetic data.chat=false data.limit=30 rollout.prompts=3 \
                      rollout.group_size=4 rollout.max_tokens=4 optimizer.lr=1e-3 precision=f32 device=cpu \

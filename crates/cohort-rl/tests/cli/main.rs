@@ -24,6 +24,7 @@ mod rounding;
 mod runs;
 mod saving;
 mod settings;
+mod starting_weights;
 mod structure;
 mod supervised;
 mod support;

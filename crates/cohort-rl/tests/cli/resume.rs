@@ -14,14 +14,14 @@ use crate::support::{Output, Scratch, model};
 const STALE: &str = "sync.interval=3 sync.offset=1";
 
 impl Scratch {
-    fn resume(&self, run: &str, settings: &str) -> Output {
+    pub fn resume(&self, run: &str, settings: &str) -> Output {
         self.run(
             &["train", "--resume", run].into_iter().chain(settings.split_whitespace()).collect::<Vec<_>>(),
         )
     }
 
     #[track_caller]
-    fn assert_same_run(&self, a: &str, b: &str) {
+    pub fn assert_same_run(&self, a: &str, b: &str) {
         let a = self.finished(a);
         let b = self.finished(b);
         assert!(a.weights == b.weights, "the weights differ");
@@ -29,7 +29,7 @@ impl Scratch {
         assert_eq!(column(&a.steps, "reward"), column(&b.steps, "reward"));
     }
 
-    fn copy_folder(&self, from: &std::path::Path, to: &str) {
+    pub fn copy_folder(&self, from: &std::path::Path, to: &str) {
         for entry in fs::read_dir(from).unwrap().map(Result::unwrap) {
             let to = format!("{to}/{}", entry.file_name().display());
             if entry.path().is_dir() {
@@ -179,9 +179,6 @@ fn any_checkpoint_can_be_exported() {
         assert!(scratch.read(&format!("out{kind}/model.safetensors")) == expected);
     }
     scratch.run(&["export", "long", "out"]).refused(&["never overwritten"]);
-    for words in [["eval", "long/checkpoints/step-2"], ["generate", "model=long/checkpoints/step-2"]] {
-        scratch.run(&words).refused(&["cohort export long/checkpoints/step-2"]);
-    }
 }
 
 /// `tests/runs/format-N` is a run as the first release of that format left it. Never regenerate one.

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::fails;
 use super::mock::{ID, Mock, Mode};
-use crate::hub::{Hub, download_model, model_folder};
+use crate::hub::{Hub, download_description, download_model, model_folder};
 
 pub const MODEL: &[(&str, &str)] = &[
     ("config.json", include_str!("../../../../../fixtures/models/qwen2/config.json")),
@@ -17,6 +17,15 @@ pub const MODEL: &[(&str, &str)] = &[
 
 pub fn weights(folder: &Path) -> String {
     fs::read_to_string(folder.join("model.safetensors")).unwrap()
+}
+
+#[test]
+fn a_description_comes_without_weights_and_they_can_follow() {
+    let mock = Mock::new(MODEL);
+    let folder = download_description(&mock.online(), ID).unwrap();
+    assert_eq!(mock.state().downloads, ["config.json", "tokenizer.json", "tokenizer_config.json"]);
+    assert_eq!(download_description(&mock.offline(), ID).unwrap(), folder);
+    assert_eq!(weights(&download_model(&mock.online(), ID).unwrap()), "weights");
 }
 
 #[test]

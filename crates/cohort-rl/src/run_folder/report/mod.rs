@@ -3,8 +3,6 @@
 mod groups;
 
 use std::collections::BTreeMap;
-use std::fs::File;
-use std::io::{BufRead, BufReader};
 use std::path::Path;
 
 use serde::Serialize;
@@ -13,6 +11,7 @@ use serde_json::{Map, Value};
 use crate::run_folder::{CONFIG, METRICS, ROLLOUTS, WARNINGS};
 use crate::settings;
 use crate::support::error::{Error, Result};
+use crate::support::jsonl::log_lines;
 
 #[derive(Serialize)]
 struct Run {
@@ -54,14 +53,6 @@ pub fn figures(line: &Value) -> Vec<(String, f64)> {
         collect(name.clone(), value, &mut found);
     }
     found
-}
-
-/// The lines of a log that can be read. A run that is still going may have written half of one.
-pub fn log_lines(path: &Path) -> impl Iterator<Item = Value> + use<> {
-    let lines = File::open(path)
-        .into_iter()
-        .flat_map(|file| BufReader::new(file).split(b'\n').map_while(|line| line.ok()));
-    lines.filter_map(|line| serde_json::from_slice(&line).ok())
 }
 
 fn read(folder: &Path) -> Result<Run> {

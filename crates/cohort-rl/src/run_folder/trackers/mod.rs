@@ -8,9 +8,10 @@ use cohort_tasks::Listener;
 use serde_json::{Map, Value, json};
 
 use self::tensorboard::EventFile;
-use crate::run_folder::report::{figures, log_lines};
+use crate::run_folder::report::figures;
 use crate::run_folder::{CONFIG, METRICS, TENSORBOARD};
 use crate::settings::{self, Settings};
+use crate::support::jsonl::log_lines;
 use crate::support::progress::Progress;
 
 #[derive(Default)]

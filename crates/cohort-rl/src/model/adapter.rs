@@ -1,0 +1,76 @@
+//! The adapter that the `lora` settings ask for: a stored one, or a fresh one.
+
+use std::path::{Path, PathBuf};
+
+use cohort_engine::{Adapter, AdapterStart};
+use tempfile::TempDir;
+
+use crate::settings::{Lora, Settings};
+use crate::support::error::{Error, Result};
+use crate::support::random::Stream;
+
+pub struct StoredAdapter {
+    pub adapter: Adapter,
+    pub tokenizer: OwnTokenizer,
+    /// Which of a run's it is, if it was named by the run or a checkpoint.
+    pub provenance: Option<String>,
+}
+
+/// The folder with the tokenizer files that an adapter has in place of its model's, if any.
+pub enum OwnTokenizer {
+    Beside(PathBuf),
+    Scratch(TempDir),
+}
+
+impl OwnTokenizer {
+    pub fn folder(&self) -> &Path {
+        match self {
+            Self::Beside(folder) => folder,
+            Self::Scratch(folder) => folder.path(),
+        }
+    }
+}
+
+impl StoredAdapter {
+    pub fn read(folder: PathBuf) -> Result<Self> {
+        Ok(Self {
+            adapter: Adapter::read(&folder)?,
+            tokenizer: OwnTokenizer::Beside(folder),
+            provenance: None,
+        })
+    }
+
+    /// Refuses settings that describe another adapter.
+    pub fn check_agrees_with(&self, lora: &Lora) -> Result<()> {
+        let Adapter { rank, alpha, targets, .. } = &self.adapter;
+        if lora.rank.is_some_and(|given| given != *rank)
+            || lora.alpha.is_some_and(|given| given != *alpha)
+            || lora.targets.is_some() && lora.targets() != *targets
+        {
+            return Err(Error::input(format!(
+                "the adapter has rank {rank} and alpha {alpha}, on {}; make lora.rank, lora.alpha and lora.targets agree \
+                 with that. For a new adapter on top of it, name the merged model, such as model=RUN/model",
+                targets.join(", ")
+            )));
+        }
+        Ok(())
+    }
+}
+
+pub fn is_wanted(lora: &Lora) -> bool {
+    lora.rank.is_some() || lora.adapter.is_some()
+}
+
+/// `None` without `lora.rank`.
+pub fn fresh(settings: &Settings, base: String) -> Option<Adapter> {
+    let rank = settings.lora.rank?;
+    Some(Adapter {
+        rank,
+        alpha: settings.lora.alpha.unwrap_or(2.0 * rank as f64),
+        is_rank_stabilised: false,
+        targets: settings.lora.targets(),
+        start: AdapterStart::Fresh { seed: Stream::Adapter.key(settings.seed, &[]) },
+        base,
+        base_checksum: None,
+    })
+}

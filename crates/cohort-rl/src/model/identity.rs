@@ -1,0 +1,51 @@
+//! What a checkpoint records of the model that its run started from.
+
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+
+use super::{Model, Opening};
+use crate::support::error::{Error, Result};
+
+/// Stored runs depend on these names.
+#[derive(Deserialize)]
+pub struct Identity {
+    /// The checksum of its weights.
+    model: u32,
+    /// Those of its config, tokenizer and template, by file. The first release recorded none.
+    model_files: Option<BTreeMap<String, u32>>,
+    #[serde(flatten)]
+    opening: Opening,
+}
+
+impl Identity {
+    pub fn is_of_first_release(&self) -> bool {
+        self.model_files.is_none()
+    }
+
+    pub fn opening(&self) -> Opening {
+        let keeps_wrong_tie = self.opening.keeps_wrong_tie || self.is_of_first_release();
+        Opening { keeps_wrong_tie, ..self.opening }
+    }
+
+    pub fn check_weights(&self, model: &Model) -> Result<()> {
+        if model.checksum()? == self.model {
+            return Ok(());
+        }
+        Err(Error::input(format!(
+            "the weights of `model`{} are not those that the run started from; name a copy of those",
+            model.provenance()
+        )))
+    }
+
+    pub fn check_description(&self, model: &Model) -> Result<()> {
+        let Some(recorded) = &self.model_files else { return Ok(()) };
+        let files = model.description_checksums();
+        let changed = files.keys().chain(recorded.keys()).find(|&name| files.get(name) != recorded.get(name));
+        changed.map_or(Ok(()), |name| {
+            Err(Error::input(format!(
+                "the model's {name} has changed since the checkpoint. Name a copy of the model as it was"
+            )))
+        })
+    }
+}
