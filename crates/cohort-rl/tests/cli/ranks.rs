@@ -305,6 +305,20 @@ fn several_gpus_learn_as_the_cpu_does() {
 
 #[test]
 #[ignore = "needs Linux and g++"]
+fn ranks_start_from_the_same_random_weights_or_checkpoint_as_one_does() {
+    let scratch = workspace(30, 4);
+    scratch.train("lora", "lora.rank=2");
+    for (name, start) in [("random", "init=random"), ("merged", "model=lora/checkpoints/step-2")] {
+        let settings = format!("{USUAL} {start} algorithm.kl_coef=0.1");
+        scratch
+            .run_on_gpu(&train_args(name, &format!("{settings} devices=3")), &[("EMULATED_GPUS", "3")])
+            .ok();
+        assert_agree(name, &scratch.finished(name), &scratch.train(&format!("{name}-alone"), &settings));
+    }
+}
+
+#[test]
+#[ignore = "needs Linux and g++"]
 fn a_network_fault_ends_every_rank_with_a_message() {
     let scratch = workspace(30, 0);
     let train = |name: &str, fault: &str, seconds: &str| {

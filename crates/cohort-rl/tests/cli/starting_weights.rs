@@ -299,3 +299,36 @@ fn random_weights_never_replace_trained_ones_and_take_no_adapter() {
         scratch.try_score("mine/config.yaml").refused(&["config.json", key]);
     }
 }
+
+#[test]
+fn a_checkpoint_of_supervised_steps_ends_turns_as_its_run_learnt_to() {
+    let scratch = workspace(7, 0);
+    scratch.copy_folder(model("qwen2").as_ref(), "base");
+    let template = "{% for m in messages %}{{ m.role }}: {{ m.content }}<|turn|>{% endfor %}\
+                    {% if add_generation_prompt %}assistant: {% endif %}";
+    scratch.write("base/chat_template.jinja", template);
+    scratch
+        .words("train model=base algorithm=sft data.train=train.jsonl rollout.prompts=2 steps=2 output=run")
+        .ok();
+    let end_tokens =
+        |folder: &str| scratch.json(&format!("{folder}/generation_config.json"))["eos_token_id"].clone();
+    assert_ne!(end_tokens("run/model"), end_tokens("base"));
+
+    scratch.train("direct", &format!("model={STEP_2}"));
+    scratch.train("saved", "model=run/model");
+    scratch.assert_same_files("direct/model", "saved/model");
+}
+
+#[test]
+fn a_teacher_can_be_a_run_or_a_checkpoint() {
+    let scratch = workspace(7, 0);
+    scratch.train("run", "optimizer.lr=3e-2");
+    scratch.train("by-folder", "algorithm=distill teacher=run/model");
+    for (output, teacher, said) in
+        [("a", "run", "its model/, after step 2"), ("b", STEP_2, "the checkpoint of step 2")]
+    {
+        let banner = format!("teacher: {teacher} ({said})");
+        scratch.try_train(output, &format!("algorithm=distill teacher={teacher}")).exits(0, &[&banner]);
+        scratch.assert_same_run(output, "by-folder");
+    }
+}
