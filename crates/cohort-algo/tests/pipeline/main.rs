@@ -6,12 +6,17 @@ mod settings;
 mod training;
 mod vectors;
 
-use cohort_algo::{Preset, Row, Settings};
+use cohort_algo::{PRESETS, Preset, Row, Settings};
 use serde_json::Value;
 
 /// A preset with some settings changed, not yet validated.
 fn algorithm(preset: &str, changes: Value) -> Settings {
     Preset::named(preset).unwrap().settings().with(changes.as_object().unwrap()).unwrap()
+}
+
+/// The presets whose advantages come of rewards.
+fn rewarded_presets() -> impl Iterator<Item = &'static Preset> + Clone {
+    PRESETS.iter().filter(|preset| preset.settings().learns_from_rewards())
 }
 
 /// One prompt's rows, of one token each.
@@ -22,6 +27,7 @@ fn group(prompt: u64, rewards: &[f64]) -> Vec<Row> {
         rewards: vec![Some(reward)],
         mask: vec![true],
         sampler_logp: vec![-1.0],
+        teacher_logp: Some(vec![-2.0]),
         ..Row::default()
     };
     rewards.iter().enumerate().map(row).collect()

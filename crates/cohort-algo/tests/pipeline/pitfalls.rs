@@ -17,7 +17,7 @@ fn failed_rollouts_leave_groups_of_four_three_and_one() {
 
 #[test]
 fn equal_rewards_give_exactly_zero() {
-    for preset in PRESETS.iter().filter(|preset| preset.settings().baseline != Baseline::None) {
+    for preset in crate::rewarded_presets().filter(|preset| preset.settings().baseline != Baseline::None) {
         for (reward, count) in [(0.35, 8), (0.1, 3), (0.7, 7)] {
             let got = advantages(&preset.settings(), &group(0, &vec![reward; count]));
             assert_eq!(got, vec![0.0; count], "{}", preset.name);
@@ -34,7 +34,7 @@ fn null_nan_and_infinite_rewards_are_left_out_and_counted() {
     let settings = algorithm("dr_grpo", json!({}));
     assert_eq!(advantages(&settings, &rows), [-1.0, 1.0, 0.0, 0.0, 0.0, 0.0, 0.0]);
     assert_eq!(settings.assess(&rows).stats.unscored_rows, 5);
-    for preset in PRESETS {
+    for preset in crate::rewarded_presets() {
         let got = advantages(&preset.settings(), &rows);
         assert!(got[..2].iter().all(|a| a.is_finite()) && got[2..] == [0.0; 5], "{}: {got:?}", preset.name);
     }

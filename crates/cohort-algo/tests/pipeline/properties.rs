@@ -89,7 +89,7 @@ fn the_order_of_episodes_does_not_matter() {
 #[test]
 fn a_baseline_cancels_a_shift_of_a_prompts_rewards() {
     for Case { name, settings, mut rows, .. } in
-        cases().filter(|case| case.settings.baseline != Baseline::None)
+        cases().filter(|case| case.settings.learns_from_rewards() && case.settings.baseline != Baseline::None)
     {
         let want = advantages(&settings, &rows);
         assert!(want.iter().any(|&advantage| advantage != 0.0), "{name}");

@@ -1,6 +1,6 @@
 //! The reference cases in `algorithms.json`. Each says in `source` which trainer's code computed its numbers.
 
-use cohort_algo::{PRESETS, Row, Settings};
+use cohort_algo::{Row, Settings};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
@@ -41,8 +41,8 @@ fn every_case_gives_the_reference_numbers() {
 fn the_defaults_and_presets_are_the_reference_ones() {
     let vectors = vectors();
     assert_eq!(Settings::default(), typed(&vectors["defaults"]));
-    assert_eq!(PRESETS.len(), vectors["presets"].as_object().unwrap().len());
-    for preset in PRESETS {
+    assert_eq!(crate::rewarded_presets().count(), vectors["presets"].as_object().unwrap().len());
+    for preset in crate::rewarded_presets() {
         // The cases do not sample, so they have no allocation.
         let want = Settings { allocation: preset.name == "cppo", ..typed(&vectors["presets"][preset.name]) };
         assert_eq!(preset.settings(), want, "{}", preset.name);

@@ -50,7 +50,11 @@ impl<'a> SavedByRun<'a> {
 }
 
 fn steps_in_log(run: &Path, is_best: bool) -> usize {
-    let merit = |line: &Value| line["eval_accuracy"].as_f64().or(line["eval_reward"].as_f64());
+    let merit = |line: &Value| {
+        let [accuracy, reward, loss, teacher_kl] =
+            ["eval_accuracy", "eval_reward", "eval_loss", "eval_teacher_kl"].map(|name| line[name].as_f64());
+        (accuracy.or(reward), loss.or(teacher_kl).map(|distance| -distance))
+    };
     let later = |kept: Value, line: Value| if is_best && merit(&line) <= merit(&kept) { kept } else { line };
     let line = log_lines(&run.join(METRICS)).reduce(later);
     line.and_then(|line| line["step"].as_u64()).unwrap_or(0) as usize

@@ -21,14 +21,18 @@ pub struct Args {
     /// Go on with a run from its latest checkpoint; `steps` may be raised
     #[arg(long, value_name = "RUN")]
     resume: Option<PathBuf>,
+    /// Start a new run at another's checkpoint, with its optimiser and its place in the data; settings may differ
+    #[arg(long, value_name = "CHECKPOINT")]
+    from: Option<String>,
     #[command(flatten)]
     settings: Arguments,
 }
 
 pub fn run(args: Args, team: &Team) -> Result<()> {
+    let arguments = args.from.iter().fold(args.settings, |arguments, from| arguments.with("from", from));
     let resolved = match &args.resume {
-        Some(run) => train::resolve_resuming(&args.settings, run, Purpose::Train)?,
-        None => args.settings.resolve(Purpose::Train)?,
+        Some(run) => train::resolve_resuming(&arguments, run, Purpose::Train)?,
+        None => arguments.resolve(Purpose::Train)?,
     };
     if args.dry_run {
         return print(&resolved.annotated());

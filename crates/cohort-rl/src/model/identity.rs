@@ -2,16 +2,16 @@
 
 use std::collections::BTreeMap;
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use super::{Model, Opening};
 use crate::support::error::{Error, Result};
 
 /// Stored runs depend on these names.
-#[derive(Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Identity {
     /// The checksum of its weights.
-    model: u32,
+    pub model: u32,
     /// Those of its config, tokenizer and template, by file. The first release recorded none.
     model_files: Option<BTreeMap<String, u32>>,
     #[serde(flatten)]
@@ -19,6 +19,14 @@ pub struct Identity {
 }
 
 impl Identity {
+    pub fn of(model: &Model) -> Result<Self> {
+        Ok(Self {
+            model: model.checksum()?,
+            model_files: Some(model.description_checksums()),
+            opening: model.opening,
+        })
+    }
+
     pub fn is_of_first_release(&self) -> bool {
         self.model_files.is_none()
     }

@@ -8,6 +8,7 @@ use cohort_tasks::TokenizerFiles;
 use super::adapter::{self, StoredAdapter};
 use super::checkpoint::CheckpointModel;
 use crate::hub;
+use crate::ranks::Team;
 use crate::settings::run_layout::{
     self, ADAPTER, MODEL, Saved, checkpoint, current, is_cohorts, run_that_saved,
 };
@@ -86,9 +87,14 @@ pub fn locate(settings: &Settings, lookup: &Lookup) -> Result<Located> {
     Ok(located)
 }
 
-/// A Jinja file, or the folder of a model's tokenizer.
-pub fn locate_template(name: &str) -> Result<PathBuf> {
-    if Path::new(name).exists() { Ok(name.into()) } else { hub::tokenizer_folder(name) }
+/// `template` is a Jinja file, a model, or the template's own text.
+pub fn with_template(files: TokenizerFiles, template: &str, team: &Team) -> Result<TokenizerFiles> {
+    if ["{%", "{{"].iter().any(|tag| template.contains(tag)) {
+        return Ok(files.with_template(template));
+    }
+    let is_local = Path::new(template).exists() || template.ends_with(".jinja");
+    let locate = || if is_local { Ok(template.into()) } else { hub::tokenizer_folder(template) };
+    Ok(files.with_template_of(&team.leader_first("the template's download", locate)?)?)
 }
 
 fn with_random_weights(settings: &Settings) -> Result<Located> {

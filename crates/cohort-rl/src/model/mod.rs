@@ -20,7 +20,8 @@ use cohort_tasks::{ChatOptions, Tokenizer};
 use serde::{Deserialize, Serialize};
 
 pub use self::device::{Device, cores};
-use self::locate::{Located, Lookup, locate, locate_template};
+pub use self::identity::Identity;
+use self::locate::{Located, Lookup, locate, with_template};
 pub use self::teacher::Teacher;
 use crate::ranks::Team;
 use crate::settings::run_layout::ADAPTER;
@@ -41,7 +42,7 @@ pub struct Model {
     pub config: ModelConfig,
     pub tokenizer: Tokenizer,
     pub device: Device,
-    pub opening: Opening,
+    opening: Opening,
     /// The setting that named it, for messages.
     named_by: &'static str,
 }
@@ -56,6 +57,9 @@ pub struct Opening {
     /// The time that the chat template prints, if it prints one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub template_time: Option<SystemTime>,
+    /// Whether it takes supervised steps, or branched off a run that did. Those may amend the tokenizer's files.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_examples: bool,
 }
 
 impl Model {
@@ -86,7 +90,7 @@ impl Model {
             );
         }
         let now = team.follow("the time", || Ok(earlier.template_time.unwrap_or_else(SystemTime::now)))?;
-        let has_examples = settings.supervised().is_some();
+        let has_examples = earlier.has_examples || settings.supervised().is_some();
         let options = ChatOptions {
             chat: (settings.data.chat != Chat::Auto).then_some(settings.data.chat == Chat::True),
             system_prompt: settings.system_prompt.clone(),
@@ -98,11 +102,11 @@ impl Model {
             tell: speaks.then_some(|note| tell(format!("note: {note}"))),
         };
         if let Some(template) = &settings.chat_template {
-            let path = team.leader_first("the template's download", || locate_template(template))?;
-            files = files.with_template(&path)?;
+            files = with_template(files, template, team)?;
         }
         let tokenizer = Tokenizer::new(files, options)?;
-        let opening = Opening { keeps_wrong_tie, template_time: tokenizer.reads_clock().then_some(now) };
+        let opening =
+            Opening { keeps_wrong_tie, template_time: tokenizer.reads_clock().then_some(now), has_examples };
         Self {
             folder,
             provenance,

@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf, absolute};
 
+use super::branching;
 use super::layer::{Entry, Layer, Origin, Source};
 use super::resolved::Resolved;
 use super::run_layout::{
@@ -47,9 +48,15 @@ impl Arguments {
         Self { words, config: Vec::new() }
     }
 
+    /// With one more setting, after the others.
+    pub fn with(mut self, key: &str, value: &str) -> Self {
+        self.words.push(format!("{key}={value}"));
+        self
+    }
+
     /// Resolves the settings without loading a model or data, and tells the user of anything surprising.
     pub fn resolve(&self, purpose: Purpose) -> Result<Resolved> {
-        resolve(self.layers(purpose)?, purpose, tell)
+        resolve(self.layers(purpose, false)?, purpose, tell)
     }
 
     /// The settings of `run`, under these. They must go on as those in the file `began_with` did. Without one, the
@@ -60,7 +67,7 @@ impl Arguments {
         began_with: Option<&Path>,
         purpose: Purpose,
     ) -> Result<Resolved> {
-        let own = self.layers(purpose)?;
+        let own = self.layers(purpose, began_with.is_some())?;
         let source = Source::Rule("--resume".to_owned());
         let output = Entry::new("output", run.display().to_string().into(), source.clone().into());
         let last = vec![Layer { source, entries: vec![output] }];
@@ -88,7 +95,7 @@ impl Arguments {
         Ok(resolved)
     }
 
-    fn layers(&self, purpose: Purpose) -> Result<Vec<Layer>> {
+    fn layers(&self, purpose: Purpose, is_resumed: bool) -> Result<Vec<Layer>> {
         let mut recipes = Vec::new();
         let mut typed = Layer::new(Source::CommandLine);
         for word in &self.words {
@@ -114,6 +121,15 @@ impl Arguments {
                 )));
             }
         };
+        if let Some(from) = typed.entries.iter().rfind(|entry| entry.key == "from" && !entry.value.is_null())
+        {
+            match branching::inherited(Path::new(&from.text()), &layers) {
+                Ok(inherited) => layers = inherited,
+                // A job script repeats --from, when that checkpoint may be gone and the branch has its own.
+                Err(_) if is_resumed => {}
+                Err(error) => return Err(error),
+            }
+        }
         layers.extend(files);
         layers.push(typed);
         Ok(layers)

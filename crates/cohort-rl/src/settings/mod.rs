@@ -5,6 +5,7 @@
 //! ```
 
 mod arguments;
+mod branching;
 mod complete;
 mod corrections;
 mod dialects;

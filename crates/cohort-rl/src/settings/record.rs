@@ -35,7 +35,7 @@ record! {
         data: Data = "", Section(Data::FIELDS);
         /// The system message of prompts that have none. Unset: the chat template's own.
         system_prompt: Option<String> = "null", Text;
-        /// A chat template in place of the model's own: a Jinja file, or another model that has one.
+        /// A chat template in place of the model's own: a Jinja file, its text, or another model that has one.
         chat_template: Option<String> = "null", Location;
         /// Options for the chat template, such as `enable_thinking`.
         chat_template_kwargs: Map<String, Value> = "{}", Options;
@@ -47,10 +47,10 @@ record! {
         python: Option<PathBuf> = "null", Program;
         workflow: Workflow = "", Section(Workflow::FIELDS);
         algorithm: cohort_algo::Settings = "", Section(&[]);
-        sft: Sft = "", Section(Sft::FIELDS);
-        warm_start: WarmStart = "", Section(WarmStart::FIELDS);
         rollout: Rollout = "", Section(Rollout::FIELDS);
         optimizer: Optimizer = "", Section(Optimizer::FIELDS);
+        sft: Sft = "", Section(Sft::FIELDS);
+        warm_start: WarmStart = "", Section(WarmStart::FIELDS);
         lora: Lora = "", Section(Lora::FIELDS);
         sync: Sync = "", Section(Sync::FIELDS);
         /// Length of the run in steps, not counting a warm start. It replaces `epochs`.

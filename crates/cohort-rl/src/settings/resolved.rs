@@ -100,7 +100,8 @@ impl Resolved {
             return Ok(());
         }
         Err(Error::input(format!(
-            "these would alter the run. Take them back, or start a new run with model={}:\n  {}",
+            "these would alter the run. Take them back, branch off with --from in place of --resume, or start a \
+             new run with model={}:\n  {}",
             self.settings.output.join(MODEL).display(),
             changes.join("\n  ")
         )))

@@ -2,12 +2,12 @@
 
 use std::path::{Path, PathBuf};
 
-use super::data::RunData;
 use super::recorder::{Fingerprint, State};
 use super::source::{Place, Position};
 use crate::model::Model;
-use crate::run_folder::checkpoint;
-use crate::settings::{self, Lora, Settings};
+use crate::rollout::tasks::RunData;
+use crate::run_folder::checkpoint::Checkpoint;
+use crate::settings::{Init, Lora, Settings};
 use crate::support::console::tell;
 use crate::support::error::{Error, Result};
 
@@ -21,8 +21,7 @@ pub struct Parent {
 impl Parent {
     /// `path` is a checkpoint, or a run for its latest.
     pub fn open(path: &Path) -> Result<Self> {
-        let checkpoint = path.to_owned();
-        let settings = settings::of_file(&checkpoint::recorded_settings(&path.join("../..")))?.settings;
+        let Checkpoint { path: checkpoint, settings } = Checkpoint::open(path)?;
         Ok(Self { state: State::read(&checkpoint)?, settings, checkpoint })
     }
 
@@ -38,10 +37,14 @@ impl Parent {
         if shape(&settings.lora) != shape(&self.settings.lora) {
             return Err(refuse("a branch must have the `lora` settings of its checkpoint"));
         }
-        self.state
-            .fingerprint
-            .check_weights_are(model.checksum()?)
-            .map_err(|error| refuse(&error.to_string()))
+        // Another `seed` draws other weights, which the checkpoint's then replace unless they are the reference.
+        let is_drawn = [settings, &self.settings].iter().all(|settings| settings.init == Init::Random);
+        let start = &self.state.fingerprint.start;
+        let fits = match is_drawn && !settings.algorithm.needs_reference() {
+            true => start.check_description(model),
+            false => start.check_weights(model),
+        };
+        fits.map_err(|error| refuse(&error.to_string()))
     }
 
     /// Where a branch with this `fingerprint` begins. Its logs, its evaluations and its warnings are its own.

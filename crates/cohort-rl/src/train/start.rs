@@ -47,7 +47,8 @@ pub fn train(
     let data = ReadData::read(settings, inherited, team)?;
     let mut judge = Judge::start(settings, data.graded(), own_rewards)?;
     let settings = &Settings { algorithm: judge.algorithm.clone(), ..settings.clone() };
-    let model = Model::open_as(settings, team, inherited.map(Fingerprint::opening).unwrap_or_default())?;
+    let model =
+        Model::open_as(settings, team, inherited.map(|earlier| earlier.start.opening()).unwrap_or_default())?;
     parent.iter().try_for_each(|parent| parent.check_fits(settings, &model))?;
     let data = data.prepare(settings, &model, &judge)?;
     let teacher = Teacher::open(settings, &model, data.longest_sampled_row())?;
@@ -61,7 +62,7 @@ pub fn train(
     let split = earlier.and_then(|earlier| earlier.split_on(&model.device));
     let plan = in_use.plan(&data.workload(settings, &model.device), split)?;
     let fingerprint = Fingerprint::new(&model, teacher.as_ref(), &data, own_rewards.len(), &plan)?;
-    earlier.map_or(Ok(()), |earlier| fingerprint.check_is_as(earlier, folder.path()))?;
+    earlier.map_or(Ok(()), |earlier| fingerprint.check_is_as(earlier, &model, folder.path()))?;
     tell(format!("memory: {plan}{in_use}; the budget is {:.2} GB", model.device.budget as f64 / 1e9));
     let plan_json = serde_json::to_string(&plan).map_err(Error::failure)? + "\n";
     let state = match (&resumed, &parent) {
@@ -113,7 +114,7 @@ pub fn train(
 
 fn announce(resumed: &Resumed, settings: &Settings) {
     tell(format!("resuming after step {}", resumed.state.steps));
-    if resumed.state.fingerprint.is_of_first_release() && settings.precision == Precision::Bf16 {
+    if resumed.state.fingerprint.start.is_of_first_release() && settings.precision == Precision::Bf16 {
         tell(
             "note: weights are now rounded to bf16 by dithering, so small updates count at once. The run will not \
              go on to the byte as it would have under the version that began it.",

@@ -9,7 +9,7 @@ use crate::support::cohort;
 fn the_list_has_a_line_for_each_preset() {
     let list = cohort(&["algorithms"]).ok().stdout;
     let names: Vec<&str> = list.lines().filter_map(|line| line.split(' ').next()).collect();
-    assert_eq!(names.len(), 38);
+    assert_eq!(names.len(), 40);
     assert!(names.contains(&"mc_grpo_upstream_gsm8k"));
 }
 

@@ -56,7 +56,11 @@ fn every_recipe_trains_offline_on_a_local_model_and_file() {
     // ALFWorld needs Python, and its games.
     for name in names().into_iter().filter(|name| name != "alfworld") {
         let scratch = Scratch::new();
-        let answer = if name.ends_with("amc12") { "B" } else { "2" };
+        let answer = match name.as_str() {
+            "extraction" => "{}",
+            _ if name.ends_with("amc12") => "B",
+            _ => "2",
+        };
         let rows = (0..20).map(|n| {
             format!("{{\"question\": \"{n} - {}\", \"answer\": \"{answer}\", \"seed\": {n}}}\n", n - 2)
         });
@@ -72,8 +76,7 @@ fn every_recipe_trains_offline_on_a_local_model_and_file() {
             "output=run",
         ];
         scratch.run(&[&task[..], &small].concat()).ok();
-        let steps =
-            scratch.lines("run/metrics.jsonl").into_iter().filter(|line| line["grad_norm"].is_number());
+        let steps = scratch.lines("run/metrics.jsonl").into_iter().filter(|line| line["groups"].is_number());
         assert_eq!(steps.count(), 2, "{name}");
     }
 }

@@ -159,9 +159,13 @@ fn weights_that_have_diverged_leave_the_earlier_checkpoint_alone() {
     let settings = "optimizer.lr=1 optimizer.weight_decay=100 reward=math save.keep=1 steps=2";
     scratch.try_train("run", settings).ok();
     let stopped = scratch.run(&["train", "--resume", "run", "steps=100"]);
-    let stopped = stopped.exits(1, &["output is not finite", "cohort export run/checkpoints/step-2 "]);
+    let stopped = stopped.exits(
+        1,
+        &["output is not finite", "cohort train --from run/checkpoints/step-2 optimizer.lr=2.5e-1"],
+    );
     assert!(!stopped.stderr.contains("--resume"), "{}", stopped.stderr);
     assert_eq!(scratch.names_in("run/checkpoints"), ["step-2"]);
+    scratch.run(&["train", "--from", "run/checkpoints/step-2", "optimizer.lr=1e-3", "steps=3"]).ok();
     scratch.run(&["export", "run/checkpoints/step-2", "earlier"]).ok();
     scratch.try_train("again", "model=earlier steps=1").ok();
 }

@@ -60,6 +60,13 @@ fn outputs() -> Vec<String> {
         }
         names.extend(Some(format!("run folder: {name}")).filter(|_| !name.starts_with('.')));
     }
+    let teacher = format!("algorithm=distill teacher={}", model("qwen2"));
+    for (run, settings) in [("supervised", "algorithm=sft"), ("distilled", &teacher)] {
+        scratch.train(run, &format!("steps=1 data.test=test.jsonl {settings}"));
+        let metrics = scratch.lines(&format!("{run}/metrics.jsonl"));
+        names.extend(metrics.iter().flat_map(|line| fields("metrics.jsonl", line)));
+        names.extend(fields("output of eval", &scratch.run(&["eval", run, "--json"]).ok().lines()[0]));
+    }
     let model = format!("model={}", model("qwen2"));
     for (command, input) in [
         (&["generate", &model, "rollout.max_tokens=2"][..], r#"{"prompt_ids": [1]}"#),

@@ -13,7 +13,9 @@ fn kept(rows: &[&Value]) -> usize {
 fn every_preset_takes_steps_with_a_gradient() {
     let scratch = workspace(12, 0);
     for preset in cohort_algo::PRESETS.iter() {
-        let run = scratch.train(preset.name, &format!("algorithm={}", preset.name));
+        let teacher =
+            if preset.settings().needs_teacher() { crate::support::model("qwen3") } else { "null".into() };
+        let run = scratch.train(preset.name, &format!("algorithm={} teacher={teacher}", preset.name));
         let norms = run.metric("grad_norm");
         assert!(norms.len() == 2 && norms.iter().all(|&norm| norm > 0.0), "{}: {norms:?}", preset.name);
     }

@@ -94,8 +94,13 @@ impl TokenizerFiles {
         Ok(self)
     }
 
+    pub fn with_template(mut self, source: &str) -> Self {
+        self.set_templates(Templates { default: source.to_owned(), tool_use: None });
+        Self { is_amended: true, ..self }
+    }
+
     /// Takes the chat template from `path`: a Jinja file, or another model's folder.
-    pub fn with_template(mut self, path: &Path) -> Result<Self> {
+    pub fn with_template_of(mut self, path: &Path) -> Result<Self> {
         let templates = if path.is_dir() {
             Self::read(path)?.templates()?
         } else {

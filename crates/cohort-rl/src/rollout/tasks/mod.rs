@@ -5,6 +5,7 @@ mod examples;
 mod memory;
 mod names;
 mod read;
+mod run_data;
 mod test;
 
 pub use cohort_tasks::Reading;
@@ -13,6 +14,7 @@ use cohort_tasks::{Limits, Prepared, Remarks, Rewards, Skipped, Task, WorkflowSp
 pub use self::examples::{ExampleSet, token_rows};
 pub use self::memory::MemoryInUse;
 pub use self::read::{LoadedData, Set, read_as, read_test, read_warm_start};
+pub use self::run_data::RunData;
 pub use self::test::TestSet;
 use crate::model::{Model, USUAL_PROMPT_TOKENS};
 use crate::rollout::judge::Judge;

@@ -5,7 +5,7 @@ use serde_json::Value;
 use super::rule::Rule::*;
 use super::rule::Table;
 use super::translator::{Given, PRESET, Translator};
-use super::{Dialect, TEMPLATE, trl_distill, trl_sft, trl_task, trl_trainer, verl_algorithm};
+use super::{Dialect, TEMPLATE, trl_distill, trl_sft, trl_task, verl_algorithm};
 use crate::settings::{Entry, Layer};
 use crate::support::error::Result;
 

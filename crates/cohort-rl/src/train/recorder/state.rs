@@ -1,6 +1,5 @@
 //! Where a run stands between two steps. With the engine's state and the queue, that is a checkpoint.
 
-use std::collections::BTreeMap;
 use std::fs;
 use std::path::Path;
 
@@ -9,16 +8,14 @@ use serde::{Deserialize, Serialize};
 
 use super::evaluations::History;
 use super::health::Health;
-use crate::model::{Device, Model, Opening, Teacher};
-use crate::rollout::tasks::{ExampleSet, LoadedData, Reading, TaskSet, TestSet};
+use crate::model::{Device, Identity, Model, Teacher};
+use crate::rollout::tasks::{ExampleSet, LoadedData, Reading, RunData, TaskSet, TestSet};
 use crate::run_folder::{LogLengths, MODEL, unwritable};
 use crate::settings::Settings;
+use crate::settings::run_layout::checkpoint::STATE;
 use crate::support::error::{Error, Result};
 use crate::support::figures::counted;
-use crate::train::data::RunData;
 use crate::train::source::Position;
-
-const FILE: &str = "state.json";
 
 /// Stored runs depend on these names.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -49,8 +46,9 @@ pub struct Milestone {
 /// What must be the same, beside the settings, for a run to go on as it would have.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Fingerprint {
-    /// Checksums of the starting weights and of the tasks.
-    model: u32,
+    #[serde(flatten)]
+    pub start: Identity,
+    /// Checksums of the tasks.
     pub train: u32,
     test: u32,
     /// And of the examples and the teacher's weights, in a run that has them.
@@ -61,12 +59,8 @@ pub struct Fingerprint {
     /// The rules by which the tasks were read.
     #[serde(default)]
     pub reading: Reading,
-    /// Checksums of the starting model's config, tokenizer and template, by file. The first release recorded none.
-    model_files: Option<BTreeMap<String, u32>>,
-    /// How many rewards a Rust program brought, which no setting names. Nor did the first release record this.
+    /// How many rewards a Rust program brought, which no setting names. The first release did not record this.
     own_rewards: Option<usize>,
-    #[serde(flatten)]
-    opening: Opening,
     #[serde(flatten)]
     split: Split,
     /// Whether it had a GPU or several ranks, for which its split was made.
@@ -76,13 +70,13 @@ pub struct Fingerprint {
 
 impl State {
     pub fn read(folder: &Path) -> Result<Self> {
-        let path = folder.join(FILE);
+        let path = folder.join(STATE);
         let state = fs::read(&path).and_then(|bytes| Ok(serde_json::from_slice(&bytes)?));
         state.map_err(|error| Error::input(format!("cannot read {}: {error}", path.display())))
     }
 
     pub fn write(&self, folder: &Path) -> Result<()> {
-        let path = folder.join(FILE);
+        let path = folder.join(STATE);
         fs::write(&path, serde_json::to_vec_pretty(self).map_err(Error::failure)?)
             .map_err(|error| unwritable(&path, error))
     }
@@ -113,22 +107,20 @@ impl Fingerprint {
         plan: &MemoryPlan,
     ) -> Result<Self> {
         let fingerprint = Self {
-            model: model.checksum()?,
+            start: Identity::of(model)?,
             train: data.tasks.as_ref().map_or(0, TaskSet::checksum),
             test: data.test.as_ref().map_or(0, TestSet::checksum),
             examples: data.examples.as_ref().map(ExampleSet::checksum),
             teacher: teacher.map(Teacher::checksum).transpose()?,
             reading: data.tasks.as_ref().map_or(Reading::LATEST, |tasks| tasks.reading),
-            model_files: Some(model.description_checksums()),
             own_rewards: Some(own_rewards),
-            opening: model.opening,
             split: plan.split,
             was_spread: is_spread(&model.device),
         };
         model.device.team.check_same(
             "the checksums",
             [
-                ("the checksum of the model's weights", fingerprint.model),
+                ("the checksum of the model's weights", fingerprint.start.model),
                 ("the checksum of data.train", fingerprint.train),
                 ("the checksum of data.test", fingerprint.test),
                 ("the checksum of the examples", fingerprint.examples.unwrap_or(0)),
@@ -143,19 +135,8 @@ impl Fingerprint {
         (!self.was_spread && !is_spread(device)).then_some(self.split)
     }
 
-    pub fn opening(&self) -> Opening {
-        Opening {
-            keeps_wrong_tie: self.opening.keeps_wrong_tie || self.is_of_first_release(),
-            ..self.opening
-        }
-    }
-
     pub fn has_own_rewards(&self) -> bool {
         self.own_rewards.is_some_and(|count| count > 0)
-    }
-
-    pub fn is_of_first_release(&self) -> bool {
-        self.model_files.is_none()
     }
 
     /// Has the same tasks kept from the data again, if the first release chose them: it miscounted some prompts.
@@ -169,40 +150,16 @@ impl Fingerprint {
         }
     }
 
-    pub fn check_model_is(&self, model: &Model) -> Result<()> {
-        self.check_weights_are(model.checksum()?)?;
-        self.change_of_model(&model.description_checksums())
-            .map_or(Ok(()), |change| Err(Error::input(change)))
-    }
-
-    fn change_of_model(&self, files: &BTreeMap<String, u32>) -> Option<String> {
-        let recorded = self.model_files.as_ref()?;
-        let name = files.keys().chain(recorded.keys()).find(|&name| files.get(name) != recorded.get(name))?;
-        Some(format!(
-            "the model's {name} has changed since the checkpoint. Name a copy of the model as it was"
-        ))
-    }
-
-    pub fn check_weights_are(&self, checksum: u32) -> Result<()> {
-        if checksum == self.model {
-            return Ok(());
-        }
-        Err(Error::input(
-            "the weights of `model` are not those that the run started from; name a copy of those",
-        ))
-    }
-
-    pub fn check_is_as(&self, earlier: &Self, run: &Path) -> Result<()> {
-        earlier.check_weights_are(self.model)?;
-        let Some(change) = self.change_since(earlier) else { return Ok(()) };
+    /// `model` is the one that this was made of.
+    pub fn check_is_as(&self, earlier: &Self, model: &Model, run: &Path) -> Result<()> {
+        earlier.start.check_weights(model)?;
+        let of_model = earlier.start.check_description(model).err().map(|change| change.to_string());
+        let Some(change) = of_model.or_else(|| self.change_since(earlier)) else { return Ok(()) };
         Err(Error::input(format!("{change}, or start a new run with model={}", run.join(MODEL).display())))
     }
 
     /// What has changed, and how to undo it.
     fn change_since(&self, earlier: &Self) -> Option<String> {
-        if let Some(change) = self.model_files.as_ref().and_then(|files| earlier.change_of_model(files)) {
-            return Some(change);
-        }
         if let Some(count) = earlier.own_rewards.filter(|&count| Some(count) != self.own_rewards) {
             return Some(format!(
                 "the run had {} written in Rust. Give the same to `Training::resume`",
