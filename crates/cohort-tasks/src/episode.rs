@@ -143,6 +143,11 @@ impl Message {
         Ok(Self { role, content, extra })
     }
 
+    /// Whether it is marked, as OpenAI's training files do, as a reply that is not to be learnt.
+    pub(crate) fn is_unwanted(&self) -> bool {
+        self.extra.get("weight").and_then(Value::as_f64) == Some(0.0)
+    }
+
     /// From the form of OpenAI's API to the one that chat templates expect.
     pub(crate) fn from_api(value: &Value) -> Result<Self> {
         let mut message = Self::from_json(value)?;

@@ -31,6 +31,7 @@ pub(crate) enum Demonstration {
     Conversation(Conversation),
     /// Whether the two become a conversation depends on the model, as it does for any prompt in text.
     Pair {
+        system: Option<String>,
         prompt: String,
         reply: String,
     },

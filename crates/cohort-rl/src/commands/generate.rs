@@ -34,6 +34,8 @@ struct Input {
 
 #[derive(Serialize)]
 struct Output {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    prompt: Option<Value>,
     text: String,
     ids: Vec<u32>,
     logprobs: Vec<f32>,
@@ -46,7 +48,8 @@ pub fn run(args: Args) -> Result<()> {
     interrupt::listen()?;
     let reader = jsonl::Reader::open(args.input.as_deref())?;
     let model = Model::open(settings, &Team::alone())?;
-    let prompts = reader.read_all(|input| prompt_ids(&model, input))?;
+    let inputs = reader.read_all(|input: Input| Ok((input.prompt.clone(), prompt_ids(&model, input)?)))?;
+    let (as_given, prompts): (Vec<_>, Vec<_>) = inputs.into_iter().unzip();
 
     // A completion ends where the context does.
     let context = model.config.context();
@@ -67,7 +70,7 @@ pub fn run(args: Args) -> Result<()> {
         requests.push((sampler.submit(Request { prompt: prompt.clone(), sampling, key })?, prompt));
     }
     let mut finished = BTreeMap::new();
-    for (request, prompt_ids) in requests {
+    for ((request, prompt_ids), prompt) in requests.into_iter().zip(as_given) {
         let sampled = loop {
             match finished.remove(&request) {
                 Some(sampled) => break sampled,
@@ -76,7 +79,14 @@ pub fn run(args: Args) -> Result<()> {
         };
         let text = tokenizer.decode(&sampled.ids)?;
         let finish = finish(&sampled);
-        jsonl::print(&Output { text, ids: sampled.ids, logprobs: sampled.logprobs, finish, prompt_ids })?;
+        jsonl::print(&Output {
+            prompt,
+            text,
+            ids: sampled.ids,
+            logprobs: sampled.logprobs,
+            finish,
+            prompt_ids,
+        })?;
     }
     Ok(())
 }

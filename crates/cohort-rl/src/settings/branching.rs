@@ -5,8 +5,9 @@ use std::path::Path;
 use serde_json::Value;
 
 use super::layer::{Entry, Layer, Source};
+use super::record::SUPERVISED_LR;
 use super::run_layout::Saved;
-use super::schema::is_inside;
+use super::schema::{self, is_inside};
 use crate::support::error::{Error, Result};
 
 /// With `model`, these say what the checkpoint's weights are.
@@ -20,7 +21,8 @@ pub fn inherited(from: &Path, recipe: &[Layer]) -> Result<Vec<Layer>> {
             from.display()
         ))
     })?;
-    let parent = Layer::stored(&saved.config()?)?;
+    let mut parent = Layer::stored(&saved.config()?)?;
+    parent.iter_mut().for_each(leave_out_default_lr);
     if recipe.is_empty() {
         let source = Source::Rule("a branch has a folder of its own".to_owned());
         let entries = vec![Entry::new("output", Value::Null, source.clone().into())];
@@ -34,4 +36,14 @@ pub fn inherited(from: &Path, recipe: &[Layer]) -> Result<Vec<Layer>> {
         layers
     };
     Ok([&only(&OF_MODEL), recipe, &only(&["model"])].concat())
+}
+
+/// RL and supervised steps each have a default of their own, and a branch may go from the one to the other.
+fn leave_out_default_lr(layer: &mut Layer) {
+    const LR: &str = "optimizer.lr";
+    let is_supervised =
+        layer.entries.iter().any(|entry| entry.key == "algorithm.objective" && entry.value == "nll");
+    let default =
+        if is_supervised { Some(SUPERVISED_LR) } else { schema::find(LR).and_then(|lr| lr.default.as_f64()) };
+    layer.entries.retain(|entry| entry.key != LR || entry.value.as_f64() != default);
 }

@@ -78,7 +78,7 @@ impl Merged {
         }
         if let Some(entry) = given("teacher").filter(|_| !self.needs_teacher()) {
             return Err(entry.fault(
-                "the algorithm does not use it; add algorithm=distill, or algorithm.teacher_coef=0.1 to keep the rewards too",
+                "the algorithm does not use it; add algorithm=distill, algorithm.teacher_coef=0.1 to keep the rewards too, or teacher=null",
             ));
         }
         let is_changed =
@@ -153,9 +153,9 @@ impl Merged {
     fn require(&self, purpose: Purpose) -> Result<()> {
         let needs_train = purpose.trains() || purpose == Purpose::Eval && !self.is_unset("data.holdout");
         let no_reward = match purpose {
-            _ if self.has_own_reward()
-                || self.is_supervised()
-                || self.value("algorithm.reward_coef") == 0.0 =>
+            _ if self.has_own_reward() || self.is_supervised() => false,
+            _ if self.value("algorithm.reward_coef") == 0.0
+                && (purpose.trains() || !self.is_unset("teacher")) =>
             {
                 false
             }
@@ -178,8 +178,11 @@ impl Merged {
         if !missing.is_empty() {
             let recipes =
                 if purpose == Purpose::Inference { "" } else { ", or name one of `cohort recipes`" };
-            let supervised =
-                if no_reward { ". algorithm=sft learns the data's replies, and needs no reward" } else { "" };
+            let supervised = if no_reward && purpose.trains() {
+                ". algorithm=sft learns the data's replies, and needs no reward"
+            } else {
+                ""
+            };
             return Err(Error::input(format!(
                 "settings are missing: add {}{recipes}{supervised}",
                 missing.join(" and ")

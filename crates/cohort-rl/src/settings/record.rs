@@ -259,6 +259,11 @@ impl Settings {
         self.steps.unwrap_or((draws.ceil() as usize).max(1))
     }
 
+    /// How much of that length lies behind a run that has come this far.
+    pub fn length_done(&self, steps: usize, draws: usize) -> usize {
+        if self.steps.is_some() { steps } else { draws }
+    }
+
     pub fn eval_temperature(&self) -> f32 {
         self.eval.temperature.unwrap_or(if self.eval.samples == 1 { 0.0 } else { self.rollout.temperature })
     }

@@ -37,6 +37,11 @@ impl Parent {
         if shape(&settings.lora) != shape(&self.settings.lora) {
             return Err(refuse("a branch must have the `lora` settings of its checkpoint"));
         }
+        if settings.warm_start.is_wanted() && self.settings.algorithm.is_supervised() {
+            return Err(refuse(
+                "the checkpoint has had its supervised steps, so go on to RL with warm_start=null",
+            ));
+        }
         // Another `seed` draws other weights, which the checkpoint's then replace unless they are the reference.
         let is_drawn = [settings, &self.settings].iter().all(|settings| settings.init == Init::Random);
         let start = &self.state.fingerprint.start;
@@ -48,21 +53,40 @@ impl Parent {
     }
 
     /// Where a branch with this `fingerprint` begins. Its logs, its evaluations and its warnings are its own.
-    pub fn first_state(&self, settings: &Settings, data: &RunData, fingerprint: &Fingerprint) -> State {
+    pub fn first_state(
+        &self,
+        settings: &Settings,
+        data: &RunData,
+        fingerprint: &Fingerprint,
+    ) -> Result<State> {
         let State { steps, updates, ends_supervised, .. } = self.state;
         let earlier = self.state.position.without_queue(steps);
         let own = &self.state.fingerprint;
         let mut position = Position { drawn: 0, examples_drawn: 0, ..earlier };
-        if let Some(tasks) = &data.tasks {
-            let place = Place { settings: &self.settings, rows: tasks.all.len(), drawn: earlier.drawn };
-            position.drawn = going_on(&place, settings, own.train == fingerprint.train);
-        }
-        if let Some((examples, supervised)) = data.examples.as_ref().zip(settings.supervised()) {
+        let is_past_warm_start = settings.warm_start.is_wanted() && earlier.sampled > 0;
+        let mut has_steps_left = false;
+        if is_past_warm_start {
+            tell("note: RL has begun at the checkpoint, so the branch takes no warm start");
+        } else if let Some((examples, supervised)) = data.examples.as_ref().zip(settings.supervised()) {
             let parents = self.settings.supervised().unwrap_or_else(|| supervised.clone());
             let place = Place { settings: &parents, rows: examples.all.len(), drawn: earlier.examples_drawn };
             position.examples_drawn = going_on(&place, &supervised, own.examples == fingerprint.examples);
+            let length = supervised.run_length(place.rows.div_ceil(supervised.rollout.prompts));
+            has_steps_left = supervised.length_done(position.supervised, position.examples_drawn) < length;
         }
-        State { steps, updates, ends_supervised, position, ..State::default() }
+        if let Some(tasks) = &data.tasks {
+            let place = Place { settings: &self.settings, rows: tasks.all.len(), drawn: earlier.drawn };
+            position.drawn = going_on(&place, settings, own.train == fingerprint.train);
+            has_steps_left |=
+                settings.length_done(position.sampled, position.drawn) < tasks.run_length(settings);
+        }
+        if !has_steps_left {
+            let length = if settings.steps.is_some() { "steps" } else { "epochs" };
+            return Err(Error::input(format!(
+                "a branch counts on from step {steps} of its checkpoint, which leaves it none to take; raise `{length}`"
+            )));
+        }
+        Ok(State { steps, updates, ends_supervised, position, ..State::default() })
     }
 }
 

@@ -67,7 +67,7 @@ pub fn train(
     let plan_json = serde_json::to_string(&plan).map_err(Error::failure)? + "\n";
     let state = match (&resumed, &parent) {
         (Some(resumed), _) => resumed.state.clone(),
-        (None, Some(parent)) => parent.first_state(settings, &data, &fingerprint),
+        (None, Some(parent)) => parent.first_state(settings, &data, &fingerprint)?,
         (None, None) => State::default(),
     };
     let state = State { fingerprint, ..state };
@@ -133,12 +133,6 @@ impl Run<'_> {
     fn branch_off(&mut self, checkpoint: &Path) -> Result<()> {
         let has_reference = self.restore(checkpoint)?;
         let steps = self.state.steps;
-        if self.source.is_exhausted() {
-            let length = if self.settings.steps.is_some() { "steps" } else { "epochs" };
-            return Err(Error::input(format!(
-                "a branch counts on from step {steps} of its checkpoint, which leaves it none to take; raise `{length}`"
-            )));
-        }
         tell(format!("branching off {} after step {steps}, with its optimiser", checkpoint.display()));
         let has_lost_reference =
             !has_reference && self.state.position.supervised > 0 && !self.state.ends_supervised;

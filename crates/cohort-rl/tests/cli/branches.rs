@@ -71,6 +71,18 @@ fn a_recipe_takes_the_place_of_the_runs_settings_but_not_of_its_model() {
 }
 
 #[test]
+fn from_examples_to_rl_a_default_rate_is_that_of_rl_and_no_warm_start_comes_late() {
+    let scratch = workspace(7, 0);
+    scratch.train("run", &format!("{KEEPING} algorithm=sft optimizer.lr=null"));
+    assert_eq!(scratch.branch(2, "").metric("lr"), [2e-5; 2]);
+    assert_eq!(scratch.branch(2, "algorithm=grpo steps=2").metric("lr"), [1e-6; 2]);
+    let late = scratch.run(&["train", "--from", "branch", "warm_start.steps=5", "steps=3", "output=late"]);
+    late.exits(0, &["takes no warm start", "step 5/5: reward"]);
+    fs::remove_dir_all(scratch.path("branch")).unwrap();
+    scratch.try_branch(2, "algorithm=grpo warm_start.steps=5").refused(&["warm_start=null"]);
+}
+
+#[test]
 fn what_a_checkpoint_cannot_go_on_with_is_refused() {
     let scratch = workspace(7, 5);
     scratch.train("run", KEEPING);

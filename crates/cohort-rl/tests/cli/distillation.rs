@@ -39,6 +39,7 @@ fn a_student_comes_closer_to_a_teacher_of_another_family_without_a_reward() {
     };
     assert!(0.0 < after && after < 0.8 * before, "{before} {after}");
     assert_eq!(scratch.run(&["eval", "run", "--json"]).ok().lines()[0]["teacher_kl"], after);
+    scratch.run(&["eval", "run", "teacher=null"]).refused(&["settings are missing: add reward"]);
 }
 
 #[test]

@@ -66,6 +66,7 @@ fn every_layout_of_one_exchange_gives_the_same_tokens() {
         json!({"question": question, "answer": reply}),
         json!({"problem": question, "solution": reply, "answer": 5}),
         json!({"messages": [said("user", question)], "response": reply}),
+        json!({"prompt": question, "text": reply, "ids": [1], "prompt_ids": [2], "finish": "stop"}),
     ];
     for row in layouts {
         assert_eq!(marked(preview(std::slice::from_ref(&row), "")), expected, "{row}");
@@ -124,8 +125,67 @@ fn a_reply_is_what_the_check_would_accept() {
     assert_eq!(reply_of(choice, "reward=choice data.choice_answer=from_0"), format!("B{END}»"));
     assert_eq!(
         reply_of(json!({"question": "Who?", "answer": [{"role": "cook"}]}), ""),
-        format!("[{{\"role\":\"cook\"}}]{END}»")
+        format!("[{{\"role\": \"cook\"}}]{END}»")
     );
+}
+
+#[test]
+fn a_reply_keeps_its_white_space_its_nulls_and_its_lists() {
+    let cases = [
+        (json!({"question": "f", "answer": "    return 1\n"}), "    return 1\n"),
+        (
+            json!({"prompt": "f", "completion": {"name": "A", "phone": null}}),
+            r#"{"name": "A", "phone": null}"#,
+        ),
+        (json!({"prompt": "f", "completion": ["apple", "pear"]}), r#"["apple", "pear"]"#),
+        (json!({"prompt": "f", "completion": "N/A"}), "N/A"),
+    ];
+    for (row, reply) in cases {
+        assert_eq!(marked(preview(&[row], "data.chat=false")), format!("f«{reply}{END}»"));
+    }
+    let scratch = Scratch::new();
+    scratch.write("code.csv", "prompt,completion,system\n\"def f():\n\",    return 1,Code.\n");
+    let code = marked(scratch.preview_file("code.csv", "data.chat=false"));
+    assert_eq!(code, format!("Code.\n\ndef f():\n«    return 1{END}»"));
+}
+
+#[test]
+fn earlier_turns_are_only_read_wherever_a_row_keeps_them() {
+    let earlier = [said("user", "A?"), said("assistant", "One.")];
+    let expected = chat("Be brief.", &[("A?", &format!("One.{END}")), ("B?", &format!("«Two.{END}»"))]);
+    for row in [
+        json!({"messages": [earlier[0], earlier[1], said("user", "B?")], "completion": "Two."}),
+        json!({"history": earlier, "instruction": "B?", "output": "Two."}),
+        json!({"history": [["A?", "One."]], "instruction": "B?", "output": "Two."}),
+    ] {
+        assert_eq!(marked(preview(&[row], "")), expected);
+    }
+}
+
+#[test]
+fn what_a_row_holds_but_does_not_teach_is_told() {
+    let alpaca = json!({"instruction": "Add.", "input": "2 and 3", "output": "5", "reasoning": "Count."});
+    preview(&[alpaca], "data.prompt=instruction")
+        .exits(0, &["does not read the column `input`", "`reasoning` is not learnt"]);
+    let labelled = [true, false].map(|label| json!({"prompt": "A?", "completion": "B.", "label": label}));
+    preview(&labelled, "").exits(0, &["1 example ", "1 row with a `label` of false (rows.jsonl, line 2)"]);
+    preview(&[json!({"prompt": "A?", "text": "B", "finish": "length"})], "")
+        .exits(0, &["cut off at its token limit"]);
+    preview(&[json!({"text": "B", "prompt_ids": [1], "ids": [2]})], "").refused(&["makes the ids itself"]);
+}
+
+#[test]
+fn tools_that_the_data_has_spelled_out_are_not_spelled_again() {
+    let turns = [
+        ("system", "<tools>[add]</tools>"),
+        ("human", "Add."),
+        ("gpt", "<tool_call>add</tool_call>"),
+        ("tool", "<tool_response>2</tool_response>"),
+        ("gpt", "2"),
+    ];
+    let turns = turns.map(|(from, value)| json!({"from": from, "value": value}));
+    let shown = marked(preview(&[json!({"conversations": turns, "tools": [{"name": "add"}]})], ""));
+    assert_eq!(["add", "<tool_response>"].map(|part| shown.matches(part).count()), [2, 1], "{shown}");
 }
 
 #[test]

@@ -132,7 +132,13 @@ fn a_warm_start_resumes_to_the_byte_from_any_step() {
 #[test]
 fn a_warm_start_never_sees_held_out_rows_and_may_have_data_of_its_own() {
     let scratch = workspace(12, 0);
-    for data in ["", "warm_start.data=./train.jsonl"] {
+    let rows = scratch.lines("train.jsonl").into_iter().rev();
+    scratch.write(
+        "copy.jsonl",
+        rows.map(|row| format!("{}\n", json!({"prompt": row["question"], "completion": "2"})))
+            .collect::<String>(),
+    );
+    for data in ["", "warm_start.data=copy.jsonl"] {
         let settings = format!("warm_start.steps=1 data.holdout=0.25 {data} --preview");
         scratch.try_train("run", &settings).exits(0, &["warm start: 9 examples", "training data: 9 tasks"]);
     }

@@ -69,7 +69,7 @@ fn outputs() -> Vec<String> {
     }
     let model = format!("model={}", model("qwen2"));
     for (command, input) in [
-        (&["generate", &model, "rollout.max_tokens=2"][..], r#"{"prompt_ids": [1]}"#),
+        (&["generate", &model, "rollout.max_tokens=2"][..], r#"{"prompt": "1"}"#),
         (&["score", &model], r#"{"prompt_ids": [1], "completion_ids": [2]}"#),
         (&["verify"], r#"{"gold": "1", "completion": "1", "kind": "number"}"#),
         (&["loss"], r#"{"settings": {}, "rows": [{"prompt": 0, "rewards": [0], "logp": [-1]}]}"#),

@@ -68,17 +68,20 @@ fn as_functions(cell: &Value) -> Vec<Value> {
         Some(_) => item,
         None => json!({"type": "function", "function": item}),
     };
-    match structured(cell) {
+    let mut list = structured(cell);
+    drop_nulls(&mut list);
+    match list {
         Value::Array(items) => items.iter().map(structured).map(wrapped).collect(),
         one => vec![wrapped(one)],
     }
 }
 
-/// Parquet gives each map the fields of all the others, as nulls.
-pub(super) fn drop_nulls(value: &mut Value) {
+/// Arrow, and so every file that `datasets` writes, gives each map the fields of all the others as nulls. A schema's
+/// `default` may really be null.
+fn drop_nulls(value: &mut Value) {
     match value {
         Value::Object(fields) => {
-            fields.retain(|_, field| !field.is_null());
+            fields.retain(|name, field| !field.is_null() || name == "default");
             fields.values_mut().for_each(drop_nulls);
         }
         Value::Array(items) => items.iter_mut().for_each(drop_nulls),
@@ -86,34 +89,58 @@ pub(super) fn drop_nulls(value: &mut Value) {
     }
 }
 
-/// What the row's other columns put before its messages: a system message, and Alpaca's earlier turns.
-pub(super) fn lead_in(row: &Row, messages: &[Message]) -> Vec<Message> {
-    let text = |name: &&str| column(row, name).filter(|cell| !is_blank(cell))?.as_str();
-    let system = SYSTEM_NAMES.iter().find_map(text).filter(|_| messages.iter().all(|m| m.role != "system"));
-    let history = column(row, "history").map(structured).unwrap_or_default();
-    let exchange = |pair: &Value| {
-        Some([Message::new("user", pair[0].as_str()?), Message::new("assistant", pair[1].as_str()?)])
-    };
-    let earlier = history.as_array().into_iter().flatten().filter_map(exchange).flatten();
-    system.map(|system| Message::new("system", system)).into_iter().chain(earlier).collect()
+/// What the row's other columns put before its messages: a system message, and earlier turns.
+pub(super) fn lead_in(row: &Row, own: &[Message]) -> Result<Vec<Message>> {
+    let system = SYSTEM_NAMES.iter().find_map(|name| filled(row, name)?.as_str());
+    let system = system.filter(|_| own.iter().all(|message| message.role != "system"));
+    let mut lead_in = Vec::from_iter(system.map(|system| Message::new("system", system)));
+    match filled(row, "history").map(structured) {
+        Some(history) if is_conversation(&history) => lead_in.extend(messages(&history)?),
+        // Alpaca's pairs. Other data may mean something else by the name.
+        Some(Value::Array(pairs)) => {
+            for pair in pairs {
+                let malformed =
+                    || Error::input("`history` must be a list of messages, or of [question, reply] pairs");
+                let (question, reply) = pair[0].as_str().zip(pair[1].as_str()).ok_or_else(malformed)?;
+                lead_in.extend([Message::new("user", question), Message::new("assistant", reply)]);
+            }
+        }
+        _ => {}
+    }
+    Ok(lead_in)
 }
 
 /// The row's tools, and its options for the chat template.
-pub(super) fn framing(row: &Row) -> Result<Framing> {
-    let cell = |name| column(row, name).filter(|cell| !is_blank(cell));
-    let tools = cell("tools").map(as_functions).unwrap_or_default();
+///
+/// Data in the style of Hermes has its tools and their results spelled out in the `messages` already. Those are made
+/// plain ones, so that the template does not spell them again.
+pub(super) fn framing(row: &Row, messages: &mut [Message]) -> Result<Framing> {
+    let is_spelled_out =
+        messages.iter().any(|message| message.role == "system" && message.content.contains("<tools>"));
+    for result in messages.iter_mut().filter(|message| message.role == "tool") {
+        if result.content.trim_start().starts_with("<tool_response>") {
+            *result = Message::new("user", std::mem::take(&mut result.content));
+        }
+    }
+    let tools = filled(row, "tools").or(filled(row, "functions")).filter(|_| !is_spelled_out);
+    let tools = tools.map(as_functions).unwrap_or_default();
     if let Some(tool) = tools.iter().find(|tool| !tool["function"]["name"].is_string()) {
         return Err(Error::input(format!(
             "`tools` must be a list of JSON schemas, each with a `name`, unlike {}",
             excerpt(&tool["function"].to_string())
         )));
     }
-    let template_kwargs = match cell("chat_template_kwargs").map(structured) {
+    let mut template_kwargs = match filled(row, "chat_template_kwargs").map(structured) {
         None => Map::new(),
         Some(Value::Object(options)) => options,
         Some(_) => return Err(Error::input("`chat_template_kwargs` must be a map")),
     };
+    template_kwargs.retain(|_, option| !option.is_null());
     Ok(Framing { system_prompt: None, tools, template_kwargs })
+}
+
+fn filled<'a>(row: &'a Row, name: &str) -> Option<&'a Value> {
+    column(row, name).filter(|cell| !is_blank(cell))
 }
 
 /// Refuses a conversation in which the assistant's turns are not those that a model would be asked for.
@@ -124,9 +151,9 @@ pub(super) fn check_order(messages: &[Message], remark: &mut impl FnMut(Remark))
             ("user" | "assistant" | "tool", "system") => {
                 Some("is a system message after the start; move it there")
             }
-            ("system", "assistant") => {
-                Some("is the assistant's, before any of the user's; begin with the user")
-            }
+            ("system", "assistant") if !message.is_unwanted() => Some(
+                "is the assistant's, before any of the user's; begin with the user, or give it a `weight` of 0",
+            ),
             ("assistant", "assistant") => Some("is the assistant's second in a row; join the two"),
             ("system" | "user", "tool") => Some("is a tool's result that follows no call; put it after one"),
             _ => None,

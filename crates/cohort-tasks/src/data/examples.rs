@@ -7,7 +7,7 @@ use super::Dataset;
 use super::prepare::in_parallel;
 use super::remarks::{Remark, Remarks, Skipped};
 use crate::error::{Error, Result};
-use crate::example::{Example, LossOn, TooLong};
+use crate::example::{Demonstration, Example, LossOn, TooLong};
 use crate::text::Tokenizer;
 
 #[derive(Clone, Copy, Debug)]
@@ -28,6 +28,9 @@ pub struct Examples {
 impl Dataset {
     pub fn examples(&self, tokenizer: &Tokenizer, encoding: Encoding) -> Result<Examples> {
         let Encoding { loss_on, max_tokens, too_long } = encoding;
+        if self.demonstrations.values().any(|one| matches!(one, Demonstration::Conversation(_))) {
+            tokenizer.require_chat_template()?;
+        }
         let demonstrations = Vec::from_iter(&self.demonstrations);
         let mut encoded = in_parallel(&demonstrations, |(_, demonstration)| {
             tokenizer.encode_example(demonstration, loss_on, max_tokens)

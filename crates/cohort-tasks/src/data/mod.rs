@@ -18,6 +18,7 @@ mod prepare;
 mod records;
 mod remarks;
 mod rows;
+mod shape;
 mod slips;
 mod source;
 mod table;
@@ -35,7 +36,6 @@ use crate::example::Demonstration;
 use crate::hash::stable_hash;
 use crate::text::PromptTemplate;
 pub use columns::Columns;
-pub use demonstrations::ExampleOptions;
 use demonstrations::{Plan, Read};
 pub use examples::{Encoding, Examples};
 pub use games::Games;
@@ -45,6 +45,7 @@ pub use prepare::Prepared;
 use remarks::Remark;
 pub use remarks::{Remarks, Skipped};
 use rows::{Location, Rows};
+pub use shape::ExampleOptions;
 pub use source::{Source, Split};
 
 /// What a task takes beside its text, at the most: itself, its location, the allocator's rounding, and its entries
@@ -162,7 +163,7 @@ impl Dataset {
                 for path in paths {
                     let wanted = limit - (self.locations.len() - first);
                     if wanted > 0 {
-                        let rows = Rows::read(path, wanted, &expected, options.reading)?;
+                        let rows = Rows::read(path, wanted, &expected, options)?;
                         self.extend(rows, options, template.as_ref())?;
                     }
                 }
@@ -209,11 +210,21 @@ impl Dataset {
         })
     }
 
-    /// Leaves out the rows that `other` has, which is another reading of the same files.
+    /// Leaves out each row that `other` has too, or whose question it asks. It may have read them in another way.
     pub fn leave_out(&mut self, other: &Self) {
-        let indices = BTreeSet::from_iter(other.tasks.iter().map(|task| task.index));
-        self.tasks.retain(|task| !indices.contains(&task.index));
-        self.demonstrations.retain(|index, _| !indices.contains(index));
+        let marks = |task: &Task| {
+            let question = match &task.prompt {
+                Prompt::Text(text) => Some(text),
+                Prompt::Messages(messages) => messages.last().map(|last| &last.content),
+            };
+            let question =
+                question.filter(|text| !text.is_empty()).map(|text| stable_hash(text.trim().as_bytes()));
+            question.into_iter().chain([stable_hash(json!(task.columns).to_string().as_bytes())])
+        };
+        let taken = BTreeSet::from_iter(other.tasks.iter().flat_map(marks));
+        for task in self.tasks.extract_if(.., |task| marks(task).any(|mark| taken.contains(&mark))) {
+            self.demonstrations.remove(&task.index);
+        }
     }
 
     pub fn has_examples(&self) -> bool {
@@ -274,6 +285,7 @@ impl Dataset {
                     }
                 }
                 Ok(Read::LowReward) => self.skipped.add_low_reward(&location),
+                Ok(Read::Unwanted) => self.skipped.add_unwanted(&location),
                 Ok(Read::NoPrompt) => self.skipped.add_no_prompt(&location),
                 Err(cause) => faults.push(location.error(cause)),
             }

@@ -1,5 +1,4 @@
-//! `builtin:orders`: customers' notes, each with the JSON record of its order. The names, cities and goods of the test
-//! notes are in no training note.
+//! `builtin:orders`: customers' notes, each with the JSON record of its order. No test note is a training note.
 
 use serde_json::{Value, json};
 
@@ -42,11 +41,9 @@ fn order(split: Split, number: usize) -> Value {
     let draw = |what: &str, choices: usize| {
         (stable_hash(format!("{split:?} {number} {what}").as_bytes()) >> 32) as usize % choices
     };
-    // Every fourth word is kept for testing.
     let word = |words: &'static str| {
-        let is_own = |&(position, _): &(usize, _)| (position % 4 == 3) == (split == Split::Test);
-        let own = Vec::from_iter(words.split_whitespace().enumerate().filter(is_own));
-        own[draw(words, own.len())].1
+        let all = Vec::from_iter(words.split_whitespace());
+        all[draw(words, all.len())]
     };
     let [name, city, goods] = [NAMES, CITIES, GOODS].map(word);
     let counts = Vec::from_iter(COUNTS.split_whitespace().zip(2..));
@@ -63,4 +60,17 @@ fn order(split: Split, number: usize) -> Value {
         "prompt": request + endings[draw("ending", endings.len())],
         "answer": format!(r#"{{"name": "{name}", "city": "{city}", "item": "{goods}", "count": {count}, "urgent": {is_urgent}}}"#),
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::HashSet;
+
+    use super::*;
+
+    #[test]
+    fn no_order_is_in_both_splits() {
+        let orders = |split| HashSet::<String>::from_iter(rows(split).map(|row| row["answer"].to_string()));
+        assert_eq!(orders(Split::Test).difference(&orders(Split::Train)).count(), TEST_NOTES);
+    }
 }

@@ -18,13 +18,20 @@ pub struct Skipped {
     pub broken: usize,
     pub long_examples: usize,
     pub low_reward: usize,
+    pub unwanted: usize,
     /// The first rows of each count, in the same order, and what is wrong with them.
-    examples: [Vec<String>; 6],
+    examples: [Vec<String>; 7],
 }
 
 impl Skipped {
     pub fn total(&self) -> usize {
-        self.no_prompt + self.no_answer + self.too_long + self.broken + self.long_examples + self.low_reward
+        self.no_prompt
+            + self.no_answer
+            + self.too_long
+            + self.broken
+            + self.long_examples
+            + self.low_reward
+            + self.unwanted
     }
 
     pub(super) fn add_no_prompt(&mut self, location: &Location) {
@@ -51,6 +58,11 @@ impl Skipped {
     pub(super) fn add_low_reward(&mut self, location: &Location) {
         self.low_reward += 1;
         self.examples[5].resize_with(1, || location.to_string());
+    }
+
+    pub(super) fn add_unwanted(&mut self, location: &Location) {
+        self.unwanted += 1;
+        self.examples[6].resize_with(1, || location.to_string());
     }
 
     /// Adds the `faults` among a file's `rows`, unless they are most of it.
@@ -83,6 +95,7 @@ impl Display for Skipped {
             (self.broken, "a fault"),
             (self.long_examples, "too many tokens"),
             (self.low_reward, "less than sft.min_reward"),
+            (self.unwanted, "a `label` of false"),
         ];
         let clauses = counts.iter().zip(&self.examples).filter(|((count, _), _)| *count > 0);
         let clauses = clauses.map(|((count, reason), examples)| {
@@ -116,6 +129,8 @@ pub(super) enum Remark {
     AnswerUnwrapped,
     NoAnswer,
     UserTwice,
+    UnwantedLearnt,
+    UnfinishedReply,
     Cut,
     ToolsUnseen,
 }
@@ -161,6 +176,13 @@ impl Remark {
             Self::AnswerLettered => "note: the answer is read as the letter of its option",
             Self::AnswerUnwrapped => "note: an answer that is a list of one is read as its item",
             Self::UserTwice => "warning: the user has two messages in a row; is an assistant's turn missing?",
+            Self::UnwantedLearnt => {
+                "warning: a reply with a `weight` of 0 is learnt too; set sft.loss_on=replies"
+            }
+            Self::UnfinishedReply => {
+                "warning: a reply was cut off at its token limit, and the model learns to stop there; remove the rows \
+                 whose `finish` is `length`"
+            }
             Self::Cut => {
                 "warning: an example is cut at sft.max_tokens, so its end is not learnt; raise that, or set \
                  sft.too_long=skip"

@@ -12,7 +12,7 @@ use encoding_rs_io::DecodeReaderBytesBuilder;
 use serde_json::{Map, Value};
 
 use super::remarks::{Remark, Remarks, refuse_mostly_broken};
-use super::{Columns, Reading, Split, json, literal, parquet, table};
+use super::{Columns, DataOptions, Reading, Split, json, literal, parquet, table};
 use crate::episode::{column, same_name};
 use crate::error::{Error, Result};
 
@@ -82,6 +82,8 @@ impl Display for Location {
 pub(super) struct Rows {
     pub file: Arc<str>,
     pub reading: Reading,
+    /// Whether they are read for supervised steps.
+    pub are_examples: bool,
     /// The names of the columns that will be looked for.
     pub expected: Vec<String>,
     /// Every column, in the order first seen.
@@ -103,7 +105,7 @@ pub(super) struct Rows {
 
 impl Rows {
     /// Reads the first `wanted` rows.
-    pub fn read(path: &Path, wanted: usize, expected: &[String], reading: Reading) -> Result<Self> {
+    pub fn read(path: &Path, wanted: usize, expected: &[String], options: &DataOptions) -> Result<Self> {
         let format = Format::of(path).ok_or_else(|| {
             Error::unreadable(
                 path,
@@ -114,8 +116,12 @@ impl Rows {
             )
         })?;
         let file = File::open(path).map_err(|cause| Error::unreadable(path, cause))?;
-        let mut rows =
-            Self { reading, expected: expected.to_vec(), ..Self::new(&path.display().to_string(), wanted) };
+        let mut rows = Self {
+            reading: options.reading,
+            are_examples: options.examples.is_some(),
+            expected: expected.to_vec(),
+            ..Self::new(&path.display().to_string(), wanted)
+        };
         match format {
             Format::JsonLines => json::read_lines(rows.text(file), &mut rows),
             Format::Json => json::read_document(rows.text(file), &mut rows),
@@ -154,6 +160,7 @@ impl Rows {
         Self {
             file: file.into(),
             reading: Reading::LATEST,
+            are_examples: false,
             expected: Vec::new(),
             columns: Vec::new(),
             python_columns: BTreeSet::new(),

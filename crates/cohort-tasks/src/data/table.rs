@@ -28,6 +28,9 @@ pub(super) fn read(mut text: impl BufRead, usual_delimiter: u8, rows: &mut Rows)
     let Some(first) = records.next(rows)? else { return Ok(()) };
     let header = trimmed(&first.cells).ok_or_else(|| rows.location(first.position).error(NOT_UTF8))?;
     let names = column_names(&header).map_err(|cause| rows.location(first.position).error(cause))?;
+    // A completion goes on from its prompt, so the white space between them is part of the text.
+    let place_of = |name| names.iter().position(|column| same_name(column, name));
+    let verbatim = place_of("prompt").zip(place_of("completion")).filter(|_| rows.are_examples);
     // A delimiter in the text pushes an empty last cell past the header. Some programs end every row with one.
     let mut overhanging = Vec::new();
     while !rows.is_full()
@@ -42,7 +45,7 @@ pub(super) fn read(mut text: impl BufRead, usual_delimiter: u8, rows: &mut Rows)
                  quotes, and write each one inside it twice",
             ));
         }
-        let Some(cells) = trimmed(&record) else {
+        let Some(mut cells) = trimmed(&record) else {
             rows.push_broken(position, NOT_UTF8)?;
             continue;
         };
@@ -61,6 +64,11 @@ pub(super) fn read(mut text: impl BufRead, usual_delimiter: u8, rows: &mut Rows)
             }
             if record.len() > first.cells.len() && cells.len() == names.len() {
                 overhanging.push(location);
+            }
+            for place in verbatim.into_iter().flat_map(|(prompt, completion)| [prompt, completion]) {
+                if let Some(cell) = cells.get_mut(place) {
+                    *cell = String::from_utf8_lossy(&record[place]).into_owned();
+                }
             }
             let values = cells.into_iter().chain(std::iter::repeat(String::new())).map(cell_value);
             rows.push(position, names.iter().cloned().zip(values).collect())?;

@@ -36,7 +36,11 @@ impl Tokenizer {
         let mut encoder = Encoder { tokenizer: self, loss_on, limit, example: Example::default() };
         match demonstration {
             Demonstration::Conversation(conversation) => encoder.add_conversation(conversation),
-            Demonstration::Pair { prompt, reply } => encoder.add_pair(prompt, reply),
+            Demonstration::Pair { system, prompt, reply } => encoder.add_pair(
+                prompt,
+                reply,
+                Framing { system_prompt: system.clone(), ..Framing::default() },
+            ),
             Demonstration::Text(text) => encoder.add_text(text),
             Demonstration::Sampled(turns) => turns.iter().try_for_each(|turn| encoder.add_sampled(turn)),
         }?;
@@ -57,9 +61,7 @@ impl Encoder<'_> {
         let Conversation { messages, prompt_len, framing } = conversation;
         let mut earlier = Encoded::default();
         for (position, message) in messages.iter().enumerate().skip(*prompt_len) {
-            // OpenAI's format marks the replies that are not to be learnt.
-            let is_unwanted = message.extra.get("weight").and_then(Value::as_f64) == Some(0.0);
-            if message.role != "assistant" || is_unwanted {
+            if message.role != "assistant" || message.is_unwanted() {
                 continue;
             }
             self.check_has_no_end_inside(&message.content)?;
@@ -91,19 +93,15 @@ impl Encoder<'_> {
         Ok(())
     }
 
-    fn add_pair(&mut self, prompt: &str, reply: &str) -> Result<()> {
+    fn add_pair(&mut self, prompt: &str, reply: &str, framing: Framing) -> Result<()> {
         let tokenizer = self.tokenizer;
         let is_rendered = tokenizer.is_left_as_rendered(prompt);
         if tokenizer.is_chat() && !is_rendered {
             let messages = vec![Message::new("user", prompt), Message::new("assistant", reply)];
-            return self.add_conversation(&Conversation {
-                messages,
-                prompt_len: 1,
-                framing: Framing::default(),
-            });
+            return self.add_conversation(&Conversation { messages, prompt_len: 1, framing });
         }
         self.check_has_no_end_inside(reply)?;
-        let rendered = tokenizer.render_framed(&Prompt::Text(prompt.to_owned()), &Framing::default())?;
+        let rendered = tokenizer.render_framed(&Prompt::Text(prompt.to_owned()), &framing)?;
         let ids = self.encode(&rendered.text, !rendered.has_its_special_tokens)?;
         let prompt = Encoded { text: rendered.text, ids };
         let end = tokenizer.end_of_turn().filter(|_| is_rendered).or(tokenizer.end_of_text());

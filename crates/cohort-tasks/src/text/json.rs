@@ -30,6 +30,11 @@ pub(super) fn to_json(state: &State, value: &minijinja::Value, options: Kwargs) 
     Ok(if is_ascii { escape_to_ascii(&text) } else { text })
 }
 
+/// With its defaults, except that text is not escaped to ASCII.
+pub(crate) fn dumps(value: &Value) -> String {
+    Style { indent: None, after_item: ", ".to_owned(), after_key: ": ".to_owned() }.dumps(value, 0)
+}
+
 impl Style {
     fn dumps(&self, value: &Value, depth: usize) -> String {
         let inner = |item| self.dumps(item, depth + 1);

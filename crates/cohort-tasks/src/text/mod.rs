@@ -20,6 +20,7 @@ use crate::episode::{Message, Prompt};
 use crate::error::{Error, Result, excerpt, listing};
 use chat::ChatTemplate;
 pub use files::{TOKENIZER_FILES, TokenizerFiles};
+pub(crate) use json::dumps;
 use notes::Notes;
 pub(crate) use template::PromptTemplate;
 pub(crate) use transcript::Transcript;
@@ -280,8 +281,8 @@ impl Tokenizer {
     fn chat_template(&self) -> Result<&ChatTemplate> {
         self.template.as_ref().ok_or_else(|| {
             Error::input(format!(
-                "the model in {} has no chat template; use an instruction-tuned model, or text prompts with \
-                 data.chat=false",
+                "the model in {} has no chat template; give it one with chat_template=FILE_OR_MODEL, use an \
+                 instruction-tuned model, or use text prompts with data.chat=false",
                 self.files.folder.display()
             ))
         })

@@ -165,7 +165,13 @@ impl fmt::Display for Report {
         let all = &self.overall;
         let no_metric = || "not measured; eval.metric names the check".to_owned();
         let mut rows = vec![
-            ("tasks".to_owned(), Some(format!("{}, {} each", all.count, counted(self.samples, "sample")))),
+            match all.turns {
+                None if all.loss.is_some() => ("examples".to_owned(), Some(all.count.to_string())),
+                _ => (
+                    "tasks".to_owned(),
+                    Some(format!("{}, {} each", all.count, counted(self.samples, "sample"))),
+                ),
+            },
             ("accuracy".to_owned(), Some(all.accuracy_text().unwrap_or_else(no_metric))),
         ];
         rows.extend(all.pass_at.iter().map(|(k, &share)| (format!("pass@{k}"), Some(percent(share)))));

@@ -1,6 +1,5 @@
 //! From the `data` settings to rows that have become tasks.
 
-use std::fs;
 use std::ops::Range;
 
 use cohort_tasks::{
@@ -75,15 +74,8 @@ pub fn read_warm_start(
     test: Option<&LoadedData>,
 ) -> Result<LoadedData> {
     let mut examples = read_train(supervised, Reading::LATEST)?.told();
-    let files = |settings: &Settings| {
-        let specs = settings.data.train.iter().flat_map(|specs| specs.iter());
-        Vec::from_iter(specs.map(|spec| fs::canonicalize(spec).unwrap_or_else(|_| spec.into())))
-    };
-    if let Some(test) =
-        test.filter(|_| settings.data.holdout.is_some() && files(settings) == files(supervised))
-    {
+    if let Some(test) = test.filter(|_| settings.data.holdout.is_some()) {
         examples.dataset.leave_out(&test.dataset);
-        examples.sets.clear();
     }
     Ok(examples)
 }

@@ -69,8 +69,9 @@ pub const RULES: Table = &[
     ("dataset_configs", Lacking("replace it with dataset_config, which names one subset")),
     ("test_split_size", Lacking("replace it with a share of the data, such as data.holdout=0.1")),
     ("tokenizer_name_or_path", Lacking("the tokenizer is the model's; for another's template, give chat_template")),
+    ("resume_from_checkpoint", Lacking("use --resume RUN, or --from CHECKPOINT for a new run")),
     (
-        "resume_from_checkpoint generation_kwargs* lr_scheduler_kwargs* optim_args off_policy_mask_threshold
+        "generation_kwargs* lr_scheduler_kwargs* optim_args off_policy_mask_threshold
          vllm_importance_sampling_clip_min *_regex neftune_noise_alpha reward_model_name_or_path
          data_seed lora_target_parameters optim_target_modules",
         Only("null"),

@@ -19,7 +19,6 @@ const COLLAPSED_ENTROPY: f64 = 0.02;
 const WIDE_GAP: f64 = 0.1;
 /// Updates in a row with a non-finite gradient that end the run.
 const MOST_SKIPPED_UPDATES: usize = 3;
-const WARM_START: &str = " If the model never gets them right, warm_start.steps=10 first teaches it the replies or answers in the data.";
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -103,12 +102,21 @@ impl Health {
         let Some((lowest, highest)) = self.flat_rewards else {
             return "No completion was scored: see what the rewards return with --preview.".to_owned();
         };
+        let warm_start = match (settings.warm_start.is_wanted(), settings.workflow.is_single()) {
+            (true, _) => " If the model never gets them right, raise warm_start.steps or warm_start.lr.",
+            (false, true) => {
+                " If the model never gets them right, warm_start.steps=10 first teaches it the data's answers."
+            }
+            (false, false) => {
+                " If the model never succeeds, warm_start.data=FILE first teaches it from examples."
+            }
+        };
         if step.batch.sampled().any(|group| is_dropped_by_verdict(group, step)) {
             "Every group was all right or all wrong, and algorithm.select=mixed_groups drops those: the tasks are \
              too hard or too easy, or the check misses the answer. Look at some with --preview, or raise \
              rollout.group_size."
                 .to_owned()
-                + WARM_START
+                + warm_start
         } else if stats.flat_groups < stats.groups {
             "Rewards differ, but the algorithm turns them all into an advantage of 0: check its settings \
              against their range."
@@ -122,7 +130,7 @@ impl Health {
         } else if lowest == highest {
             format!(
                 "Every completion got the same reward, {lowest}: the tasks are too hard or too easy, or the \
-                 reward misses the answer. Look at some with --preview, or raise rollout.group_size.{WARM_START}"
+                 reward misses the answer. Look at some with --preview, or raise rollout.group_size.{warm_start}"
             )
         } else {
             "The reward seems to depend on the prompt alone: it differs between prompts, but all completions \

@@ -35,7 +35,13 @@ impl<'a> ExampleSource<'a> {
 
     /// How much of its length lies before `position`.
     pub fn done(&self, position: &Position) -> usize {
-        if self.settings.steps.is_some() { position.supervised } else { position.examples_drawn }
+        // A branch that begins after RL has takes no warm start.
+        let is_too_late = self.settings.warm_start.is_wanted() && position.sampled > 0;
+        if is_too_late {
+            self.length()
+        } else {
+            self.settings.length_done(position.supervised, position.examples_drawn)
+        }
     }
 
     pub fn restore(&mut self, position: Position) {

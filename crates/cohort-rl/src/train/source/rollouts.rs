@@ -82,7 +82,7 @@ impl<'a> RolloutSource<'a> {
 
     /// How much of its length has been sampled.
     fn done(&self, position: &Position) -> usize {
-        if self.settings.steps.is_some() { position.sampled } else { self.order.drawn() }
+        self.settings.length_done(position.sampled, self.order.drawn())
     }
 
     fn sample(&mut self, sampling: &mut Sampling, version: usize) -> Result<Batch> {
