@@ -75,14 +75,14 @@ def run_cohort(workload: Workload, options: argparse.Namespace, rows: Path, step
 
 
 def run_trl(
-    workload: Workload, model: str, rows: Path, steps: int, micro_batch: int, weights: str
+    workload: Workload, model: str, rows: Path, steps: int, micro_batch: int, precision: str
 ) -> Measured:
     metrics = rows.with_name("trl.jsonl")
     job = {
         "model": model,
         "rows": str(rows),
         "metrics": str(metrics),
-        "weights": weights,
+        "precision": precision,
         "options": {
             "per_device_train_batch_size": micro_batch,
             "gradient_accumulation_steps": workload.rows_a_step // micro_batch,
@@ -103,40 +103,36 @@ def times_faster(ours: Measured, theirs: Measured) -> float:
     )
 
 
-def compare(workload: Workload, options: argparse.Namespace, rows: Path) -> list[str]:
+def compare(workload: Workload, options: argparse.Namespace, rows: Path) -> None:
     steps = options.steps or workload.steps
     ours = run_cohort(workload, options, rows, steps)
-    # Weights kept in bf16 are TRL's quickest, but lose small updates. Its losses are with f32 weights.
-    timed = {
-        size: run_trl(workload, options.model, rows, min(steps, 4), size, "bfloat16")
+    quickest = {
+        size: run_trl(workload, options.model, rows, min(steps, 4), size, "bf16")
         for size in workload.micro_batches
     }
-    best = min(timed, key=lambda size: timed[size].warm().mean("seconds"))
-    theirs = run_trl(workload, options.model, rows, steps, best, "float32")
-    gap = max(abs(a["loss"] / b["loss"] - 1) for a, b in zip(ours.steps, theirs.steps, strict=True))
-    return [
-        workload.name,
-        f"{ours.warm().mean('seconds'):.1f}",
-        f"{theirs.warm().mean('seconds'):.1f}",
-        f"{times_faster(ours, theirs):.1f}",
-        f"{times_faster(ours, timed[best]):.1f}",
-        *(f"{run.steps[0]['loss']:.3f} to {run.steps[-1]['loss']:.3f}" for run in (ours, theirs)),
-        f"{gap:.1%}",
-    ]
+    best = min(quickest, key=lambda size: quickest[size].warm().mean("seconds"))
+    mixed = run_trl(workload, options.model, rows, steps, best, "mixed")
+    row = table("Workload | Seconds a step | TRL's, mixed | Times faster | Times faster than TRL in bf16")
+    seconds = (f"{run.warm().mean('seconds'):.1f}" for run in (ours, mixed))
+    row(workload.name, *seconds, *(f"{times_faster(ours, run):.1f}" for run in (mixed, quickest[best])))
+    if workload.turns > 1:
+        return
+
+    # TRL rounds its weights to the nearest in bf16, which delays small updates. So f32 has the true curve.
+    exact = run_trl(workload, options.model, rows, steps, best, "f32")
+    row = table(f"Loss at step | {' | '.join(str(step + 1) for step in range(steps))}")
+    for name, run in [("Cohort, bf16", ours), ("TRL, f32", exact), ("TRL, mixed", mixed)]:
+        row(name, *(f"{step['loss']:.3f}" for step in run.steps))
 
 
 def main() -> None:
     options = common_options(__doc__).parse_args()
     problems = solutions(options.gsm8k)
-    row = table(
-        "Workload | Seconds a step | TRL's seconds | Times faster | Against TRL's bf16 weights "
-        "| Loss | TRL's loss | Largest difference"
-    )
     for workload in WORKLOADS:
         with TemporaryDirectory() as folder:
             rows = Path(folder, "rows.jsonl")
             write_rows(workload, problems, rows)
-            row(*compare(workload, options, rows))
+            compare(workload, options, rows)
 
 
 if __name__ == "__main__":

@@ -11,15 +11,17 @@ from trl import SFTConfig, SFTTrainer
 from trl_side import Stopwatch, cpu_has_bf16
 
 
-def main(model: str, rows: str, metrics: str, weights: str, options: dict[str, Any]) -> None:
+def main(model: str, rows: str, metrics: str, precision: str, options: dict[str, Any]) -> None:
+    """`precision` is f32, bf16, or mixed: bf16 arithmetic on f32 weights."""
+    computes_in_bf16 = precision != "f32" and cpu_has_bf16()
     stopwatch = Stopwatch()
     settings = SFTConfig(
         **options,
         lr_scheduler_type="constant",
         train_sampling_strategy="sequential",
         max_length=None,
-        model_init_kwargs={"dtype": weights if cpu_has_bf16() else "float32"},
-        bf16=cpu_has_bf16(),
+        model_init_kwargs={"dtype": "bfloat16" if computes_in_bf16 and precision == "bf16" else "float32"},
+        bf16=computes_in_bf16,
         gradient_checkpointing=False,
         use_cpu=True,
         logging_steps=1,

@@ -64,7 +64,7 @@ def test_extraction_learns_after_its_warm_start(seed, smollm2, tmp_path):
 
 @pytest.mark.long
 def test_extraction_does_not_learn_by_rl_alone(smollm2, tmp_path):
-    run = train(tmp_path, "extraction", f"model={smollm2}", "warm_start=null", "steps=16")
+    run = train(tmp_path, "extraction", f"model={smollm2}", "warm_start=null", "steps=20")
     print(f"accuracy {run.accuracies()}")
     assert max(run.accuracies()) < 0.4
 

@@ -6,8 +6,8 @@ data:
 system_prompt: Write the order as JSON with the keys name, city, item, count and urgent.
 reward: json
 warm_start:
-  steps: 12
-  lr: 2e-4
+  steps: 16
+  lr: 1e-4
 rollout:
   prompts: 8
   group_size: 8
