@@ -69,6 +69,15 @@ def edit(path, **changes):
     path.write_text(json.dumps((json.loads(path.read_text()) if path.exists() else {}) | changes))
 
 
+def without_weights(name, tmp_path):
+    """A copy of a hub model's config and tokenizer."""
+    try:
+        folder = snapshot_download(name, allow_patterns=["*config.json", "*token*.json", "*.jinja"])
+    except OSError as error:
+        pytest.skip(f"{name} is out of reach: {error}")
+    return shutil.copytree(folder, tmp_path / "model", ignore=shutil.ignore_patterns("*.safetensors*"))
+
+
 def expected_ids(tokenizer, messages, **options):
     return tokenizer.apply_chat_template(messages, add_generation_prompt=True, **options)["input_ids"]
 
@@ -120,11 +129,7 @@ def test_a_real_template_gives_the_same_ids(template, model):
     ["allenai/OLMo-2-0425-1B-Instruct", "HuggingFaceTB/SmolLM3-3B", "ibm-granite/granite-3.3-2b-instruct"],
 )
 def test_a_family_gives_the_same_ids_with_its_real_tokenizer(name, tmp_path):
-    try:
-        folder = snapshot_download(name, allow_patterns=["*config.json", "*token*.json", "*.jinja"])
-    except OSError as error:
-        pytest.skip(f"{name} is out of reach: {error}")
-    model = shutil.copytree(folder, tmp_path / "model", ignore=shutil.ignore_patterns("*.safetensors*"))
+    model = without_weights(name, tmp_path)
     tokenizer = AutoTokenizer.from_pretrained(model)
     tiny = {"hidden_size": 32, "intermediate_size": 32, "num_attention_heads": 2, "num_key_value_heads": 2}
     AutoModelForCausalLM.from_config(AutoConfig.from_pretrained(model, **tiny)).save_pretrained(model)

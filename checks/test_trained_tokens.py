@@ -8,9 +8,8 @@ from importlib.resources import files
 
 import pytest
 from driver import TINY_MODELS, cohort
-from huggingface_hub import snapshot_download
 from jinja2 import TemplateError
-from test_templates import TOOL_USE, TOOLS, edit
+from test_templates import TOOL_USE, TOOLS, edit, without_weights
 from transformers import AutoTokenizer
 
 FOLDER = files("trl") / "chat_templates"
@@ -146,11 +145,7 @@ def test_a_real_template_has_the_right_tokens_trained(name, tmp_path):
     ],
 )
 def test_a_real_tokenizer_has_the_right_tokens_trained(name, tmp_path):
-    try:
-        folder = snapshot_download(name, allow_patterns=["*config.json", "*token*.json", "*.jinja"])
-    except OSError as error:
-        pytest.skip(f"{name} is out of reach: {error}")
-    model = shutil.copytree(folder, tmp_path / "model", ignore=shutil.ignore_patterns("*.safetensors*"))
+    model = without_weights(name, tmp_path)
     # A preview reads no weights, but looks whether a tied model stores its output layer.
     edit(model / "config.json", tie_word_embeddings=False)
     tokenizer = AutoTokenizer.from_pretrained(model)

@@ -28,9 +28,10 @@ pub fn counted(count: usize, noun: &str) -> String {
 pub struct Headline {
     pub accuracy: Option<f64>,
     pub reward: Option<f64>,
-    /// On examples. RL's loss is never shown: on-policy it is near 0 and means nothing.
+    /// Per token of examples. RL's loss is never shown: on-policy it is near 0 and means nothing.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub loss: Option<f64>,
+    /// Per token of the model's own replies.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub teacher_kl: Option<f64>,
 }

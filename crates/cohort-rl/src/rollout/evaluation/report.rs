@@ -29,14 +29,8 @@ pub struct Report {
 /// Every task weighs the same, however many of its samples were scored.
 #[derive(Serialize)]
 pub struct Figures {
-    pub accuracy: Option<f64>,
-    pub reward: Option<f64>,
-    /// Per token of the examples.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub loss: Option<f64>,
-    /// Per token of the model's own replies.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub teacher_kl: Option<f64>,
+    #[serde(flatten)]
+    pub headline: Headline,
     /// The tasks behind `accuracy`, or else behind `reward`; where nothing judges replies, the rows that were scored.
     pub count: usize,
     accuracy_interval: Option<[f64; 2]>,
@@ -114,10 +108,12 @@ impl Figures {
         let episodes = || tasks.iter().flat_map(|task| &task.group.episodes);
         let turns = episodes().flat_map(|episode| &episode.turns);
         Self {
-            accuracy,
-            reward: mean(rewards),
-            loss: per_token(&losses),
-            teacher_kl: per_token(&teacher_gaps),
+            headline: Headline {
+                accuracy,
+                reward: mean(rewards),
+                loss: per_token(&losses),
+                teacher_kl: per_token(&teacher_gaps),
+            },
             count,
             accuracy_interval: accuracy.map(|accuracy| interval(accuracy, count)),
             pass_at: ks.filter_map(|k| Some((k, mean(each(&|task| task.pass_at(k)))?))).collect(),
@@ -129,17 +125,8 @@ impl Figures {
         }
     }
 
-    pub fn headline(&self) -> Headline {
-        Headline {
-            reward: self.reward,
-            accuracy: self.accuracy,
-            loss: self.loss,
-            teacher_kl: self.teacher_kl,
-        }
-    }
-
     fn accuracy_text(&self) -> Option<String> {
-        let (accuracy, [low, high]) = self.accuracy.zip(self.accuracy_interval)?;
+        let (accuracy, [low, high]) = self.headline.accuracy.zip(self.accuracy_interval)?;
         Some(format!("{} (95% interval {} to {})", percent(accuracy), percent(low), percent(high)))
     }
 }
@@ -166,7 +153,7 @@ impl fmt::Display for Report {
         let no_metric = || "not measured; eval.metric names the check".to_owned();
         let mut rows = vec![
             match all.turns {
-                None if all.loss.is_some() => ("examples".to_owned(), Some(all.count.to_string())),
+                None if all.headline.loss.is_some() => ("examples".to_owned(), Some(all.count.to_string())),
                 _ => (
                     "tasks".to_owned(),
                     Some(format!("{}, {} each", all.count, counted(self.samples, "sample"))),
@@ -177,9 +164,9 @@ impl fmt::Display for Report {
         rows.extend(all.pass_at.iter().map(|(k, &share)| (format!("pass@{k}"), Some(percent(share)))));
         rows.extend([
             ("majority".to_owned(), all.majority.map(percent)),
-            ("reward".to_owned(), all.reward.map(|reward| format!("{reward:.3}"))),
-            ("loss".to_owned(), all.loss.map(|loss| format!("{loss:.3}"))),
-            ("teacher KL".to_owned(), all.teacher_kl.map(|kl| format!("{kl:.3}"))),
+            ("reward".to_owned(), all.headline.reward.map(|reward| format!("{reward:.3}"))),
+            ("loss".to_owned(), all.headline.loss.map(|loss| format!("{loss:.3}"))),
+            ("teacher KL".to_owned(), all.headline.teacher_kl.map(|kl| format!("{kl:.3}"))),
             ("turns".to_owned(), all.turns.filter(|&turns| turns > 1.0).map(|turns| format!("{turns:.2}"))),
             ("truncated".to_owned(), all.truncated_share.map(percent)),
             ("failed".to_owned(), (all.failed_episodes > 0).then(|| counted(all.failed_episodes, "episode"))),
@@ -199,7 +186,7 @@ fn write_parts(f: &mut fmt::Formatter<'_>, heading: &str, parts: &BTreeMap<Strin
     writeln!(f, "by {heading}")?;
     let width = parts.keys().map(|label| label.chars().count()).max().unwrap_or(0).min(40);
     for (label, part) in parts {
-        let figure = part.accuracy_text().unwrap_or_else(|| part.headline().to_string());
+        let figure = part.accuracy_text().unwrap_or_else(|| part.headline.to_string());
         let label = label.replace(['\n', '\t'], " ");
         writeln!(f, "  {label:<width$} {:>11}  {}", counted(part.count, "task"), figure)?;
     }

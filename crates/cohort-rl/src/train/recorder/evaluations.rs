@@ -45,7 +45,7 @@ pub struct Tested {
 
 impl Tested {
     fn new(step: usize, figures: &Figures) -> Self {
-        Self { step, figures: figures.headline(), count: figures.count }
+        Self { step, figures: figures.headline, count: figures.count }
     }
 }
 
@@ -71,7 +71,7 @@ impl Recorder<'_> {
         self.folder.append(EVALUATIONS, evaluation.lines(judge).map(|line| AtStep { step, line }))?;
 
         let report = evaluation.report(self.settings, judge);
-        let brief = |figures: &Figures| format!("{}{}", figures.headline(), unscored_note(figures.unscored));
+        let brief = |figures: &Figures| format!("{}{}", figures.headline, unscored_note(figures.unscored));
         self.progress.say(format!("test after step {step}: {}", brief(&report.overall)));
         let mut sets = BTreeMap::new();
         for (name, figures) in &report.sets {
