@@ -1,6 +1,5 @@
 //! A checkpoint as a model or an adapter: what `cohort export` would write, with the weights left where they are.
 
-use std::fs;
 use std::path::{Path, PathBuf};
 
 use cohort_engine::{Adapter, AdapterStart, ModelConfig, Start};
@@ -13,7 +12,7 @@ use super::adapter::{OwnTokenizer, StoredAdapter, is_wanted};
 use super::identity::Identity;
 use super::locate::{Located, Lookup};
 use crate::ranks::Team;
-use crate::settings::run_layout::checkpoint::{Checkpoint, STATE};
+use crate::settings::run_layout::checkpoint::{Checkpoint, read_state};
 use crate::settings::{DeviceKind, Settings};
 use crate::support::console::shell_word;
 use crate::support::error::{Error, Result};
@@ -35,7 +34,7 @@ struct State {
 impl Model {
     /// The one that the checkpoint's run started from, as that run opened it. It serves only to export.
     pub fn behind(checkpoint: &Checkpoint) -> Result<Self> {
-        open_start(checkpoint, &State::read(&checkpoint.path)?.ground, &Lookup::default())
+        open_start(checkpoint, &read_state::<State>(&checkpoint.path)?.ground, &Lookup::default())
     }
 }
 
@@ -43,7 +42,7 @@ impl CheckpointModel {
     /// `path` is a checkpoint, or a run for its latest.
     pub fn open(path: &Path, lookup: &Lookup) -> Result<Self> {
         let checkpoint = Checkpoint::open(path)?;
-        let State { steps, ground } = State::read(&checkpoint.path)?;
+        let State { steps, ground } = read_state(&checkpoint.path)?;
         let start = open_start(&checkpoint, &ground, lookup).map_err(|cause| match cause {
             Error::Input(cause) if lookup.through.is_empty() => {
                 let word = shell_word(&checkpoint.path.display().to_string());
@@ -124,12 +123,4 @@ fn open_start(checkpoint: &Checkpoint, recorded: &Identity, lookup: &Lookup) -> 
     }
     recorded.check_description(&model)?;
     Ok(model)
-}
-
-impl State {
-    fn read(checkpoint: &Path) -> Result<Self> {
-        let path = checkpoint.join(STATE);
-        let state = fs::read(&path).and_then(|bytes| Ok(serde_json::from_slice(&bytes)?));
-        state.map_err(|error| Error::input(format!("cannot read {}: {error}", path.display())))
-    }
 }

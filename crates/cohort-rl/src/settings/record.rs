@@ -252,10 +252,20 @@ impl Settings {
         Some(Self { algorithm: cohort_algo::Settings::sft(), optimizer, steps, epochs: None, ..settings })
     }
 
-    /// `steps`, or the draws in `epochs`. A step takes one draw, unless dynamic sampling takes more.
-    pub fn run_length(&self, draws_per_epoch: usize) -> usize {
+    /// How many rows of the training data one draw takes.
+    pub fn rows_per_draw(&self) -> usize {
+        let prompts = self.rollout.prompts;
+        if self.algorithm.is_supervised() { prompts } else { self.algorithm.prompts_per_batch(prompts) }
+    }
+
+    pub fn draws_per_epoch(&self, rows: usize) -> usize {
+        rows.div_ceil(self.rows_per_draw())
+    }
+
+    /// `steps`, or the draws in `epochs` over that many `rows`. A step takes one draw, unless dynamic sampling takes more.
+    pub fn run_length(&self, rows: usize) -> usize {
         // Keeps a product such as 0.07 x 100 from landing just past a whole number.
-        let draws = self.epochs.unwrap_or(1.0) * draws_per_epoch as f64 - 1e-9;
+        let draws = self.epochs.unwrap_or(1.0) * self.draws_per_epoch(rows) as f64 - 1e-9;
         self.steps.unwrap_or((draws.ceil() as usize).max(1))
     }
 

@@ -71,7 +71,7 @@ impl Parent {
             let parents = self.settings.supervised().unwrap_or_else(|| supervised.clone());
             let place = Place { settings: &parents, rows: examples.all.len(), drawn: earlier.examples_drawn };
             position.examples_drawn = going_on(&place, &supervised, own.examples == fingerprint.examples);
-            let length = supervised.run_length(place.rows.div_ceil(supervised.rollout.prompts));
+            let length = supervised.run_length(place.rows);
             has_steps_left = supervised.length_done(position.supervised, position.examples_drawn) < length;
         }
         if let Some(tasks) = &data.tasks {

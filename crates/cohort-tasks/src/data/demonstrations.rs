@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::layout::{Layout, cell};
 use super::remarks::Remark;
-use super::rows::Rows;
+use super::rows::{Row, Rows};
 use super::shape::{ExampleOptions, Shape};
 use super::{Columns, DataOptions, answer, conversation, slips};
 use crate::episode::{Message, Prompt, Task, column, same_name};
@@ -172,9 +172,9 @@ impl Reader<'_> {
             },
             (Shape::Conversation(name), Some(layout)) => {
                 let Some(cell) = cell(&row, &Some(name.clone())) else { return Ok(Read::NoPrompt) };
-                self.conversation(layout, index, columns, conversation::messages(cell)?, remark)
+                self.conversation(layout, index, columns, &row, conversation::messages(cell)?, remark)
             }
-            (Shape::Pair { reply }, Some(layout)) => self.pair(layout, index, columns, reply, remark),
+            (Shape::Pair { reply }, Some(layout)) => self.pair(layout, index, columns, &row, reply, remark),
             (_, None) => unreachable!("these shapes are given a layout"),
         }
     }
@@ -185,16 +185,16 @@ impl Reader<'_> {
         layout: &Layout,
         index: usize,
         columns: Columns,
+        row: &Row,
         mut messages: Vec<Message>,
         remark: &mut impl FnMut(Remark),
     ) -> Result<Read> {
-        let row = columns.to_map();
-        let framing = conversation::framing(&row, &mut messages)?;
+        let framing = conversation::framing(row, &mut messages)?;
         self.check(&messages, 0, remark)?;
         let last_reply =
             messages.iter().rposition(|message| message.role == "assistant").filter(|&at| at > 0);
         let rest = messages.split_off(last_reply.unwrap_or(messages.len()));
-        let prompt = Prompt::Messages([conversation::lead_in(&row, &messages)?, messages].concat());
+        let prompt = Prompt::Messages([conversation::lead_in(row, &messages)?, messages].concat());
         let reply = rest.first().map(|reply| reply.content.as_str());
         let task = layout.task_asking(index, columns, prompt, reply, remark)?;
         let Some(Task { prompt: Prompt::Messages(asked), .. }) = &task else { return Ok(Read::NoPrompt) };
@@ -207,17 +207,17 @@ impl Reader<'_> {
         layout: &Layout,
         index: usize,
         columns: Columns,
+        row: &Row,
         reply_column: &str,
         remark: &mut impl FnMut(Remark),
     ) -> Result<Read> {
-        let row = columns.to_map();
         let Some(mut task) = layout.task(index, columns, remark)? else { return Ok(Read::NoPrompt) };
         let empty = || {
             Error::input("the reply is empty, or a mark for a missing value; fill it in, or remove the row")
         };
-        let cell = cell(&row, &Some(reply_column.to_owned())).ok_or_else(empty)?;
+        let cell = cell(row, &Some(reply_column.to_owned())).ok_or_else(empty)?;
         // As in the data of KTO.
-        if !same_name(reply_column, "label") && column(&row, "label").is_some_and(is_false) {
+        if !same_name(reply_column, "label") && column(row, "label").is_some_and(is_false) {
             return Ok(Read::Unwanted);
         }
         if row.get("finish").is_some_and(|finish| finish == "length") {
@@ -243,8 +243,8 @@ impl Reader<'_> {
             Prompt::Text(text) => vec![Message::new("user", text)],
             Prompt::Messages(messages) => conversation::messages(&serde_json::json!(messages))?,
         };
-        let lead_in = conversation::lead_in(&row, &asked)?;
-        let framing = conversation::framing(&row, &mut asked)?;
+        let lead_in = conversation::lead_in(row, &asked)?;
+        let framing = conversation::framing(row, &mut asked)?;
         if let Prompt::Text(prompt) = task.prompt.clone()
             && lead_in.iter().all(|message| message.role == "system")
             && framing.is_empty()
@@ -268,10 +268,9 @@ impl Reader<'_> {
     /// Where every token is learnt, any conversation that the template takes will do.
     fn check(&self, messages: &[Message], prompt_len: usize, remark: &mut impl FnMut(Remark)) -> Result<()> {
         if self.plan.loss_on != LossOn::Replies {
-            messages[prompt_len..]
-                .iter()
-                .find(|message| message.is_unwanted())
-                .inspect(|_| remark(Remark::UnwantedLearnt));
+            if messages[prompt_len..].iter().any(Message::is_unwanted) {
+                remark(Remark::UnwantedLearnt);
+            }
             return Ok(());
         }
         conversation::check_replies(&messages[prompt_len..])?;

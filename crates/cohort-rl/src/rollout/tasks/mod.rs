@@ -154,11 +154,11 @@ impl TaskSet {
 
     /// Of a run on these tasks.
     pub fn run_length(&self, settings: &Settings) -> usize {
-        settings.run_length(self.draws_per_epoch(settings))
+        settings.run_length(self.all.len())
     }
 
     pub fn draws_per_epoch(&self, settings: &Settings) -> usize {
-        self.all.len().div_ceil(settings.algorithm.prompts_per_batch(settings.rollout.prompts))
+        settings.draws_per_epoch(self.all.len())
     }
 }
 

@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use serde::de::DeserializeOwned;
+
 use super::manifest::{damage, has_whole};
 use super::{CHECKPOINTS, CONFIG, Saved, is_run};
 use crate::settings::{Settings, of_file};
@@ -43,6 +45,13 @@ impl Checkpoint {
         settings.chat_template = settings.chat_template.and(present.chat_template);
         Ok(Self { path, settings })
     }
+}
+
+/// Its [`STATE`], or the part of that which `T` names.
+pub fn read_state<T: DeserializeOwned>(checkpoint: &Path) -> Result<T> {
+    let path = checkpoint.join(STATE);
+    let state = fs::read(&path).and_then(|bytes| Ok(serde_json::from_slice(&bytes)?));
+    state.map_err(|error| Error::input(format!("cannot read {}: {error}", path.display())))
 }
 
 fn checked(path: &Path) -> Result<PathBuf> {

@@ -12,7 +12,7 @@ use crate::model::{Device, Identity, Model, Teacher};
 use crate::rollout::tasks::{ExampleSet, LoadedData, Reading, RunData, TaskSet, TestSet};
 use crate::run_folder::{LogLengths, MODEL, unwritable};
 use crate::settings::Settings;
-use crate::settings::run_layout::checkpoint::STATE;
+use crate::settings::run_layout::checkpoint::{STATE, read_state};
 use crate::support::error::{Error, Result};
 use crate::support::figures::counted;
 use crate::train::source::Position;
@@ -70,9 +70,7 @@ pub struct Fingerprint {
 
 impl State {
     pub fn read(folder: &Path) -> Result<Self> {
-        let path = folder.join(STATE);
-        let state = fs::read(&path).and_then(|bytes| Ok(serde_json::from_slice(&bytes)?));
-        state.map_err(|error| Error::input(format!("cannot read {}: {error}", path.display())))
+        read_state(folder)
     }
 
     pub fn write(&self, folder: &Path) -> Result<()> {

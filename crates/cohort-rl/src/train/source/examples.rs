@@ -30,7 +30,7 @@ impl<'a> ExampleSource<'a> {
     }
 
     pub fn length(&self) -> usize {
-        self.settings.run_length(self.order.draws_per_epoch())
+        self.settings.run_length(self.examples.all.len())
     }
 
     /// How much of its length lies before `position`.

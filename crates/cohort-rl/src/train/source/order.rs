@@ -17,13 +17,13 @@ impl Order {
     pub fn new(rows: usize, settings: &Settings) -> Self {
         Self {
             epoch: (0..rows).collect(),
-            per_draw: per_draw(settings),
+            per_draw: settings.rows_per_draw(),
             shuffle_seed: shuffle_seed(settings),
             drawn: 0,
         }
     }
 
-    pub fn draws_per_epoch(&self) -> usize {
+    fn draws_per_epoch(&self) -> usize {
         self.epoch.len().div_ceil(self.per_draw)
     }
 
@@ -74,21 +74,14 @@ impl Place<'_> {
     /// The draws that come as far under other settings, or as near as they can without skipping a row.
     pub fn draws_under(&self, other: &Settings) -> usize {
         let [own_epoch, other_epoch] =
-            [self.settings, other].map(|settings| self.rows.div_ceil(per_draw(settings)));
-        let rows_in_epoch = self.drawn % own_epoch * per_draw(self.settings);
-        self.drawn / own_epoch * other_epoch + rows_in_epoch / per_draw(other)
+            [self.settings, other].map(|settings| settings.draws_per_epoch(self.rows));
+        let rows_in_epoch = self.drawn % own_epoch * self.settings.rows_per_draw();
+        self.drawn / own_epoch * other_epoch + rows_in_epoch / other.rows_per_draw()
     }
 
     pub fn has_order_of(&self, other: &Settings) -> bool {
         shuffle_seed(self.settings) == shuffle_seed(other)
     }
-}
-
-fn per_draw(settings: &Settings) -> usize {
-    if settings.algorithm.is_supervised() {
-        return settings.rollout.prompts;
-    }
-    settings.algorithm.prompts_per_batch(settings.rollout.prompts)
 }
 
 fn shuffle_seed(settings: &Settings) -> Option<u64> {
