@@ -16,7 +16,7 @@ mod rewards;
 mod text;
 mod workflow;
 
-pub use child::{Listener, explain_spawn_failure};
+pub use child::{Listener, caller, explain_spawn_failure};
 pub use data::{
     Checked, Columns, DataOptions, Dataset, Encoding, ExampleOptions, Examples, Games, Notation, Prepared,
     Reading, Remarks, Skipped, Source, Split,

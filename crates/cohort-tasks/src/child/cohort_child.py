@@ -3,25 +3,25 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import errno
+import functools
 import importlib.util
 import inspect
 import json
 import math
 import os
+import random
 import reprlib
 import sys
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Coroutine, Iterator
 from types import ModuleType
-from typing import Any
+from typing import IO, Any
 
 Row = dict[str, Any]
 Function = Callable[..., Any]
 LONGEST_ERROR = 8000
-# One loop for the whole run, because clients that are kept between calls are tied to theirs.
-LOOP = asyncio.new_event_loop()
-asyncio.set_event_loop(LOOP)
 
 
 class MisuseError(Exception):
@@ -29,21 +29,9 @@ class MisuseError(Exception):
 
 
 class Channel:
-    """Moves the protocol to descriptors of its own, out of reach of print(), input() and C libraries."""
-
-    def __init__(self) -> None:
-        self.requests = os.fdopen(os.dup(0), "rb")
-        self.replies = os.fdopen(os.dup(1), "wb")
-        nothing = os.open(os.devnull, os.O_RDWR)
-        os.dup2(nothing, 0)
-        os.dup2(2, 1)
-
-        def disconnect() -> None:
-            for pipe in self.requests, self.replies:
-                os.dup2(nothing, pipe.fileno(), inheritable=False)
-
-        # A fork that returns into the shim would otherwise take requests, and answer them.
-        os.register_at_fork(after_in_child=disconnect)
+    def __init__(self, requests: IO[bytes], replies: IO[bytes]) -> None:
+        self.requests = requests
+        self.replies = replies
 
     def __iter__(self) -> Iterator[Any]:
         return map(json.loads, self.requests)
@@ -53,6 +41,7 @@ class Channel:
         self.replies.flush()
 
 
+@functools.cache
 def import_file(path: str) -> ModuleType:
     """In such a way that the workers of a process pool find its functions, however they are started."""
     sys.argv = [path]
@@ -71,16 +60,73 @@ def import_file(path: str) -> ModuleType:
     return module
 
 
-def load(path: str, name: str, kind: str = "function") -> Function:
-    """`kind` is "function" or "class", and only words the error."""
-    path = os.path.abspath(path)
-    module = import_file(path)
-    function: Function | None = getattr(module, name, None)
-    if function is None or not callable(function):
-        is_kind = inspect.isclass if kind == "class" else inspect.isfunction
-        found = [key for key, value in vars(module).items() if is_kind(value)]
-        raise MisuseError(f"{path} has no {kind} `{name}`; it has: {', '.join(found) or 'none'}")
-    return function
+class Code:
+    """What a setting names as `file.py:name`."""
+
+    def __init__(self, path: str, name: str) -> None:
+        self.path = os.path.abspath(path)
+        self.name = name
+
+    def load(self, kind: str = "function") -> Function:
+        """`kind` is "function" or "class", and only words the error."""
+        module = import_file(self.path)
+        function: Function | None = getattr(module, self.name, None)
+        if function is None or not callable(function):
+            is_kind = inspect.isclass if kind == "class" else inspect.isfunction
+            found = ", ".join(key for key, value in vars(module).items() if is_kind(value))
+            raise MisuseError(f"{self.path} has no {kind} `{self.name}`; it has: {found or 'none'}")
+        return function
+
+
+class Host:
+    """A process that Cohort started for one shim.
+
+    A shim may instead run as a thread of the Python program that started Cohort, beside other shims. That program
+    brings a host of its own, with these members. So a shim leaves all that is global in a process to its host.
+    """
+
+    def __init__(self) -> None:
+        self.code = [Code(path, name) for path, name in zip(sys.argv[1::2], sys.argv[2::2])]
+        # One loop for the whole run, because clients that are kept between calls are tied to theirs.
+        self.loop = asyncio.new_event_loop()
+        asyncio.set_event_loop(self.loop)
+
+    def connect(self) -> tuple[IO[bytes], IO[bytes]]:
+        """Moves the protocol to descriptors of its own, out of reach of print(), input() and C libraries."""
+        requests = os.fdopen(os.dup(0), "rb")
+        replies = os.fdopen(os.dup(1), "wb")
+        nothing = os.open(os.devnull, os.O_RDWR)
+        os.dup2(nothing, 0)
+        os.dup2(2, 1)
+
+        def disconnect() -> None:
+            for pipe in requests, replies:
+                os.dup2(nothing, pipe.fileno(), inheritable=False)
+
+        # A fork that returns into the shim would otherwise take requests, and answer them.
+        os.register_at_fork(after_in_child=disconnect)
+        return requests, replies
+
+    def wait_for(self, coroutine: Coroutine[Any, Any, Any]) -> Any:
+        return self.loop.run_until_complete(coroutine)
+
+    @contextlib.contextmanager
+    def seeded(self, seed: int) -> Iterator[None]:
+        """Within this, the global random generators give what `seed` decides."""
+        random.seed(seed)
+        if "numpy" in sys.modules:
+            sys.modules["numpy"].random.seed(seed)
+        yield
+
+    def begin_episode(self, seed: int, variables: dict[str, str]) -> None:
+        os.environ.update(variables)
+        random.seed(seed)
+
+    def note_exception(self, error: BaseException) -> None:
+        """Is told of each exception that the user's code raised."""
+
+
+HOST: Host = globals().get("SHARED_HOST") or Host()
 
 
 def call(function: Function, offered: Row) -> Any:
@@ -102,6 +148,7 @@ async def settle(value: Any) -> Any:
 
 
 def failure(error: BaseException, longest: int = LONGEST_ERROR) -> Row:
+    HOST.note_exception(error)
     text = str(error) if isinstance(error, MisuseError) else describe(error)
     if len(text) > longest:
         text = f"{text[: longest // 2]}\n...\n{text[-longest // 2 :]}"
@@ -130,11 +177,11 @@ def finite(value: Any, what: str) -> float:
     return float(value)
 
 
-def serve(start: Callable[[], Callable[[Row], Any]]) -> None:
-    """Replies once when `start` has made the function that answers requests, and then once to each."""
-    channel = Channel()
+def serve(start: Callable[..., Callable[[Row], Any]]) -> None:
+    """`start` gets each `Code`, and makes the function that answers requests. Replies then, and once to each."""
+    channel = Channel(*HOST.connect())
     try:
-        answer = start()
+        answer = start(*HOST.code)
     except BaseException as error:
         channel.send({"id": 0, **failure(error)})
         return
@@ -148,4 +195,4 @@ def serve(start: Callable[[], Callable[[Row], Any]]) -> None:
 
 def run(value: Any) -> Any:
     """What a function gave, waited for if the function is async."""
-    return LOOP.run_until_complete(settle(value))
+    return HOST.wait_for(settle(value)) if inspect.isawaitable(value) else value

@@ -1,5 +1,6 @@
-//! A child process that exchanges lines with us, and cannot outlive us.
+//! The user's code, which exchanges lines with us: a process that cannot outlive us, or a thread of our caller.
 
+pub mod caller;
 mod limits;
 mod listener;
 mod program;
@@ -9,6 +10,8 @@ mod setback;
 mod timer;
 
 use std::io::{self, BufRead, BufReader, Read, Write};
+use std::net::Shutdown;
+use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::process::{self, Command, ExitStatus, Stdio};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
@@ -37,11 +40,19 @@ pub(crate) const GRACE: Duration = Duration::from_millis(500);
 const LONGEST_LINE_MB: u64 = 1;
 
 pub(crate) struct Child {
-    process: process::Child,
-    keeper: process::Child,
+    body: Body,
     input: Option<Sender<String>>,
     output: Receiver<Line>,
-    log: Option<JoinHandle<()>>,
+}
+
+enum Body {
+    Process {
+        process: process::Child,
+        keeper: process::Child,
+        log: Option<JoinHandle<()>>,
+    },
+    /// It cannot be killed. Once the connection is shut, it ends as soon as the user's code returns.
+    Thread(UnixStream),
 }
 
 /// One line of a child's output.
@@ -60,22 +71,40 @@ impl Child {
         keeper.args(["-c", KEEPER]).stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
         let mut keeper = keeper.process_group(0).spawn()?;
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        // It may run a Cohort of its own, which our caller knows nothing of.
+        command.env_remove(caller::VARIABLE);
         let mut process = command.process_group(keeper.id() as i32).spawn().inspect_err(|_| {
             keeper.wait().ok();
         })?;
 
-        let mut stdin = process.stdin.take().expect("piped");
+        let stdin = process.stdin.take().expect("piped");
         let stdout = process.stdout.take().expect("piped");
         let stderr = process.stderr.take().expect("piped");
+        let mut body = Body::Process { process, keeper, log: None };
+        if let Body::Process { log, .. } = &mut body {
+            *log = Some(thread::Builder::new().spawn(move || lines(stderr).for_each(|line| line.show()))?);
+        }
+        Self::new(body, stdin, stdout)
+    }
+
+    fn connected(connection: UnixStream) -> io::Result<Self> {
+        let requests = connection.try_clone()?;
+        let replies = connection.try_clone()?;
+        Self::new(Body::Thread(connection), requests, replies)
+    }
+
+    fn new(
+        body: Body,
+        mut to_child: impl Write + Send + 'static,
+        from_child: impl Read + Send + 'static,
+    ) -> io::Result<Self> {
         let (input, requests) = mpsc::channel::<String>();
         let (replies, output) = mpsc::sync_channel(64);
-        let mut child = Self { process, keeper, input: Some(input), output, log: None };
         // Each pipe has a thread, so that a child that neither reads nor writes never blocks us.
         let thread = thread::Builder::new;
-        thread().spawn(move || requests.iter().try_for_each(|text| stdin.write_all(text.as_bytes())))?;
-        thread().spawn(move || lines(stdout).try_for_each(|line| replies.send(line)))?;
-        child.log = Some(thread().spawn(move || lines(stderr).for_each(|line| line.show()))?);
-        Ok(child)
+        thread().spawn(move || requests.iter().try_for_each(|text| to_child.write_all(text.as_bytes())))?;
+        thread().spawn(move || lines(from_child).try_for_each(|line| replies.send(line)))?;
+        Ok(Self { body, input: Some(input), output })
     }
 
     /// Never blocks. A child that has gone shows in `next_line`.
@@ -142,24 +171,37 @@ impl Child {
     /// Closes the child's input, and gives it a moment to exit. `None` if it has not.
     pub fn finish(&mut self) -> Option<ExitStatus> {
         self.close_input();
-        within_grace(|| self.exit_status())
+        match self.body {
+            Body::Process { .. } => within_grace(|| self.exit_status()),
+            Body::Thread(_) => None,
+        }
     }
 
     /// `None` while it runs.
     fn exit_status(&mut self) -> Option<ExitStatus> {
-        self.process.try_wait().ok().flatten()
+        match &mut self.body {
+            Body::Process { process, .. } => process.try_wait().ok().flatten(),
+            Body::Thread(_) => None,
+        }
     }
 }
 
-impl Drop for Child {
+impl Drop for Body {
     fn drop(&mut self) {
-        // `wait` closes the keeper's input first.
-        self.keeper.wait().ok();
-        // In case it has left the group.
-        self.process.kill().ok();
-        self.process.wait().ok();
-        // Its last words often say why it failed.
-        within_grace(|| self.log.as_ref().is_none_or(JoinHandle::is_finished).then_some(()));
+        match self {
+            Self::Process { process, keeper, log } => {
+                // `wait` closes the keeper's input first.
+                keeper.wait().ok();
+                // In case it has left the group.
+                process.kill().ok();
+                process.wait().ok();
+                // Its last words often say why it failed.
+                within_grace(|| log.as_ref().is_none_or(JoinHandle::is_finished).then_some(()));
+            }
+            Self::Thread(connection) => {
+                connection.shutdown(Shutdown::Both).ok();
+            }
+        }
     }
 }
 

@@ -7,6 +7,7 @@ use std::process::Command;
 use serde_json::Value;
 
 use super::limits::shortage;
+use super::python::Home;
 use super::{Attempt, Child, PythonName, Setback};
 use crate::error::{Error, Result};
 
@@ -54,7 +55,10 @@ impl Program {
             if inside.is_file() { inside } else { path.to_owned() }.display().to_string()
         };
         match self {
-            Self::Python(PythonName { file, name }) => format!("{}:{name}", anchor(file)).into(),
+            Self::Python(PythonName { home: Home::File(file), name }) => {
+                format!("{}:{name}", anchor(file)).into()
+            }
+            Self::Python(other) => other.to_string().into(),
             Self::Command(words) => {
                 // A bare first word is a program on PATH, whatever lies in the folder.
                 let words = words.iter().enumerate().map(|(index, word)| {

@@ -1,11 +1,14 @@
-//! Python code in a child process, behind a shim that is compiled into the binary.
+//! Python code, behind a shim that is compiled into the binary.
 
 use std::ffi::OsStr;
+use std::fmt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use serde_json::json;
+
 use super::program::cannot_run;
-use super::{Attempt, Child, Setback};
+use super::{Attempt, Child, Setback, caller};
 
 /// Makes modules of the first two arguments, and runs the third.
 const BOOTSTRAP: &str = "import sys
@@ -16,31 +19,79 @@ for name in 'cohort_child', 'cohort_text':
 exec(sys.argv.pop(1))";
 const MODULES: [&str; 2] = [include_str!("cohort_child.py"), include_str!("cohort_text.py")];
 
-/// `file.py:name`.
+/// `file.py:name`, or `caller:name`.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct PythonName {
-    pub file: PathBuf,
+    pub home: Home,
     pub name: String,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Home {
+    File(PathBuf),
+    /// The Python program that started this one, and which holds a callable under that name.
+    Caller,
 }
 
 impl PythonName {
     pub fn parse(text: &str) -> Option<Self> {
-        let (file, name) = text.rsplit_once(':')?;
+        let (home, name) = text.rsplit_once(':')?;
+        let home = match home {
+            "caller" => Home::Caller,
+            file if file.ends_with(".py") => Home::File(file.into()),
+            _ => return None,
+        };
         let is_name = !name.is_empty() && name.chars().all(|c| c.is_alphanumeric() || c == '_');
-        (file.ends_with(".py") && is_name).then(|| Self { file: file.into(), name: name.to_owned() })
-    }
-
-    /// Runs `shim` with the file and the name as its arguments.
-    pub fn spawn(&self, interpreter: Option<&Path>, shim: &str) -> Attempt<Child> {
-        if !self.file.is_file() {
-            return Err(format!("there is no file {}", self.file.display()).into());
-        }
-        python(interpreter, shim, &[self.file.as_ref(), self.name.as_ref()])
+        is_name.then(|| Self { home, name: name.to_owned() })
     }
 }
 
-/// Runs `shim`, which may import `cohort_child` and `cohort_text`. With no `interpreter`, the one on PATH does.
-pub(crate) fn python(interpreter: Option<&Path>, shim: &str, arguments: &[&OsStr]) -> Attempt<Child> {
+impl fmt::Display for PythonName {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match &self.home {
+            Home::File(file) => write!(f, "{}:{}", file.display(), self.name),
+            Home::Caller => write!(f, "caller:{}", self.name),
+        }
+    }
+}
+
+/// Runs `shim`, which may import `cohort_child` and `cohort_text`, where it can load all of `code`.
+pub(crate) fn python(interpreter: Option<&Path>, shim: &str, code: &[PythonName]) -> Attempt<Child> {
+    if code.iter().any(|code| code.home == Home::Caller) {
+        return in_caller(shim, code);
+    }
+    let mut arguments: Vec<&OsStr> = Vec::new();
+    for code in code {
+        if let Home::File(file) = &code.home {
+            if !file.is_file() {
+                return Err(format!("there is no file {}", file.display()).into());
+            }
+            arguments.extend([file.as_os_str(), code.name.as_ref()]);
+        }
+    }
+    in_new_process(interpreter, shim, &arguments)
+}
+
+fn in_caller(shim: &str, code: &[PythonName]) -> Attempt<Child> {
+    if let Some(other) = code.iter().find(|code| code.home != Home::Caller) {
+        return Err(
+            format!("{other} is listed with callables; import it, and list the function itself").into()
+        );
+    }
+    let names: Vec<&str> = code.iter().map(|code| code.name.as_str()).collect();
+    let [cohort_child, cohort_text] = MODULES;
+    let greeting =
+        json!({"shim": shim, "names": names, "cohort_child": cohort_child, "cohort_text": cohort_text});
+    let connection = caller::connect(&greeting).ok_or(
+        "it is a callable of the Python program that started the run. Go on from that program, or name it as \
+         file.py:name",
+    )?;
+    let child = connection.and_then(Child::connected);
+    child.map_err(|cause| format!("the Python program that holds it cannot be reached: {cause}").into())
+}
+
+/// With no `interpreter`, the one on PATH runs it.
+fn in_new_process(interpreter: Option<&Path>, shim: &str, arguments: &[&OsStr]) -> Attempt<Child> {
     let spawn = |python: &Path| {
         let mut command = Command::new(python);
         command.args(["-u", "-B", "-c", BOOTSTRAP]).args(MODULES).arg(shim).args(arguments);

@@ -18,7 +18,7 @@ const IMPORT_TIME: Duration = Duration::from_secs(60);
 pub(crate) struct Resident {
     shim: &'static str,
     /// The user's code, for the shim to load.
-    code: Option<PythonName>,
+    code: Vec<PythonName>,
     interpreter: Option<PathBuf>,
     timeout: Timeout,
     child: Option<Child>,
@@ -43,7 +43,7 @@ enum Body<T> {
 impl Resident {
     pub fn new(
         shim: &'static str,
-        code: Option<PythonName>,
+        code: Vec<PythonName>,
         interpreter: Option<PathBuf>,
         timeout: Timeout,
     ) -> Self {
@@ -60,10 +60,7 @@ impl Resident {
         if self.child.is_some() {
             return Ok(());
         }
-        let mut child = match &self.code {
-            Some(code) => code.spawn(self.interpreter.as_deref(), self.shim)?,
-            None => python(self.interpreter.as_deref(), self.shim, &[])?,
-        };
+        let mut child = python(self.interpreter.as_deref(), self.shim, &self.code)?;
         let limit = self.timeout.limit().max(IMPORT_TIME);
         // The interpreter, or a script around it, may print before the shim takes over.
         let loaded = child.await_line(|line| read::<Value>(line, 0).ok(), limit, || false, stop)?;

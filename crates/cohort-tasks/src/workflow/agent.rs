@@ -71,7 +71,7 @@ impl AgentSpec {
         let runner = match self.0.clone() {
             Program::Python(function) => {
                 let shim = include_str!("agent_shim.py");
-                Runner::Function(Resident::new(shim, Some(function), options.python.clone(), timeout))
+                Runner::Function(Resident::new(shim, vec![function], options.python.clone(), timeout))
             }
             Program::Command(words) => Runner::Command(words, timeout),
         };

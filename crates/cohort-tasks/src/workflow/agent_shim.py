@@ -2,22 +2,18 @@
 
 from __future__ import annotations
 
-import os
-import random
-import sys
 from collections.abc import Callable
 from typing import Any
 
-from cohort_child import Row, finite, load, run, serve
+from cohort_child import HOST, Code, Row, finite, run, serve
 
 
-def start() -> Callable[[Row], Row]:
-    agent = load(sys.argv[1], sys.argv[2])
+def start(code: Code) -> Callable[[Row], Row]:
+    agent = code.load()
 
     def play(request: Row) -> Row:
         variables = request["variables"]
-        os.environ.update(variables)
-        random.seed(request["seed"])
+        HOST.begin_episode(request["seed"], variables)
         result = run(agent(request["task"], variables["OPENAI_BASE_URL"], variables["OPENAI_API_KEY"]))
         return {"reward": plain(result)}
 

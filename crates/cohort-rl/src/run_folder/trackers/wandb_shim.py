@@ -7,7 +7,7 @@ import uuid
 from pathlib import Path
 from typing import Any
 
-from cohort_child import Channel, MisuseError, Row, failure
+from cohort_child import HOST, Channel, MisuseError, Row, failure
 
 
 def begin(run: Row) -> Any:
@@ -33,7 +33,7 @@ def begin(run: Row) -> Any:
     return tracked
 
 
-channel = Channel()
+channel = Channel(*HOST.connect())
 try:
     messages = iter(channel)
     tracked = begin(next(messages))

@@ -22,7 +22,7 @@ impl FunctionReward {
     pub fn start(function: PythonName, options: &RewardOptions) -> Attempt<Self> {
         let timeout = Timeout::Reward(options.timeout);
         let mut worker =
-            Resident::new(include_str!("shim.py"), Some(function), options.python.clone(), timeout);
+            Resident::new(include_str!("shim.py"), vec![function], options.python.clone(), timeout);
         worker.start(&|| false)?;
         Ok(Self(worker))
     }

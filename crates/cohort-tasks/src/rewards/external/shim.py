@@ -6,12 +6,11 @@ import asyncio
 import inspect
 import math
 import reprlib
-import sys
 from collections.abc import Callable, Iterable, Mapping
 from types import SimpleNamespace
 from typing import Any
 
-from cohort_child import LONGEST_ERROR, Function, MisuseError, Row, call, failure, load, run, serve, settle
+from cohort_child import LONGEST_ERROR, Code, Function, MisuseError, Row, call, failure, run, serve, settle
 from cohort_text import with_message
 
 # Characters for all the errors of a batch, so that its reply stays within the limit on a line.
@@ -92,16 +91,15 @@ def verdict(value: Any, longest_error: int) -> Row:
     return {"error": f"it returned {shown}, not a finite number or None"}
 
 
-def start() -> Callable[[Row], list[Row]]:
-    path, name = sys.argv[1:]
-    function = load(path, name)
+def start(code: Code) -> Callable[[Row], list[Row]]:
+    function = code.load()
     parameters = inspect.signature(function).parameters
     for single in parameters.keys() & {"completion", "prompt"}:
         if parameters[single].default is inspect.Parameter.empty:
             raise MisuseError(
                 f"it takes `{single}`; call that `{single}s`, since it gets lists and returns a list"
             )
-    is_verl = "solution_str" in parameters or (name == "compute_score" and "completions" not in parameters)
+    is_verl = "solution_str" in parameters or (code.name == "compute_score" and "completions" not in parameters)
     score = score_each if is_verl else score_batch
 
     def answer(request: Row) -> list[Row]:

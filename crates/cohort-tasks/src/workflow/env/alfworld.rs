@@ -41,7 +41,7 @@ impl AlfWorld {
     pub fn new(options: &WorkflowOptions) -> Self {
         let worker = Resident::new(
             include_str!("alfworld_shim.py"),
-            None,
+            Vec::new(),
             options.python.clone(),
             Timeout::Workflow(options.timeout),
         );

@@ -9,7 +9,7 @@ from typing import Any
 from cohort_child import MisuseError, Row, serve
 
 
-class Host:
+class Games:
     def __init__(self) -> None:
         try:
             import textworld
@@ -43,4 +43,4 @@ class Host:
         return self.game.reset()
 
 
-serve(Host)
+serve(Games)

@@ -3,22 +3,20 @@
 from __future__ import annotations
 
 import inspect
-import random
 import reprlib
-import sys
 from typing import Any
 
-from cohort_child import MisuseError, Row, finite, load, run, serve
+from cohort_child import HOST, Code, MisuseError, Row, finite, run, serve
 from cohort_text import Reply
 
 
-class Host:
-    def __init__(self, path: str, name: str) -> None:
-        self.make = load(path, name, "class")
+class Episodes:
+    def __init__(self, code: Code) -> None:
+        self.make = code.load("class")
         self.environment: Any = None
         for method in ("reset", "step"):
             if inspect.isclass(self.make) and not hasattr(self.make, method):
-                raise MisuseError(f"the class `{name}` has no method `{method}`")
+                raise MisuseError(f"the class `{code.name}` has no method `{method}`")
 
     def __call__(self, request: Row) -> Any:
         if "task" in request:
@@ -27,12 +25,11 @@ class Host:
 
     def reset(self, task: Row, seed: int) -> str:
         # The episodes of a group get one seed, so that they start from the same state.
-        random.seed(seed)
-        if "numpy" in sys.modules:
-            sys.modules["numpy"].random.seed(seed)
-        self.environment = self.make()
-        options = {"seed": seed} if "seed" in inspect.signature(self.environment.reset).parameters else {}
-        return text(run(self.environment.reset(task, **options)))
+        with HOST.seeded(seed):
+            self.environment = self.make()
+            takes_seed = "seed" in inspect.signature(self.environment.reset).parameters
+            options = {"seed": seed} if takes_seed else {}
+            return text(run(self.environment.reset(task, **options)))
 
     def step(self, request: Row) -> Row:
         reply = Reply(request["reply"])
@@ -63,4 +60,4 @@ def text(observation: Any) -> str:
     return observation
 
 
-serve(lambda: Host(sys.argv[1], sys.argv[2]))
+serve(Episodes)

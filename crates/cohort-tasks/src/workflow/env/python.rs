@@ -15,7 +15,7 @@ impl PythonEnv {
         let shim = include_str!("env_shim.py");
         Self(Resident::new(
             shim,
-            Some(class.clone()),
+            vec![class.clone()],
             options.python.clone(),
             Timeout::Workflow(options.timeout),
         ))
