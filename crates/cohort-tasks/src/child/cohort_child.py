@@ -81,9 +81,12 @@ class Code:
 class Host:
     """A process that Cohort started for one shim.
 
-    A shim may instead run as a thread of the Python program that started Cohort, beside other shims. That program
-    brings a host of its own, with these members. So a shim leaves all that is global in a process to its host.
+    A shim may instead run as a thread of the Python program that started Cohort, beside other shims. That
+    program brings a host of its own, with these members. So a shim leaves all that is global to its host.
     """
+
+    # How the names of the files begin that lie between a shim and the user's code.
+    own_files: tuple[str, ...] = ()
 
     def __init__(self) -> None:
         self.code = [Code(path, name) for path, name in zip(sys.argv[1::2], sys.argv[2::2])]
@@ -157,7 +160,7 @@ def failure(error: BaseException, longest: int = LONGEST_ERROR) -> Row:
 
 def describe(error: BaseException) -> str:
     # The traceback starts in the user's code.
-    machinery = ("<", os.path.dirname(asyncio.__file__))
+    machinery = ("<", os.path.dirname(asyncio.__file__), *HOST.own_files)
     frames = error.__traceback__
     while frames and frames.tb_frame.f_code.co_filename.startswith(machinery):
         frames = frames.tb_next
@@ -178,7 +181,7 @@ def finite(value: Any, what: str) -> float:
 
 
 def serve(start: Callable[..., Callable[[Row], Any]]) -> None:
-    """`start` gets each `Code`, and makes the function that answers requests. Replies then, and once to each."""
+    """`start` gets each `Code`, and makes the function that answers requests. Its end gets a reply too."""
     channel = Channel(*HOST.connect())
     try:
         answer = start(*HOST.code)

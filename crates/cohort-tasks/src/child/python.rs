@@ -12,11 +12,12 @@ use super::{Attempt, Child, Setback, caller};
 
 /// Makes modules of the first two arguments, and runs the third.
 const BOOTSTRAP: &str = "import sys
+sources = [sys.argv.pop(1) for _ in range(3)]
 for name in 'cohort_child', 'cohort_text':
     module = sys.modules[name] = type(sys)(name)
-    module.SOURCE = sys.argv.pop(1)
+    module.SOURCE = sources.pop(0)
     exec(module.SOURCE, vars(module))
-exec(sys.argv.pop(1))";
+exec(sources.pop())";
 const MODULES: [&str; 2] = [include_str!("cohort_child.py"), include_str!("cohort_text.py")];
 
 /// `file.py:name`, or `caller:name`.
