@@ -7,6 +7,7 @@ use serde_json::{Map, Value};
 
 use crate::data::Columns;
 use crate::error::{Error, Result, excerpt};
+use crate::rewards::Logs;
 
 /// One row of a data set.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -330,11 +331,13 @@ pub struct Part {
     pub correct: Option<bool>,
     /// The final answer that an answer check found in the completion.
     pub extracted: Option<String>,
+    #[serde(default, skip_serializing_if = "Logs::is_empty")]
+    pub logs: Logs,
 }
 
 impl From<Outcome> for Part {
     fn from(outcome: Outcome) -> Self {
-        Self { outcome, correct: None, extracted: None }
+        Self { outcome, correct: None, extracted: None, logs: Logs::default() }
     }
 }
 

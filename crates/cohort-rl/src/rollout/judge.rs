@@ -54,8 +54,13 @@ impl Judge {
         let weights = specs.iter().zip(given).map(|(spec, given)| spec.weight() * given);
         // The last is for an environment's or an agent's own reward.
         let reward_weights = Some(weights.chain([1.0]).collect());
-        let timeout = Duration::from_secs_f64(settings.reward_timeout);
-        let options = RewardOptions { timeout, python: settings.python.clone() };
+        let options = RewardOptions {
+            timeout: Duration::from_secs_f64(settings.reward_timeout),
+            workers: settings.reward_workers,
+            concurrency: settings.reward_concurrency,
+            retries: settings.reward_retries,
+            python: settings.python.clone(),
+        };
         Ok(Self {
             rewards: Rewards::start(&specs, &options)?,
             checks_answers: metric.as_ref().is_some_and(RewardSpec::is_answer_check),
@@ -98,7 +103,7 @@ impl Judge {
         self.algorithm.total_reward(&reward_values(episode, episode.ending.reward_of(&turn.role)))
     }
 
-    /// Waits for the groups that were submitted to `rewards`, and returns them in that order.
+    /// Waits for the groups that were submitted to `rewards`, and returns them by their positions.
     pub fn collect(&mut self, progress: &Progress) -> Result<Vec<Group>> {
         let mut groups = wait(&mut self.rewards, progress)?;
         for episode in groups.iter_mut().flat_map(|group| &mut group.episodes) {

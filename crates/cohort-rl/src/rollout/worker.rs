@@ -65,11 +65,9 @@ impl RolloutWorker {
     /// One scored group for each task, in their order. Each rank plays some, and all get all.
     pub fn play(&mut self, engine: &mut Engine, tasks: &[&Task], round: &Round) -> Result<Vec<Group>> {
         let sampler = if round.is_for_training() { engine.sampler_for_update() } else { engine.sampler() };
-        let finished = self.run_episodes(sampler, &Vec::from_iter(self.team.deal(tasks).copied()), round)?;
+        self.run_episodes(sampler, &Vec::from_iter(self.team.deal(tasks).copied()), round)?;
         self.progress.activity("scoring".to_owned());
-        let own: BTreeMap<usize, Group> =
-            finished.into_iter().zip(self.judge.collect(&self.progress)?).collect();
-        let mut own: Vec<Group> = own.into_values().collect();
+        let mut own = self.judge.collect(&self.progress)?;
         for failure in own.iter_mut().flat_map(|group| &mut group.failures).filter(|_| !self.team.is_leader())
         {
             failure.cause = format!("on rank {}: {}", self.team.ranks.own, failure.cause);
@@ -108,8 +106,7 @@ impl RolloutWorker {
         self.team.collect(what, own)
     }
 
-    /// Returns the tasks' positions in the order that their groups went to the rewards.
-    fn run_episodes(&mut self, sampler: Sampler, tasks: &[&Task], round: &Round) -> Result<Vec<usize>> {
+    fn run_episodes(&mut self, sampler: Sampler, tasks: &[&Task], round: &Round) -> Result<()> {
         let Self { tokenizer, judge, progress, workflow, failures, .. } = self;
         let (policy, events) = Policy::new(Arc::clone(tokenizer), round.limits);
         let Some(_episodes) = workflow.play(&round.jobs(tasks), policy.clone()) else {
@@ -135,18 +132,18 @@ impl RolloutWorker {
 }
 
 /// Calls `advance` until all episodes have ended. Hands each group to the rewards as soon as it is whole, so
-/// that they work while sampling goes on, and returns the tasks' positions in that order.
+/// that they work while sampling goes on.
 fn submit_groups(
     tasks: &[&Task],
     round: &Round,
     judge: &mut Judge,
     progress: &Progress,
     mut advance: impl FnMut() -> Result<Vec<Ended>>,
-) -> Result<Vec<usize>> {
+) -> Result<()> {
     let mut groups: BTreeMap<usize, Group> = BTreeMap::new();
-    let mut finished = Vec::new();
+    let mut finished = 0;
     let mut ended = 0;
-    while finished.len() < tasks.len() {
+    while finished < tasks.len() {
         interrupt::check()?;
         progress.activity(format!("{}: {ended}/{}", round.activity, tasks.len() * round.samples));
         for Ended { job, outcome } in advance()? {
@@ -154,10 +151,10 @@ fn submit_groups(
             let new_group = || Group::new(tasks[position].clone(), Vec::new());
             ended += 1;
             if groups.entry(position).or_insert_with(new_group).add(outcome) == round.samples {
-                judge.rewards.submit(Vec::from_iter(groups.remove(&position)));
-                finished.push(position);
+                judge.rewards.submit_at(position, Vec::from_iter(groups.remove(&position)));
+                finished += 1;
             }
         }
     }
-    Ok(finished)
+    Ok(())
 }

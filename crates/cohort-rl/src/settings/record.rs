@@ -43,6 +43,12 @@ record! {
         reward: Vec<Value> = "[]", Rewards;
         /// Seconds that a reward of your own may take on one batch.
         reward_timeout: f64 = "60", Number(Range::above(0.0).to(1e6));
+        /// How many completions an async reward may be judging at once. A larger batch goes alone.
+        reward_concurrency: usize = "128", COUNT;
+        /// How many processes each reward of your own runs in. They share the groups.
+        reward_workers: usize = "1", Whole(1, 1024);
+        /// How often a call of your own reward is made again after it has raised or crashed.
+        reward_retries: u32 = "2", Whole(0, 100);
         /// The interpreter for Python rewards, environments and agents. Unset: the one on PATH.
         python: Option<PathBuf> = "null", Program;
         workflow: Workflow = "", Section(Workflow::FIELDS);

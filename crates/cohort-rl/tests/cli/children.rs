@@ -125,3 +125,27 @@ fn a_bad_task_is_named_and_costs_only_its_own_episodes_even_as_a_whole_first_ste
     train_after(&scratch, "true", "", settings).exits(0, &["(training task 0)", "not this one"]);
     assert_eq!(scratch.finished("run").metric("failed_episodes"), [4.0, 0.0]);
 }
+
+#[test]
+#[ignore = "needs Python"]
+fn a_reward_can_take_a_whole_step_and_log_beside_cohorts_own_fields() {
+    let scratch = workspace(6, 5);
+    let source = "
+def score(completions, question, log_metric, log_extra):
+    log_metric('reward', len(completions))
+    log_extra('text', [f'{place} {asked}' for place, asked in enumerate(question)])
+    return [0.5] * len(completions)";
+    scratch.write("r.py", source);
+    let settings = "steps=1 data.shuffle=false data.test=test.jsonl";
+    scratch.try_train_with("run", settings, &["reward={use: 'r.py:score', batch: step}"]).ok();
+    let metrics = scratch.lines("run/metrics.jsonl");
+    let field = |name: &str| metrics.iter().find_map(|line| line.pointer(name)?.as_f64());
+    assert_eq!(["/reward", "/logged/reward", "/eval_logged/reward"].map(field), [0.5, 12.0, 5.0].map(Some));
+    let tasks = scratch.lines("train.jsonl");
+    let rollouts = scratch.finished("run").rollouts;
+    assert_eq!(rollouts.len(), 12);
+    for (place, row) in rollouts.iter().enumerate() {
+        let asked = tasks[place / 4]["question"].as_str().unwrap();
+        assert_eq!(row["extra"]["text"], format!("{place} {asked}"));
+    }
+}

@@ -3,7 +3,7 @@
 pub(crate) type Attempt<T> = Result<T, Setback>;
 
 /// Each holds the cause, worded to follow "it failed: ".
-#[derive(Debug, thiserror::Error)]
+#[derive(Clone, Debug, thiserror::Error)]
 pub(crate) enum Setback {
     /// The code took too long, and was killed.
     #[error("{0}")]

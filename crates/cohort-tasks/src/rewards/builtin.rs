@@ -3,8 +3,9 @@
 use cohort_verify::{Kind, Reply, THINK, Verdict, Verifier, last_answer_tags, last_box};
 use regex::Regex;
 
+use super::lane::{Judgement, guarded};
 use super::spec::Options;
-use super::{json, published};
+use super::{ScoringRequest, json, published};
 use crate::episode::{Episode, Outcome, Part, Task, Turn};
 use crate::error::{Error, Result};
 
@@ -54,7 +55,11 @@ pub(crate) enum Builtin {
 }
 
 impl Builtin {
-    pub(super) fn judge(&self, task: &Task, episode: &Episode) -> Part {
+    pub(super) fn judge_batch(&self, batch: &ScoringRequest) -> Vec<Judgement> {
+        batch.rows().map(|(task, episode)| guarded(|| Ok(self.judge(task, episode)))).collect()
+    }
+
+    fn judge(&self, task: &Task, episode: &Episode) -> Part {
         let (sampled, ids) = episode.completion();
         let text = episode.turns.last().map(Turn::whole_text).unwrap_or_default();
         let value = |value| Outcome::Value(value).into();
@@ -136,7 +141,7 @@ impl Builtin {
 
 /// `points` for a right answer, and 0 for a wrong one.
 pub(super) fn earned(points: f64, Verdict { correct, extracted }: Verdict) -> Part {
-    Part { outcome: Outcome::Value(if correct { points } else { 0.0 }), correct: Some(correct), extracted }
+    Part { correct: Some(correct), extracted, ..Outcome::Value(if correct { points } else { 0.0 }).into() }
 }
 
 fn verified(verifier: Verifier, points: f64) -> Builtin {

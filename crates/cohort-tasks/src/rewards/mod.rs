@@ -3,11 +3,13 @@
 mod builtin;
 mod external;
 mod json;
+mod lane;
+mod logs;
 mod published;
 mod spec;
 mod worker;
 
-use std::collections::VecDeque;
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -15,6 +17,7 @@ use std::time::Duration;
 use crate::episode::{Episode, Group, Part, Task};
 use crate::error::Result;
 use builtin::Builtin;
+pub use logs::Logs;
 pub use spec::RewardSpec;
 use worker::Worker;
 
@@ -22,6 +25,12 @@ use worker::Worker;
 pub struct RewardOptions {
     /// For one batch, in a child process.
     pub timeout: Duration,
+    /// How many processes each of the user's rewards has. At least 1.
+    pub workers: usize,
+    /// How many completions an async function may be judging at once.
+    pub concurrency: usize,
+    /// How often a call that failed is made again.
+    pub retries: u32,
     /// `None`: the one on PATH.
     pub python: Option<PathBuf>,
 }
@@ -29,7 +38,8 @@ pub struct RewardOptions {
 /// A list of rewards. Dropping it ends its child processes.
 pub struct Rewards {
     workers: Vec<Worker>,
-    submitted: VecDeque<Arc<ScoringRequest>>,
+    /// By position.
+    submitted: BTreeMap<usize, Arc<ScoringRequest>>,
     progress: Progress,
 }
 
@@ -47,8 +57,6 @@ struct Progress {
 #[derive(Clone)]
 struct ScoringRequest {
     groups: Vec<Group>,
-    /// Whether it is the first since the last `collect`.
-    opens_collection: bool,
     progress: Progress,
 }
 
@@ -71,7 +79,7 @@ impl Rewards {
             }
             workers.push(Worker::start(name, spec.clone(), options)?);
         }
-        Ok(Self { workers, submitted: VecDeque::new(), progress: Progress::default() })
+        Ok(Self { workers, submitted: BTreeMap::new(), progress: Progress::default() })
     }
 
     /// Unique, and in the order of `Score::parts`.
@@ -93,29 +101,31 @@ impl Rewards {
         self.progress = Progress { rank, local_rank, ..self.progress };
     }
 
-    /// Starts scoring one batch, and returns at once.
+    /// Starts scoring one batch, which stands after all that were submitted, and returns at once.
     pub fn submit(&mut self, groups: Vec<Group>) {
-        let batch = Arc::new(ScoringRequest {
-            groups,
-            opens_collection: self.submitted.is_empty(),
-            progress: self.progress,
-        });
-        for worker in &mut self.workers {
-            worker.submit(Arc::clone(&batch));
-        }
-        self.submitted.push_back(batch);
+        self.submit_at(self.submitted.last_key_value().map_or(0, |(last, _)| last + 1), groups);
     }
 
-    /// Waits for all that was submitted, and returns it in order, with each episode's `Score::parts`.
+    /// The same for batches that come out of order. No two of one `collect` may have the same `position`.
+    pub fn submit_at(&mut self, position: usize, groups: Vec<Group>) {
+        let batch = Arc::new(ScoringRequest { groups, progress: self.progress });
+        for worker in &mut self.workers {
+            worker.submit(position, Arc::clone(&batch));
+        }
+        self.submitted.insert(position, batch);
+    }
+
+    /// Waits for all that was submitted, and returns it by position, with each episode's `Score::parts`.
     /// `None` if `stop` came first.
     pub fn collect(&mut self, stop: impl Fn() -> bool) -> Result<Option<Vec<Group>>> {
+        self.workers.iter_mut().for_each(Worker::conclude);
         for worker in &mut self.workers {
             if !worker.wait(&stop)? {
                 return Ok(None);
             }
         }
-        let mut groups: Vec<Group> =
-            self.submitted.drain(..).flat_map(|batch| Arc::unwrap_or_clone(batch).groups).collect();
+        let batches = std::mem::take(&mut self.submitted).into_values();
+        let mut groups: Vec<Group> = batches.flat_map(|batch| Arc::unwrap_or_clone(batch).groups).collect();
         let mut columns: Vec<_> =
             self.workers.iter_mut().map(|worker| worker.take_parts().into_iter()).collect();
         for episode in groups.iter_mut().flat_map(|group| &mut group.episodes) {

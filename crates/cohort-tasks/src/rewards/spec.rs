@@ -17,14 +17,31 @@ pub struct RewardSpec {
     pub(super) name: String,
     weight: f64,
     pub(super) scorer: Scorer,
+    pub(super) batching: Batching,
     setting: Value,
+}
+
+/// How many completions a reward gets at a time.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Batching {
+    /// Each group as soon as it is whole.
+    Group,
+    /// All of a step or an evaluation, in the order of its tasks.
+    Step,
 }
 
 #[derive(Clone, Debug)]
 pub(super) enum Scorer {
     Builtin(Builtin),
-    External(Program),
+    External(OwnReward),
     Native(Native),
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct OwnReward {
+    pub program: Program,
+    /// Further arguments for a Python function.
+    pub kwargs: Map<String, Value>,
 }
 
 /// A Rust function of a task and a completion.
@@ -52,10 +69,11 @@ impl RewardSpec {
                 )));
             }
         };
+        let batching = batching(&scorer, &mut options)?;
         let weight = options.number("weight")?.unwrap_or(1.0);
         let label = options.text("name")?;
         options.finish(&name)?;
-        Ok(Self { name: label.unwrap_or(name), weight, scorer, setting: setting.clone() })
+        Ok(Self { name: label.unwrap_or(name), weight, scorer, batching, setting: setting.clone() })
     }
 
     pub fn native(name: &str, judge: impl Fn(&Task, &str) -> Option<f64> + Send + Sync + 'static) -> Self {
@@ -63,6 +81,7 @@ impl RewardSpec {
             name: name.to_owned(),
             weight: 1.0,
             scorer: Scorer::Native(Native(Arc::new(judge))),
+            batching: Batching::Group,
             setting: Value::Null,
         }
     }
@@ -87,7 +106,8 @@ impl RewardSpec {
 
     /// The same setting, with a full path for each file that it names and `folder` has.
     pub fn anchor(setting: &Value, folder: &Path) -> Value {
-        let Ok(Self { scorer: Scorer::External(program), .. }) = Self::parse(setting) else {
+        let Ok(Self { scorer: Scorer::External(OwnReward { program, .. }), .. }) = Self::parse(setting)
+        else {
             return setting.clone();
         };
         let anchored = program.anchored(folder);
@@ -114,7 +134,10 @@ fn parse_text(text: &str, options: &mut Options) -> Result<(String, Scorer)> {
         return Ok((text.to_owned(), Scorer::Builtin(build(options)?)));
     }
     if let Some(function) = PythonName::parse(text) {
-        return Ok((function.name.clone(), Scorer::External(Program::Python(function))));
+        let name = function.name.clone();
+        let kwargs =
+            options.typed("kwargs", "a map", |value| value.as_object().cloned())?.unwrap_or_default();
+        return Ok((name, Scorer::External(OwnReward { program: Program::Python(function), kwargs })));
     }
     if text.contains(['/', ' ']) {
         return command(&text.into());
@@ -128,6 +151,21 @@ fn parse_text(text: &str, options: &mut Options) -> Result<(String, Scorer)> {
     )))
 }
 
+fn batching(scorer: &Scorer, options: &mut Options) -> Result<Batching> {
+    let read = |value: &Value| match value.as_str()? {
+        "group" => Some(Batching::Group),
+        "step" => Some(Batching::Step),
+        _ => None,
+    };
+    let chosen = match scorer {
+        Scorer::External(OwnReward { program: Program::Python(_), .. }) => {
+            options.typed("batch", "`group` or `step`", read)?
+        }
+        _ => None,
+    };
+    Ok(chosen.unwrap_or(Batching::Group))
+}
+
 /// A command is named after its script: `judge` for `node tools/judge.js --strict`.
 fn command(line: &Value) -> Result<(String, Scorer)> {
     let words = command_words(line)?;
@@ -137,7 +175,7 @@ fn command(line: &Value) -> Result<(String, Scorer)> {
     };
     let script = Path::new(words.iter().find(is_script).unwrap_or(&words[0]));
     let name = script.file_stem().unwrap_or_default().to_string_lossy().into_owned();
-    Ok((name, Scorer::External(Program::Command(words))))
+    Ok((name, Scorer::External(OwnReward { program: Program::Command(words), kwargs: Map::new() })))
 }
 
 /// A reward's keys. Each is taken once, and those left over are an error.

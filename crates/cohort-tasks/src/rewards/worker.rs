@@ -1,17 +1,15 @@
-//! One reward's thread, and the record of its failures.
+//! One reward: which of its threads judges which batch, and the record of its failures.
 
-use std::collections::{BTreeSet, HashSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::mem;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
-use std::thread::JoinHandle;
+use std::sync::atomic::AtomicBool;
 
 use super::external::External;
-use super::spec::{RewardSpec, Scorer};
+use super::lane::{AtOnce, Judge, Judgement, Lane, Lost, guarded};
+use super::spec::{Batching, Native, RewardSpec, Scorer};
 use super::{RewardOptions, ScoringRequest};
-use crate::child::{POLL, spawn_thread};
+use crate::child::Attempt;
 use crate::episode::{Episode, Outcome, Part, Task};
 use crate::error::{Error, Result, listing, printable};
 
@@ -20,48 +18,22 @@ const FAILED_COLLECTIONS: usize = 3;
 /// Messages that quote a completion never repeat, so their number is capped.
 const MOST_WARNINGS: usize = 10;
 
-/// A reward's view of one row, or why it has none.
-pub(super) type Judgement = std::result::Result<Part, String>;
-
-/// A reward at work, on its own thread. A collection is the batches between two calls of `Rewards::collect`.
-pub(super) trait Judge: Send {
-    /// Adds a judgement of each row of `batch`.
-    fn judge(&mut self, batch: &ScoringRequest, collection: &mut Vec<Judgement>);
-
-    /// The last chance to take judgements back.
-    fn conclude(&mut self, _collection: &mut [Judgement]) {}
-}
-
-/// A reward in this process, which looks at one row at a time.
-struct RowByRow<F>(F);
-
-impl<F: Fn(&Task, &Episode) -> Judgement + Send> Judge for RowByRow<F> {
-    fn judge(&mut self, batch: &ScoringRequest, collection: &mut Vec<Judgement>) {
-        collection.extend(batch.rows().map(|(task, episode)| {
-            let judgement = catch_unwind(AssertUnwindSafe(|| self.0(task, episode)));
-            judgement.unwrap_or_else(|_| Err("it panicked".to_owned()))
-        }));
-    }
-}
-
-enum Order {
-    Judge(Arc<ScoringRequest>),
-    /// Send back the judgements so far.
-    Conclude,
-}
-
 pub(super) struct Worker {
     pub name: String,
     pub spec: RewardSpec,
-    running: Option<(Sender<Order>, JoinHandle<()>)>,
-    closing: Arc<AtomicBool>,
-    results: Receiver<Vec<Judgement>>,
-    /// The orders to conclude that have had no answer yet.
-    outstanding: usize,
-    /// The task of each row that has no judgement yet, by `Task::index`.
-    awaited: VecDeque<usize>,
-    parts: Vec<Part>,
+    lanes: Vec<Lane>,
+    /// By position, what a reward that takes a whole step has yet to get.
+    held: BTreeMap<usize, Arc<ScoringRequest>>,
+    /// In the order that the lanes got them.
+    handed_out: Vec<Handout>,
     failures: Failures,
+}
+
+struct Handout {
+    position: usize,
+    lane: usize,
+    /// The task of each row, by `Task::index`.
+    tasks: Vec<usize>,
 }
 
 #[derive(Default)]
@@ -74,83 +46,56 @@ struct Failures {
 
 impl Worker {
     pub fn start(name: String, spec: RewardSpec, options: &RewardOptions) -> Result<Self> {
-        let closing = Arc::new(AtomicBool::new(false));
-        let cannot_start = |cause| Error::input(format!("cannot start the reward `{name}`: {cause}"));
-        let mut judge: Box<dyn Judge> =
-            match spec.scorer.clone() {
-                Scorer::Builtin(builtin) => {
-                    Box::new(RowByRow(move |task: &Task, episode: &Episode| Ok(builtin.judge(task, episode))))
-                }
-                Scorer::Native(function) => Box::new(RowByRow(move |task: &Task, episode: &Episode| {
-                    match function.0(task, episode.completion().0) {
-                        Some(value) if !value.is_finite() => Err(format!("it returned {value}")),
-                        value => Ok(value.map_or(Outcome::NoOpinion, Outcome::Value).into()),
-                    }
-                })),
-                Scorer::External(program) => {
-                    Box::new(External::start(program, options, Arc::clone(&closing)).map_err(cannot_start)?)
-                }
-            };
-        let (orders, inbox) = mpsc::channel();
-        let (outbox, results) = mpsc::channel();
-        let is_closing = Arc::clone(&closing);
-        let work = move || {
-            let mut collection = Vec::new();
-            for order in inbox.iter().take_while(|_| !is_closing.load(Ordering::Relaxed)) {
-                match order {
-                    Order::Judge(batch) => judge.judge(&batch, &mut collection),
-                    Order::Conclude => {
-                        judge.conclude(&mut collection);
-                        outbox.send(mem::take(&mut collection)).ok();
-                    }
-                }
-            }
-        };
-        let running = Some((orders, spawn_thread("reward", work).map_err(cannot_start)?));
-        let failures = Failures::default();
+        let lanes = start_lanes(&spec, options)
+            .map_err(|cause| Error::input(format!("cannot start the reward `{name}`: {cause}")))?;
         Ok(Self {
             name,
             spec,
-            running,
-            closing,
-            results,
-            outstanding: 0,
-            awaited: VecDeque::new(),
-            parts: Vec::new(),
-            failures,
+            lanes,
+            held: BTreeMap::new(),
+            handed_out: Vec::new(),
+            failures: Failures::default(),
         })
     }
 
-    pub fn submit(&mut self, batch: Arc<ScoringRequest>) {
-        self.awaited.extend(batch.rows().map(|(task, _)| task.index));
-        self.order(Order::Judge(batch));
+    pub fn submit(&mut self, position: usize, batch: Arc<ScoringRequest>) {
+        match self.spec.batching {
+            Batching::Group => self.hand_out(position, batch),
+            Batching::Step => drop(self.held.insert(position, batch)),
+        }
     }
 
-    /// Receives every batch submitted; false if `stop` came first.
+    /// Nothing more is to come in this collection.
+    pub fn conclude(&mut self) {
+        let held = mem::take(&mut self.held);
+        if let Some((&position, first)) = held.first_key_value() {
+            let groups = held.values().flat_map(|batch| batch.groups.clone()).collect();
+            self.hand_out(position, Arc::new(ScoringRequest { groups, ..**first }));
+        }
+        self.lanes.iter_mut().for_each(Lane::conclude);
+    }
+
+    /// Receives every batch that was concluded; false if `stop` came first.
     pub fn wait(&mut self, stop: impl Fn() -> bool) -> Result<bool> {
-        self.order(Order::Conclude);
-        self.outstanding += 1;
-        while self.outstanding > 0 {
-            match self.results.recv_timeout(POLL) {
-                Ok(judgements) => {
-                    self.outstanding -= 1;
-                    self.record(judgements);
-                }
-                Err(RecvTimeoutError::Timeout) => {}
-                Err(RecvTimeoutError::Disconnected) => {
-                    return Err(Error::failure(format!("the reward `{}` stopped unexpectedly", self.name)));
-                }
-            }
-            if self.outstanding > 0 && stop() {
+        let lost = |Lost| Error::failure(format!("the reward `{}` stopped unexpectedly", self.name));
+        for lane in &mut self.lanes {
+            if !lane.wait(&stop).map_err(lost)? {
                 return Ok(false);
             }
         }
         Ok(true)
     }
 
-    /// Ends a collection: one part for each row received.
+    /// Ends a collection that was waited for: one part for each row, by the positions of their batches.
     pub fn take_parts(&mut self) -> Vec<Part> {
-        mem::take(&mut self.parts)
+        let mut batches = BTreeMap::new();
+        for Handout { position, lane, tasks } in self.handed_out.drain(..) {
+            let judgements = self.lanes[lane].take(tasks.len());
+            batches.insert(position, tasks.into_iter().zip(judgements));
+        }
+        let rows = Vec::from_iter(batches.into_values().flatten());
+        self.failures.record(&self.name, &rows);
+        rows.into_iter().map(|(_, judgement)| judgement.unwrap_or(Outcome::Failed.into())).collect()
     }
 
     pub fn take_warnings(&mut self) -> Vec<String> {
@@ -171,44 +116,57 @@ impl Worker {
         Ok(())
     }
 
-    fn order(&self, order: Order) {
-        if let Some((orders, _)) = &self.running {
-            // If the thread is gone, `wait` says so.
-            orders.send(order).ok();
-        }
+    /// The lane goes by position and not by which is free, so that a process gets the same groups in every run.
+    fn hand_out(&mut self, position: usize, batch: Arc<ScoringRequest>) {
+        let lane = position % self.lanes.len();
+        let tasks = batch.rows().map(|(task, _)| task.index).collect();
+        self.handed_out.push(Handout { position, lane, tasks });
+        self.lanes[lane].submit(batch);
     }
+}
 
-    fn record(&mut self, judgements: Vec<Judgement>) {
-        let failures = &mut self.failures;
-        let tasks: Vec<usize> = self.awaited.drain(..judgements.len()).collect();
-        for cause in judgements.iter().filter_map(|judgement| judgement.as_ref().err()) {
-            if failures.told.len() < MOST_WARNINGS && failures.told.insert(cause.clone()) {
-                let rows = tasks.iter().zip(&judgements);
+fn start_lanes(spec: &RewardSpec, options: &RewardOptions) -> Attempt<Vec<Lane>> {
+    let closing = Arc::new(AtomicBool::new(false));
+    let judges: Vec<Box<dyn Judge>> = match spec.scorer.clone() {
+        Scorer::Builtin(builtin) => {
+            vec![Box::new(AtOnce(move |batch: &ScoringRequest| builtin.judge_batch(batch)))]
+        }
+        Scorer::Native(function) => vec![Box::new(AtOnce(move |batch: &ScoringRequest| {
+            batch.rows().map(|(task, episode)| guarded(|| ask_native(&function, task, episode))).collect()
+        }))],
+        Scorer::External(own) => {
+            let workers = if spec.batching == Batching::Step { 1 } else { options.workers };
+            External::start(&own, &RewardOptions { workers, ..options.clone() }, &closing)?
+        }
+    };
+    judges.into_iter().map(|judge| Lane::start(judge, Arc::clone(&closing))).collect()
+}
+
+fn ask_native(function: &Native, task: &Task, episode: &Episode) -> Judgement {
+    match function.0(task, episode.completion().0) {
+        Some(value) if !value.is_finite() => Err(format!("it returned {value}")),
+        value => Ok(value.map_or(Outcome::NoOpinion, Outcome::Value).into()),
+    }
+}
+
+impl Failures {
+    /// `rows` has each judgement with its task.
+    fn record(&mut self, reward: &str, rows: &[(usize, Judgement)]) {
+        for cause in rows.iter().filter_map(|(_, judgement)| judgement.as_ref().err()) {
+            if self.told.len() < MOST_WARNINGS && self.told.insert(cause.clone()) {
                 let affected: BTreeSet<_> = rows
+                    .iter()
                     .filter(|(_, judgement)| judgement.as_ref().err() == Some(cause))
                     .map(|(task, _)| task)
                     .collect();
                 let warning = format!(
-                    "the reward `{}` failed, and its rows are unscored: {cause}\nIt was judging {} {}.",
-                    self.name,
+                    "the reward `{reward}` failed, and its rows are unscored: {cause}\nIt was judging {} {}.",
                     if affected.len() == 1 { "task" } else { "the tasks" },
                     listing(&affected)
                 );
-                failures.untold.push(printable(&warning));
+                self.untold.push(printable(&warning));
             }
-            failures.last.clone_from(cause);
-        }
-        let parts = judgements.into_iter().map(|judgement| judgement.unwrap_or(Outcome::Failed.into()));
-        self.parts.extend(parts);
-    }
-}
-
-impl Drop for Worker {
-    fn drop(&mut self) {
-        self.closing.store(true, Ordering::Relaxed);
-        if let Some((orders, thread)) = self.running.take() {
-            drop(orders);
-            thread.join().ok();
+            self.last.clone_from(cause);
         }
     }
 }

@@ -108,7 +108,8 @@ fn a_stray_number_from_a_slow_command_shifts_no_reward() {
     let mut rewards = start(&[shell(script)]).unwrap();
     rewards.submit(vec![replies(&["stray", "a", "b", "c"])]);
     rewards.submit(vec![replies(&["d", "e"])]);
-    assert_eq!(collect(&mut rewards).iter().map(first_value).collect::<Vec<_>>(), [None; 6]);
+    let judged: Vec<_> = collect(&mut rewards).iter().map(first_value).collect();
+    assert_eq!(judged, [None, None, None, None, Some(1.0), Some(1.0)]);
     assert_mentions(&rewards.take_warnings().concat(), &["more replies"]);
     assert_eq!(values(&mut rewards, replies(&["a"])), [Some(1.0)]);
 }

@@ -4,6 +4,7 @@ mod endpoint;
 mod formats;
 mod layouts;
 mod python;
+mod reward_calls;
 mod scripted;
 mod support;
 mod text;

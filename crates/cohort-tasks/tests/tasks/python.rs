@@ -180,7 +180,7 @@ def f(completions):
     for (completion, expected) in [
         ("fork", Some(4.0)),
         ("a", Some(1.0)),
-        (r#"{"id": 1, "answer": [{"reward": 99}]}"#, None),
+        (r#"{"id": 1, "answer": [{"call": 1, "reward": 99}]}"#, None),
         ("ab", Some(2.0)),
         ("{", None),
         ("abc", Some(3.0)),

@@ -72,13 +72,21 @@ pub fn assert_refused<T>(result: Result<T>, parts: &[&str]) {
     assert_mentions(&error.to_string(), parts);
 }
 
-pub fn start_with_timeout(settings: &[Value], seconds: f64) -> Result<Rewards> {
+pub fn options() -> RewardOptions {
+    RewardOptions { timeout: Duration::from_secs(60), workers: 1, concurrency: 128, retries: 0, python: None }
+}
+
+pub fn start_with(settings: &[Value], options: &RewardOptions) -> Result<Rewards> {
     let specs = settings.iter().map(RewardSpec::parse).collect::<Result<Vec<_>>>()?;
-    Rewards::start(&specs, &RewardOptions { timeout: Duration::from_secs_f64(seconds), python: None })
+    Rewards::start(&specs, options)
+}
+
+pub fn start_with_timeout(settings: &[Value], seconds: f64) -> Result<Rewards> {
+    start_with(settings, &RewardOptions { timeout: Duration::from_secs_f64(seconds), ..options() })
 }
 
 pub fn start(settings: &[Value]) -> Result<Rewards> {
-    start_with_timeout(settings, 60.0)
+    start_with(settings, &options())
 }
 
 /// Completions of one task, each with a token for every word.

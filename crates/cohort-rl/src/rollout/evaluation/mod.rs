@@ -5,7 +5,7 @@ mod report;
 mod statistics;
 
 use cohort_engine::Engine;
-use cohort_tasks::{Episode, Finish, Group, Outcome, Part, Prompt};
+use cohort_tasks::{Episode, Finish, Group, Logs, Outcome, Part, Prompt};
 use serde::Serialize;
 use serde_json::{Map, Value};
 
@@ -47,6 +47,8 @@ struct Line<'a> {
     correct: Option<bool>,
     reward: Option<f64>,
     rewards: Map<String, Value>,
+    #[serde(skip_serializing_if = "Map::is_empty")]
+    extra: Map<String, Value>,
     turns: usize,
 }
 
@@ -97,6 +99,7 @@ impl Evaluation {
                 correct: is_correct(verdict),
                 reward: episode.score.total,
                 rewards: judge.named(|k| episode.score.parts[k].outcome.value()),
+                extra: Logs::extra(episode),
                 turns: episode.turns.len(),
             })
         })

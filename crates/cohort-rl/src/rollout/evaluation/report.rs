@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
-use cohort_tasks::Finish;
+use cohort_tasks::{Finish, Logs};
 use serde::Serialize;
 use serde_json::Value;
 
@@ -18,6 +18,8 @@ pub struct Report {
     #[serde(flatten)]
     pub overall: Figures,
     samples: usize,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    logged: BTreeMap<String, f64>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub sets: BTreeMap<String, Figures>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
@@ -58,6 +60,7 @@ impl Evaluation {
         Report {
             overall: of_rows(&|_| true),
             samples,
+            logged: Logs::metrics(self.graded.iter().map(|graded| &graded.group)),
             sets: self
                 .sets
                 .iter()

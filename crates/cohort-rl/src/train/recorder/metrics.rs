@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use cohort_tasks::{Example, Finish, Role};
+use cohort_tasks::{Example, Finish, Logs, Role};
 use serde::Serialize;
 use serde_json::{Map, Value};
 
@@ -63,6 +63,8 @@ pub struct Metrics {
     pub reward: Option<f64>,
     pub accuracy: Option<f64>,
     rewards: Map<String, Value>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    logged: BTreeMap<String, f64>,
     grad_norm: Option<f64>,
     logprob_gap: f32,
     pub logprob_gap_mean: f64,
@@ -123,6 +125,7 @@ impl Metrics {
             reward: mean(scores().filter_map(|score| score.total)),
             accuracy: batch.accuracy,
             rewards: judge.named(|k| mean(scores().filter_map(|score| score.parts[k].outcome.value()))),
+            logged: Logs::metrics(batch.sampled()),
             grad_norm: if result.updates.is_empty() { Some(0.0) } else { mean(result.grad_norms()) },
             logprob_gap: result.probe.logprob_gap,
             logprob_gap_mean: per(result.probe.logprob_gaps, result.probe.tokens).unwrap_or(0.0),

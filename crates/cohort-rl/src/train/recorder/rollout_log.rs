@@ -1,6 +1,6 @@
 //! A step's lines in `rollouts.jsonl`.
 
-use cohort_tasks::{Finish, Role, Tokenizer};
+use cohort_tasks::{Finish, Logs, Role, Tokenizer};
 use serde::Serialize;
 use serde_json::{Map, Value};
 
@@ -20,6 +20,8 @@ struct RolloutLine<'a> {
     finish: Finish,
     reward: Option<f64>,
     rewards: Map<String, Value>,
+    #[serde(skip_serializing_if = "Map::is_empty")]
+    extra: Map<String, Value>,
     step_reward: f64,
     invalid: bool,
     success: Option<bool>,
@@ -48,6 +50,7 @@ pub fn rollout_lines(step: &Step, tokenizer: &Tokenizer) -> impl Iterator<Item =
             finish: row.turn.finish,
             reward: judge.reward_of(row.episode, row.turn),
             rewards: judge.named(|k| row.episode.score.parts[k].outcome.value()),
+            extra: Logs::extra(row.episode),
             step_reward: row.turn.feedback.reward,
             invalid: row.turn.feedback.invalid,
             success: row.episode.ending.success,

@@ -1,19 +1,21 @@
 //! A reward that is a command: it reads a JSON line for each row, and prints a line for each, in order.
 //!
 //! Only their order matches replies to rows, so one stray number shifts all later rewards. That shows when
-//! the last true reply comes with no row left for it, which may be several batches later. So rewards count as
-//! confirmed only once the command has stayed silent for longer than a reply takes.
+//! the last true reply comes with no row left for it, which may be several calls later. So answers are held
+//! back until the command has stayed silent for longer than a reply takes. If it speaks or fails before
+//! then, each of those calls is made again by itself, which finds the one at fault.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use serde_json::Value;
 
-use crate::child::{Attempt, Child, Line, Timeout, Timer, oversized_reply, spawn_command};
+use super::call::{Answer, Call, Ended};
+use super::{Process, TICK};
+use crate::child::{Attempt, Child, Line, Setback, Timeout, Timer, oversized_reply, spawn_command};
 use crate::episode::Outcome;
 use crate::error::excerpt;
-use crate::rewards::worker::Judgement;
 
-/// The bounds on the silence that confirms rewards. The shortest is waited for after every batch.
+/// The bounds on the silence that confirms answers.
 const SHORTEST_SILENCE: Duration = Duration::from_millis(5);
 const LONGEST_SILENCE: Duration = Duration::from_secs(5);
 const SURPLUS: &str = "it gave more replies than there were completions, so they cannot be matched up; \
@@ -22,17 +24,21 @@ const SURPLUS: &str = "it gave more replies than there were completions, so they
 pub(super) struct CommandReward {
     words: Vec<String>,
     timeout: Duration,
-    /// `None` after a failure, until the next batch starts another.
+    /// `None` after a failure, until the next call starts another.
     child: Option<Child>,
     unconfirmed: Option<Unconfirmed>,
 }
 
-/// The latest rewards of a collection, which a reply too many would discredit.
+/// The latest calls, whose answers a reply too many would discredit.
 struct Unconfirmed {
-    rows: usize,
-    /// Twice the time that the slowest of their replies took.
-    silence: Duration,
-    last_reply: Instant,
+    calls: Vec<Ended>,
+    slowest_reply: Duration,
+    silence: Timer,
+}
+
+struct Replies {
+    answers: Vec<Answer>,
+    slowest: Duration,
 }
 
 impl CommandReward {
@@ -41,78 +47,106 @@ impl CommandReward {
         Ok(Self { words, timeout, child, unconfirmed: None })
     }
 
-    /// `earlier` is the collection so far. On any error the child is dropped, since its replies may no longer
-    /// line up with our rows.
-    pub fn score(
-        &mut self,
-        rows: &[Value],
-        earlier: &mut [Judgement],
-        stop: &dyn Fn() -> bool,
-    ) -> Attempt<Vec<Judgement>> {
-        self.expect_silence(Duration::ZERO, earlier, stop)?;
-        let before = self.unconfirmed.take().filter(|before| before.last_reply.elapsed() < before.silence);
+    /// On any error the child is dropped, since its replies may no longer line up with our rows.
+    fn ask(&mut self, call: &Call, stop: &dyn Fn() -> bool) -> Attempt<Replies> {
         let mut child = self.child.take().map_or_else(|| spawn_command(&self.words, &[]), Ok)?;
-        child.send(rows.iter().map(|row| format!("{row}\n")).collect());
-
+        child.send(call.requests().iter().map(|row| format!("{row}\n")).collect());
         let mut timer = Timer::new(self.timeout);
-        let mut judgements = Vec::with_capacity(rows.len());
+        let mut answers = Vec::new();
         let mut slowest = Duration::ZERO;
-        while judgements.len() < rows.len() {
+        while answers.len() < call.rows.len() {
             let left_before = timer.left();
-            let Some(line) = next_reply(&mut child, &mut timer, stop)? else {
-                let answered = format!("It had answered {} of {} lines", judgements.len(), rows.len());
+            let Some(answer) = next_reply(&mut child, &mut timer, stop)? else {
+                let answered = format!("It had answered {} of {} lines", answers.len(), call.rows.len());
                 let hint = |cause: &str| format!("{cause}. {answered}; print and flush one reply for each");
                 return Err(Timeout::Reward(self.timeout).missed().reworded(hint));
             };
-            judgements.push(line?);
+            answers.push(answer?);
             slowest = slowest.max(left_before.saturating_sub(timer.left()));
         }
-
-        let silence = (2 * slowest).clamp(SHORTEST_SILENCE, LONGEST_SILENCE);
         self.child = Some(child);
-        self.unconfirmed = before;
-        self.expect_silence(SHORTEST_SILENCE, earlier, stop)?;
-        if self.child.is_some() {
-            let before = self.unconfirmed.as_ref();
-            self.unconfirmed = Some(Unconfirmed {
-                rows: rows.len() + before.map_or(0, |before| before.rows),
-                silence: before.map_or(silence, |before| before.silence.max(silence)),
-                last_reply: Instant::now(),
-            });
-        }
-        Ok(judgements)
+        Ok(Replies { answers, slowest })
     }
 
-    /// Waits until the latest rewards of the collection are confirmed, or have been made failures.
-    pub fn conclude(&mut self, collection: &mut [Judgement], stop: &dyn Fn() -> bool) {
-        if let Some(Unconfirmed { silence, last_reply, .. }) = &self.unconfirmed {
-            self.expect_silence(silence.saturating_sub(last_reply.elapsed()), collection, stop).ok();
+    /// Waits for the silence after it, so that a reply too many can only be its own.
+    fn ask_alone(&mut self, call: Call, stop: &dyn Fn() -> bool) -> Ended {
+        match self.ask(&call, stop) {
+            Ok(replies) if self.speaks_within(silence_after(replies.slowest), stop) => surplus(call),
+            replies => Ended { call, answers: replies.map(|replies| replies.answers) },
         }
-        self.unconfirmed = None;
     }
 
-    /// Drops a child that replies within `time`, and its unconfirmed rewards, which end `collection`.
-    fn expect_silence(
-        &mut self,
-        time: Duration,
-        collection: &mut [Judgement],
-        stop: &dyn Fn() -> bool,
-    ) -> Attempt<()> {
-        let Some(child) = &mut self.child else { return Ok(()) };
+    fn take_unconfirmed(&mut self) -> Vec<Ended> {
+        self.unconfirmed.take().map_or_else(Vec::new, |unconfirmed| unconfirmed.calls)
+    }
+
+    fn ask_unconfirmed_again(&mut self, stop: &dyn Fn() -> bool) -> Vec<Ended> {
+        self.take_unconfirmed().into_iter().map(|ended| self.ask_alone(ended.call, stop)).collect()
+    }
+
+    /// Listens for up to `time`, and gives the unconfirmed calls if that settles them. `None` if there are none.
+    fn listen(&mut self, time: Duration, stop: &dyn Fn() -> bool) -> Option<Vec<Ended>> {
+        let left = self.unconfirmed.as_mut()?.silence.left();
+        // An exit may have taken the place of the reply too many.
+        if self.speaks_within(left.min(time), stop) || self.child.is_none() {
+            return Some(self.ask_unconfirmed_again(stop));
+        }
+        Some(if left <= time { self.take_unconfirmed() } else { Vec::new() })
+    }
+
+    /// Drops a child that replies or exits.
+    fn speaks_within(&mut self, time: Duration, stop: &dyn Fn() -> bool) -> bool {
+        let Some(child) = &mut self.child else { return false };
         let heard = next_reply(child, &mut Timer::new(time), stop);
-        if matches!(heard, Ok(None)) {
-            return Ok(());
-        }
-        self.child = None;
-        let discredited = self.unconfirmed.take().map_or(0, |unconfirmed| unconfirmed.rows);
-        if heard.is_err() {
-            // It has exited, with every row answered and no reply left over.
-            return Ok(());
-        }
-        let confirmed = collection.len() - discredited;
-        collection[confirmed..].fill(Err(SURPLUS.to_owned()));
-        Err(SURPLUS.into())
+        self.child.take_if(|_| !matches!(heard, Ok(None)));
+        matches!(heard, Ok(Some(_)))
     }
+}
+
+impl Process for CommandReward {
+    fn has_room_for(&self, _: &Call) -> bool {
+        true
+    }
+
+    fn begin(&mut self, call: Call, stop: &dyn Fn() -> bool) -> Vec<Ended> {
+        let mut ended = match self.listen(Duration::ZERO, stop) {
+            Some(ended) => ended,
+            None if self.speaks_within(Duration::ZERO, stop) => return vec![surplus(call)],
+            None => Vec::new(),
+        };
+        match self.ask(&call, stop) {
+            Ok(Replies { answers, slowest }) => {
+                let slowest_reply =
+                    self.unconfirmed.as_ref().map_or(slowest, |earlier| earlier.slowest_reply.max(slowest));
+                let mut calls = self.take_unconfirmed();
+                calls.push(Ended { call, answers: Ok(answers) });
+                let silence = Timer::new(silence_after(slowest_reply));
+                self.unconfirmed = Some(Unconfirmed { calls, slowest_reply, silence });
+            }
+            Err(setback) if self.unconfirmed.is_none() || matches!(setback, Setback::Late(_)) => {
+                ended.extend(self.ask_unconfirmed_again(stop));
+                ended.push(Ended { call, answers: Err(setback) });
+            }
+            // An earlier call may be what ended the child.
+            Err(_) => {
+                ended.extend(self.ask_unconfirmed_again(stop));
+                ended.push(self.ask_alone(call, stop));
+            }
+        }
+        ended
+    }
+
+    fn wait(&mut self, stop: &dyn Fn() -> bool) -> Option<Vec<Ended>> {
+        self.listen(TICK, stop)
+    }
+}
+
+fn silence_after(slowest_reply: Duration) -> Duration {
+    (2 * slowest_reply).clamp(SHORTEST_SILENCE, LONGEST_SILENCE)
+}
+
+fn surplus(call: Call) -> Ended {
+    Ended { answers: Ok(vec![Answer::Final(Err(SURPLUS.to_owned())); call.rows.len()]), call }
 }
 
 impl Drop for CommandReward {
@@ -127,7 +161,7 @@ fn next_reply(
     child: &mut Child,
     timer: &mut Timer,
     stop: &dyn Fn() -> bool,
-) -> Attempt<Option<Attempt<Judgement>>> {
+) -> Attempt<Option<Attempt<Answer>>> {
     // Logs that are there already hide no reply, but endless ones must not keep us here.
     let mut overtime = None;
     while let Some(line) = child.next_line(timer, stop)? {
@@ -145,18 +179,21 @@ fn next_reply(
 }
 
 /// `None` for a line that is not meant as a reply.
-fn read_reply(line: &Line) -> Option<Attempt<Judgement>> {
+fn read_reply(line: &Line) -> Option<Attempt<Answer>> {
     match line.is_cut {
         true => has_reward_key(&line.text).then(|| Err(oversized_reply())),
         false => parse_reply(&line.text).map(Ok),
     }
 }
 
-fn parse_reply(line: &str) -> Option<Judgement> {
-    let wrong = |value: &str| Err(format!("it returned {}, not a finite number or null", excerpt(value)));
+fn parse_reply(line: &str) -> Option<Answer> {
+    let wrong = |value: &str| {
+        Answer::Final(Err(format!("it returned {}, not a finite number or null", excerpt(value))))
+    };
+    let scored = |outcome: Outcome| Answer::Final(Ok(outcome.into()));
     let value = match serde_json::from_str(line) {
         Ok(Value::Object(mut fields)) => match fields.shift_remove("error") {
-            Some(Value::String(cause)) => return Some(Err(cause)),
+            Some(Value::String(cause)) => return Some(Answer::Raised(cause)),
             _ => fields.shift_remove("reward").or_else(|| fields.shift_remove("score"))?,
         },
         Ok(value) => value,
@@ -168,10 +205,10 @@ fn parse_reply(line: &str) -> Option<Judgement> {
         },
     };
     Some(match value {
-        Value::Null => Ok(Outcome::NoOpinion.into()),
-        Value::Bool(yes) => Ok(Outcome::Value(yes.into()).into()),
+        Value::Null => scored(Outcome::NoOpinion),
+        Value::Bool(yes) => scored(Outcome::Value(yes.into())),
         other => {
-            other.as_f64().map_or_else(|| wrong(&other.to_string()), |value| Ok(Outcome::Value(value).into()))
+            other.as_f64().map_or_else(|| wrong(&other.to_string()), |value| scored(Outcome::Value(value)))
         }
     })
 }

@@ -1,51 +1,139 @@
 //! A reward that is a Python function, behind `shim.py`.
+//!
+//! A request begins a call or waits a moment, and its reply has the verdicts that are ready by then. Those of a
+//! plain function are ready at once. An async function's calls go on while later ones begin.
+
+use std::collections::BTreeMap;
+use std::mem;
 
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
-use crate::child::{Attempt, PythonName, Resident, Timeout};
-use crate::episode::Outcome;
-use crate::rewards::worker::Judgement;
-use crate::rewards::{Progress, RewardOptions};
+use super::call::{Answer, Call, Ended};
+use super::{Process, TICK};
+use crate::child::{Attempt, PythonName, Resident, Setback, Timeout, Timer};
+use crate::episode::{Outcome, Part};
+use crate::rewards::{Logs, Progress, RewardOptions};
 
-pub(super) struct FunctionReward(Resident);
+pub(super) struct FunctionReward {
+    resident: Resident,
+    kwargs: Map<String, Value>,
+    /// How many rows its open calls may hold together.
+    room: usize,
+    open: BTreeMap<u64, OpenCall>,
+    calls_begun: u64,
+    timeout: Timeout,
+    /// Starts over when any call begins or ends, since calls may queue for the function's own semaphore.
+    patience: Timer,
+}
 
-/// The shim's reply for one row.
+struct OpenCall {
+    call: Call,
+    answers: Vec<Answer>,
+}
+
+/// The shim's word on the next row of a call.
 #[derive(Deserialize)]
-#[serde(rename_all = "lowercase")]
-enum Verdict {
-    Reward(Option<f64>),
-    Error(String),
+struct Verdict {
+    call: u64,
+    reward: Option<f64>,
+    error: Option<String>,
+    #[serde(default)]
+    may_pass: bool,
+    #[serde(default)]
+    logs: Logs,
 }
 
 impl FunctionReward {
-    pub fn start(function: PythonName, options: &RewardOptions) -> Attempt<Self> {
+    pub fn start(function: PythonName, kwargs: Map<String, Value>, options: &RewardOptions) -> Attempt<Self> {
         let timeout = Timeout::Reward(options.timeout);
-        let mut worker =
+        let mut resident =
             Resident::new(include_str!("shim.py"), vec![function], options.python.clone(), timeout);
-        worker.start(&|| false)?;
-        Ok(Self(worker))
+        resident.start(&|| false)?;
+        if !kwargs.is_empty() {
+            resident.request::<Value>(json!({"check": kwargs}), || false, &|| false)?;
+        }
+        Ok(Self {
+            resident,
+            kwargs,
+            room: options.concurrency / options.workers,
+            open: BTreeMap::new(),
+            calls_begun: 0,
+            timeout,
+            patience: Timer::new(options.timeout),
+        })
     }
 
-    pub fn score(
-        &mut self,
-        rows: Vec<Value>,
-        progress: Progress,
-        stop: &dyn Fn() -> bool,
-    ) -> Attempt<Vec<Judgement>> {
-        self.0.start(stop)?;
-        let request = json!({"rows": rows, "trainer_state": trainer_state(progress)});
-        let verdicts: Vec<Verdict> = self.0.request(request, || false, stop)?;
-        if verdicts.len() != rows.len() {
-            return Err(
-                format!("it returned {} rewards for {} completions", verdicts.len(), rows.len()).into()
-            );
-        }
-        let judgement = |verdict| match verdict {
-            Verdict::Reward(reward) => Ok(reward.map_or(Outcome::NoOpinion, Outcome::Value).into()),
-            Verdict::Error(cause) => Err(cause),
+    fn exchange(&mut self, request: Value, stop: &dyn Fn() -> bool) -> Vec<Ended> {
+        let verdicts: Vec<Verdict> = match self.resident.request(request, || false, stop) {
+            Ok(verdicts) => verdicts,
+            Err(setback) => return self.abandon(&setback),
         };
-        Ok(verdicts.into_iter().map(judgement).collect())
+        for verdict in verdicts {
+            self.patience = Timer::new(self.timeout.limit());
+            match self.open.get_mut(&verdict.call) {
+                Some(open) => open.answers.push(verdict.answer()),
+                None => return self.abandon(&"it sent a reply to another request".into()),
+            }
+        }
+        let answered = self.open.extract_if(.., |_, open| open.answers.len() >= open.call.rows.len());
+        answered.map(|(_, OpenCall { call, answers })| Ended { call, answers: Ok(answers) }).collect()
+    }
+
+    /// Ends the process, and every open call with it.
+    fn abandon(&mut self, setback: &Setback) -> Vec<Ended> {
+        self.resident.retire();
+        let open = mem::take(&mut self.open).into_values();
+        open.map(|open| Ended { call: open.call, answers: Err(setback.clone()) }).collect()
+    }
+}
+
+impl Process for FunctionReward {
+    fn has_room_for(&self, call: &Call) -> bool {
+        let all = || self.open.values().map(|open| &open.call).chain([call]);
+        let rows: usize = all().map(|call| call.rows.len()).sum();
+        self.open.is_empty() || rows <= self.room && all().all(|call| !call.goes_alone)
+    }
+
+    fn begin(&mut self, call: Call, stop: &dyn Fn() -> bool) -> Vec<Ended> {
+        if self.open.is_empty()
+            && let Err(setback) = self.resident.start(stop)
+        {
+            return vec![Ended { call, answers: Err(setback) }];
+        }
+        self.calls_begun += 1;
+        let request = json!({
+            "call": self.calls_begun,
+            "rows": call.requests(),
+            "trainer_state": trainer_state(call.batch.progress),
+            "kwargs": self.kwargs,
+        });
+        self.open.insert(self.calls_begun, OpenCall { call, answers: Vec::new() });
+        self.patience = Timer::new(self.timeout.limit());
+        self.exchange(request, stop)
+    }
+
+    fn wait(&mut self, stop: &dyn Fn() -> bool) -> Option<Vec<Ended>> {
+        if self.open.is_empty() {
+            return None;
+        }
+        Some(match self.patience.left().is_zero() {
+            true => self.abandon(&self.timeout.missed()),
+            false => self.exchange(json!({"wait": TICK.as_secs_f64()}), stop),
+        })
+    }
+}
+
+impl Verdict {
+    fn answer(self) -> Answer {
+        match self.error {
+            Some(cause) if self.may_pass => Answer::Raised(cause),
+            Some(cause) => Answer::Final(Err(cause)),
+            None => {
+                let outcome = self.reward.map_or(Outcome::NoOpinion, Outcome::Value);
+                Answer::Final(Ok(Part { logs: self.logs, ..outcome.into() }))
+            }
+        }
     }
 }
 

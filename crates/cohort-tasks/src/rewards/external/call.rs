@@ -1,0 +1,63 @@
+//! One call of a user's reward, and what came of it.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use serde_json::{Value, json};
+
+use crate::child::Attempt;
+use crate::episode::{Episode, Task, with_plain_names};
+use crate::rewards::ScoringRequest;
+use crate::rewards::lane::Judgement;
+
+pub(super) struct Call {
+    pub batch: Arc<ScoringRequest>,
+    /// Where the batch's first row is in the collection.
+    pub first_place: usize,
+    /// Which of the batch's rows it asks about, in rising order. A retry has only those that failed.
+    pub rows: Vec<usize>,
+    /// How many tries came before it.
+    pub retries: u32,
+    pub due: Instant,
+    /// After a crash, so that the call that caused it cannot take others with it again.
+    pub goes_alone: bool,
+}
+
+pub(super) struct Ended {
+    pub call: Call,
+    /// One for each of its rows, unless the process failed.
+    pub answers: Attempt<Vec<Answer>>,
+}
+
+#[derive(Clone)]
+pub(super) enum Answer {
+    Final(Judgement),
+    /// A failure that may pass, such as a lost connection.
+    Raised(String),
+}
+
+impl Call {
+    pub fn new(batch: Arc<ScoringRequest>, first_place: usize) -> Self {
+        let rows = (0..batch.rows().count()).collect();
+        Self { batch, first_place, rows, retries: 0, due: Instant::now(), goes_alone: false }
+    }
+
+    /// What the reward is told of each row.
+    pub fn requests(&self) -> Vec<Value> {
+        let batch = &self.batch;
+        let request = |(task, episode): (&Task, &Episode)| {
+            let (completion, completion_ids) = episode.completion();
+            json!({
+                "prompt": task.prompt,
+                "completion": completion,
+                "completion_ids": completion_ids,
+                "answer": task.answer,
+                "columns": with_plain_names(&task.columns),
+                "steps_done": batch.progress.steps_done,
+                "steps": batch.progress.steps,
+            })
+        };
+        let all = Vec::from_iter(batch.rows());
+        self.rows.iter().map(|&row| request(all[row])).collect()
+    }
+}
