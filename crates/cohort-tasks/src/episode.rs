@@ -238,6 +238,25 @@ pub struct Ending {
     pub reward: Option<f64>,
     pub role_rewards: BTreeMap<Role, f64>,
     pub success: Option<bool>,
+    /// Figures that are reported beside the rewards, and add nothing to them.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub parts: BTreeMap<String, f64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tool_use: Option<ToolUse>,
+}
+
+/// An episode with tools, as a conversation.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ToolUse {
+    /// With what the environment added.
+    pub prompt: Vec<Message>,
+    /// The model's and the tools', after the prompt.
+    pub messages: Vec<Message>,
+    /// Its public attributes at the end.
+    pub environment: Option<Map<String, Value>>,
+    /// Those that were answered, failures included.
+    pub calls: usize,
+    pub failures: usize,
 }
 
 impl Ending {
@@ -279,6 +298,12 @@ impl Episode {
     /// The text and ids that rewards judge.
     pub(crate) fn completion(&self) -> (&str, &[u32]) {
         self.turns.last().map_or(("", &[]), |turn| (&turn.text, &turn.completion_ids))
+    }
+
+    /// All that follows the first prompt, where each turn goes on from the one before.
+    pub(crate) fn ids_after_prompt(&self) -> Vec<u32> {
+        let Some((first, last)) = self.turns.first().zip(self.turns.last()) else { return Vec::new() };
+        last.prompt_ids.iter().skip(first.prompt_ids.len()).chain(&last.completion_ids).copied().collect()
     }
 }
 

@@ -24,7 +24,7 @@ pub use data::{
 pub use endpoint::Endpoint;
 pub use episode::{
     Ending, Episode, Failure, Feedback, Finish, Group, Message, Outcome, Part, Prompt, Role, Score, Task,
-    Turn,
+    ToolUse, Turn,
 };
 pub use error::{Error, Result, printable};
 pub use example::{Example, LossOn, Passage, TooLong};
@@ -32,6 +32,6 @@ pub use policy::{Call, Drawn, Event, Limits, Policy};
 pub use rewards::{Logs, RewardOptions, RewardSpec, Rewards};
 pub use text::{ChatOptions, TOKENIZER_FILES, Tokenizer, TokenizerFiles};
 pub use workflow::{
-    AgentSpec, Chain, EPISODES_IN_FLIGHT, EnvSpec, Job, Playing, SingleTurn, Workflow, WorkflowOptions,
-    WorkflowSpec,
+    AgentSpec, Chain, EPISODES_IN_FLIGHT, EnvSpec, Job, Playing, SingleTurn, ToolsSpec, Workflow,
+    WorkflowOptions, WorkflowSpec,
 };

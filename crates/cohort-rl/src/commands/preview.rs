@@ -114,6 +114,9 @@ fn describe_score(episode: &Episode, verdict: &Part, judge: &Judge) -> String {
     for (name, part) in judge.rewards.names().into_iter().zip(&episode.score.parts) {
         text += &format!("  {name}: {}\n", outcome(part));
     }
+    for (name, value) in &episode.ending.parts {
+        text += &format!("  {name}: {value}\n");
+    }
     // The usual metric is one of the rewards, and says nothing new.
     if judge.metric.is_some() && !episode.score.parts.contains(verdict) {
         text += &format!("  eval.metric: {}\n", outcome(verdict));

@@ -96,7 +96,9 @@ impl Model {
             system_prompt: settings.system_prompt.clone(),
             template_kwargs: settings.chat_template_kwargs.clone(),
             now: Some(now),
-            may_train_on_tools: settings.workflow.agent.is_some() || has_examples,
+            may_train_on_tools: settings.workflow.agent.is_some()
+                || settings.workflow.tools.is_some()
+                || has_examples,
             learns_to_end_turns: has_examples,
             // Notes come from any thread, and only this one knows whether its rank speaks.
             tell: speaks.then_some(|note| tell(format!("note: {note}"))),

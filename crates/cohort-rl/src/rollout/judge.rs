@@ -1,5 +1,6 @@
 //! The rewards that teach, and the metric behind accuracy.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use cohort_tasks::{Episode, Group, Outcome, Part, RewardOptions, RewardSpec, Rewards, Turn};
@@ -9,6 +10,7 @@ use crate::rollout::tasks::LoadedData;
 use crate::settings::Settings;
 use crate::support::console::tell;
 use crate::support::error::{Error, Result};
+use crate::support::figures::mean;
 use crate::support::interrupt;
 use crate::support::progress::Progress;
 
@@ -20,8 +22,8 @@ pub struct Judge {
     pub metric: Option<Rewards>,
     /// Whether the metric is a built-in answer check, which costs next to nothing and finds answers.
     checks_answers: bool,
-    /// Whether an environment says which episodes succeeded. That is the verdict when there is no metric.
-    has_environment: bool,
+    /// Whether an environment or an agent says which episodes succeeded. That is the verdict when there is no metric.
+    is_told_of_success: bool,
     has_agent: bool,
     /// The run's algorithm, with each reward's own weight multiplied into `reward_weights`.
     pub algorithm: cohort_algo::Settings,
@@ -64,8 +66,8 @@ impl Judge {
         Ok(Self {
             rewards: Rewards::start(&specs, &options)?,
             checks_answers: metric.as_ref().is_some_and(RewardSpec::is_answer_check),
-            has_environment: settings.workflow.env.is_some(),
-            has_agent: settings.workflow.agent.is_some(),
+            is_told_of_success: settings.workflow.env.is_some(),
+            has_agent: settings.workflow.agent.is_some() || settings.workflow.tools.is_some(),
             metric: metric.map(|metric| Rewards::start(&[metric], &options)).transpose()?,
             algorithm: cohort_algo::Settings { reward_weights, ..settings.algorithm.clone() },
         })
@@ -89,13 +91,19 @@ impl Judge {
         self.measures_accuracy() || self.has_agent || !self.rewards.names().is_empty()
     }
 
+    /// Whether an agent speaks of success shows only in its episodes.
+    pub fn look_for_success(&mut self, groups: &[Group]) {
+        let mut episodes = groups.iter().flat_map(|group| &group.episodes);
+        self.is_told_of_success |= episodes.any(|episode| episode.ending.success.is_some());
+    }
+
     pub fn measures_accuracy(&self) -> bool {
-        self.metric.is_some() || self.has_environment
+        self.metric.is_some() || self.is_told_of_success
     }
 
     /// Whether a verdict costs next to nothing, and so can be had for every training episode.
     pub fn grades_cheaply(&self) -> bool {
-        self.checks_answers || self.has_environment && self.metric.is_none()
+        self.checks_answers || self.is_told_of_success && self.metric.is_none()
     }
 
     /// The reward of one turn, which differs from its episode's when an agent gives one for each role.
@@ -121,7 +129,7 @@ impl Judge {
     ) -> Result<Vec<Vec<Part>>> {
         let Some(metric) = &mut self.metric else {
             let verdict = |episode: &Episode| Part {
-                correct: self.has_environment.then_some(episode.ending.success == Some(true)),
+                correct: self.is_told_of_success.then_some(episode.ending.success == Some(true)),
                 ..Outcome::NoOpinion.into()
             };
             return Ok(groups.map(|group| group.episodes.iter().map(verdict).collect()).collect());
@@ -132,14 +140,20 @@ impl Judge {
         Ok(wait(metric, progress)?.into_iter().map(verdicts).collect())
     }
 
-    /// Each reward's name with its value, before weighting.
-    pub fn named(&self, value: impl Fn(usize) -> Option<f64>) -> serde_json::Map<String, Value> {
-        self.rewards
-            .names()
-            .into_iter()
-            .enumerate()
-            .map(|(k, name)| (name.to_owned(), value(k).into()))
-            .collect()
+    /// Each reward's name with its mean over `episodes`, before weighting, and then the parts that they came with.
+    pub fn named(&self, episodes: &[&Episode]) -> serde_json::Map<String, Value> {
+        let names = self.rewards.names();
+        let mut named = serde_json::Map::new();
+        for (k, &name) in names.iter().enumerate() {
+            let values = episodes.iter().filter_map(|episode| episode.score.parts[k].outcome.value());
+            named.insert(name.to_owned(), mean(values).into());
+        }
+        for part in BTreeSet::from_iter(episodes.iter().flat_map(|episode| episode.ending.parts.keys())) {
+            let values = episodes.iter().filter_map(|episode| episode.ending.parts.get(part).copied());
+            let prefix = if names.contains(&part.as_str()) { "workflow_" } else { "" };
+            named.insert(format!("{prefix}{part}"), mean(values).into());
+        }
+        named
     }
 }
 

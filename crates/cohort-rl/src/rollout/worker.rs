@@ -16,12 +16,14 @@ use super::single_turns::SingleTurns;
 use crate::model::Model;
 use crate::ranks::Team;
 use crate::settings::Settings;
-use crate::support::error::Result;
+use crate::support::error::{Error, Result};
 use crate::support::interrupt;
 use crate::support::progress::Progress;
 
 const OVERRULED: &str = "the agent asks for a temperature or top_p of its own, which has no effect: \
                          rollout.temperature, rollout.top_p and eval.temperature decide.";
+const UNJUDGED: &str = "nothing judges the episodes: add reward=number (or math, choice, file.py:function), or give \
+                        workflow.tools a class with a method `get_reward`";
 
 pub struct RolloutWorker {
     pub tokenizer: Arc<Tokenizer>,
@@ -43,10 +45,14 @@ impl RolloutWorker {
         example: Option<&Task>,
     ) -> Result<(Self, Engine)> {
         let spec = if example.is_some() { settings.workflow.spec()? } else { WorkflowSpec::Single };
-        if matches!(spec, WorkflowSpec::Agent(_)) {
+        if matches!(spec, WorkflowSpec::Agent(_) | WorkflowSpec::Tools(_)) {
             model.tokenizer.require_chat_template()?;
         }
         let workflow = Workflow::start(spec, &settings.workflow_options(), example)?;
+        let is_judged = workflow.gives_reward || judge.metric.is_some() || !judge.rewards.names().is_empty();
+        if workflow.spec.is_interactive() && !is_judged && settings.algorithm.learns_from_rewards() {
+            return Err(Error::input(UNJUDGED));
+        }
         // The child processes must be stopped before this one ends.
         interrupt::defer();
         let team = model.device.team.clone();
@@ -73,6 +79,7 @@ impl RolloutWorker {
             failure.cause = format!("on rank {}: {}", self.team.ranks.own, failure.cause);
         }
         let groups = self.collect("the episodes", own)?;
+        self.judge.look_for_success(&groups);
         if self.team.is_leader() {
             if matches!(self.workflow.spec, WorkflowSpec::Env(_)) {
                 self.failures.check_environment(&self.progress, &groups);

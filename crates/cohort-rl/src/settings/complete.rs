@@ -13,6 +13,9 @@ use super::{paths, schema};
 use crate::support::error::{Error, Result};
 
 const GROUP_BY: &str = "algorithm.group_by";
+const UNIT: &str = "algorithm.unit";
+/// The presets that are defined by comparing turns.
+const BY_TURN: [&str; 4] = ["step_grpo", "gigpo", "dr_mas", "marti"];
 const TEACHER_COEF: &str = "algorithm.teacher_coef";
 const WEIGHTS: &str = "algorithm.reward_weights";
 
@@ -29,7 +32,8 @@ impl Merged {
         if self.is_unset("output") {
             self.derive("output", paths::fresh_output(&run_name(layers)), "a fresh folder");
         }
-        if !self.is_unset("workflow.env") && self.is_unset("data.train") && self.is_unset("data.test") {
+        let may_make_tasks = !(self.is_unset("workflow.env") && self.is_unset("workflow.tools"));
+        if may_make_tasks && self.is_unset("data.train") && self.is_unset("data.test") {
             let data =
                 if self.value("workflow.env") == "alfworld" { "builtin:alfworld" } else { "builtin:seeds" };
             self.derive("data.train", data.into(), "the environment's own tasks");
@@ -49,9 +53,25 @@ impl Merged {
         if has_roles && self.layer(GROUP_BY).is_none() && self.value(GROUP_BY) == "prompt" {
             self.derive(GROUP_BY, "prompt_role".into(), "a role is compared only with itself");
         }
+        self.settle_tools()?;
         self.drop_stale_weights(notes);
         self.choose_metric(layers);
         self.require(purpose)
+    }
+
+    /// A model that uses tools takes more turns in some episodes than in others, which should not weigh more for it.
+    fn settle_tools(&mut self) -> Result<()> {
+        if self.is_unset("workflow.tools") {
+            let limit = self.entry("workflow.max_tokens");
+            let fix = "it needs workflow.tools; rollout.max_tokens limits each reply";
+            return if limit.value.is_null() { Ok(()) } else { Err(limit.fault(fix)) };
+        }
+        let keeps_episodes_whole =
+            ["all", "mixed_groups"].iter().any(|select| self.value("algorithm.select") == *select);
+        if self.layer(UNIT).is_none() && keeps_episodes_whole && !BY_TURN.contains(&self.preset().name) {
+            self.derive(UNIT, "episode".into(), "an episode with tools is one sample");
+        }
+        Ok(())
     }
 
     fn is_unset(&self, key: &str) -> bool {
@@ -191,9 +211,9 @@ impl Merged {
         Ok(())
     }
 
-    /// Whether an environment or an agent gives the reward.
+    /// Whether an environment or an agent gives the reward. Whether tools do shows only once they are loaded.
     pub fn has_own_reward(&self) -> bool {
-        !(self.is_unset("workflow.env") && self.is_unset("workflow.agent"))
+        !(self.is_unset("workflow.env") && self.is_unset("workflow.agent") && self.is_unset("workflow.tools"))
     }
 
     fn has_test_data(&self) -> bool {

@@ -4,7 +4,7 @@ use std::fmt;
 use std::ops::{Bound, RangeBounds};
 use std::path::Path;
 
-use cohort_tasks::{AgentSpec, Chain, EnvSpec, RewardSpec};
+use cohort_tasks::{AgentSpec, Chain, EnvSpec, RewardSpec, ToolsSpec};
 use serde_json::Value;
 
 use super::layer::Entry;
@@ -53,6 +53,7 @@ pub enum Kind {
     Environment,
     Roles,
     Agent,
+    Tools,
     /// A number of turns, or `all`.
     Window,
     /// A setting of the algorithm, which `cohort_algo` checks.
@@ -111,6 +112,9 @@ impl Kind {
             Self::Environment => Some(readable(EnvSpec::parse(&entry.text()), &entry.text().into())?),
             Self::Roles => Some(readable(Chain::parse(value), value)?),
             Self::Agent => Some(readable(AgentSpec::parse(value), value)?),
+            Self::Tools => {
+                Some(ToolsSpec::parse(value).map_err(|error| error.to_string())?.anchored(Path::new("")))
+            }
             Self::Window if entry.text().eq_ignore_ascii_case("all") => Some("all".into()),
             Self::Window => whole(value).map(Value::from),
             Self::Stage => Some(stage(&entry.key, value)?),
@@ -235,6 +239,7 @@ impl fmt::Display for Kind {
             Self::Environment => f.write_str("an environment"),
             Self::Roles => f.write_str("a list of roles"),
             Self::Agent => f.write_str("an agent"),
+            Self::Tools => f.write_str("a tool or a list of them"),
             Self::Window => f.write_str("a whole number, or all"),
             Self::Any | Self::Stage => f.write_str("a value"),
         }

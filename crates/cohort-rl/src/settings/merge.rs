@@ -26,7 +26,7 @@ pub(super) const TASK_STAGES: [&str; 12] = [
     "teacher_coef",
 ];
 
-const WORKFLOWS: &[&str] = &["workflow.env", "workflow.roles", "workflow.agent"];
+const WORKFLOWS: &[&str] = &["workflow.env", "workflow.roles", "workflow.agent", "workflow.tools"];
 /// Giving one of a set unsets the others.
 const ALTERNATIVES: [&[&str]; 3] = [&["steps", "epochs"], &["data.test", "data.holdout"], WORKFLOWS];
 
@@ -144,8 +144,9 @@ fn check(entry: &Entry) -> Result<Entry> {
         return Ok(entry.clone());
     }
     if entry.key == "workflow" {
-        return Err(entry
-            .fault("it must be single, or a map with env, roles or agent, such as workflow.env=alfworld"));
+        return Err(entry.fault(
+            "it must be single, or a map with env, roles, agent or tools, such as workflow.env=alfworld",
+        ));
     }
     let mut value = paths::expand_home(kind, kind.check(entry).map_err(|cause| entry.fault(cause))?);
     if let Some(folder) = entry.origin.source.folder() {

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use cohort_tasks::{AgentSpec, EnvSpec, RewardSpec, Source, Split};
+use cohort_tasks::{AgentSpec, EnvSpec, RewardSpec, Source, Split, ToolsSpec};
 use serde_json::Value;
 
 use super::kind::Kind;
@@ -26,6 +26,7 @@ pub fn anchor(kind: Kind, value: &Value, folder: &Path) -> Value {
         (Kind::Agent, Value::String(_) | Value::Array(_)) => {
             AgentSpec::parse(value).ok().map(|agent| agent.anchored(folder))
         }
+        (Kind::Tools, _) => ToolsSpec::parse(value).ok().map(|tools| tools.anchored(folder)),
         _ => None,
     };
     anchored.unwrap_or_else(|| value.clone())
@@ -63,7 +64,7 @@ pub fn code_checksums(kind: Kind, value: &Value) -> Vec<u32> {
 }
 
 fn is_code(kind: Kind) -> bool {
-    matches!(kind, Kind::Reward | Kind::Rewards | Kind::Environment | Kind::Agent)
+    matches!(kind, Kind::Reward | Kind::Rewards | Kind::Environment | Kind::Agent | Kind::Tools)
 }
 
 /// Expands a leading `~/`, which shells leave alone after `data.train=`.

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use cohort_engine::PROJECTIONS;
-use cohort_tasks::{AgentSpec, Chain, EnvSpec, LossOn, TooLong, WorkflowOptions, WorkflowSpec};
+use cohort_tasks::{AgentSpec, Chain, EnvSpec, LossOn, TooLong, ToolsSpec, WorkflowOptions, WorkflowSpec};
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
@@ -117,13 +117,17 @@ record! {
         roles: Option<Value> = "null", Roles;
         /// An agent that calls the model through OpenAI's API: `file.py:function`, or a command.
         agent: Option<Value> = "null", Agent;
-        /// An environment's episode ends after this many turns. An agent's further calls are refused.
+        /// Tools that the model may call: `file.py:function`, `file.py:Class`, or a list of them.
+        tools: Option<Value> = "null", Tools;
+        /// An episode with an environment or tools ends after this many turns. An agent's further calls are refused.
         max_turns: usize = "50", Whole(1, 100_000);
+        /// With tools: the most tokens after an episode's prompt, in all of its replies and the tools' results.
+        max_tokens: Option<usize> = "null", TOKENS;
         /// How many earlier turns an environment's prompt shows; `all` keeps one conversation.
         history: Value = "all", Window;
-        /// Seconds that an environment or an agent may take between the model's turns.
+        /// Seconds that an environment, an agent or tools may take between the model's turns.
         timeout: f64 = "60", Number(Range::above(0.0).to(1e6));
-        /// Processes for an environment or an agent. Each plays one episode at a time.
+        /// The most processes for an environment, an agent or tools. Each serves one episode at a time.
         workers: usize = "16", Whole(1, 4096);
     }
 
@@ -289,10 +293,10 @@ impl Settings {
     }
 
     pub fn workflow_options(&self) -> WorkflowOptions {
-        let Workflow { max_turns, ref history, timeout, workers, .. } = self.workflow;
+        let Workflow { max_turns, max_tokens, ref history, timeout, workers, .. } = self.workflow;
         let history = history.as_u64().map(|turns| turns as usize);
         let timeout = Duration::from_secs_f64(timeout);
-        WorkflowOptions { max_turns, history, timeout, workers, python: self.python.clone() }
+        WorkflowOptions { max_turns, max_tokens, history, timeout, workers, python: self.python.clone() }
     }
 }
 
@@ -322,7 +326,7 @@ impl Lora {
 
 impl Workflow {
     pub fn is_single(&self) -> bool {
-        self.env.is_none() && self.roles.is_none() && self.agent.is_none()
+        self.env.is_none() && self.roles.is_none() && self.agent.is_none() && self.tools.is_none()
     }
 
     pub fn spec(&self) -> cohort_tasks::Result<WorkflowSpec> {
@@ -330,6 +334,7 @@ impl Workflow {
             Self { env: Some(env), .. } => EnvSpec::parse(env).map(WorkflowSpec::Env),
             Self { roles: Some(roles), .. } => Chain::parse(roles).map(WorkflowSpec::Chain),
             Self { agent: Some(agent), .. } => AgentSpec::parse(agent).map(WorkflowSpec::Agent),
+            Self { tools: Some(tools), .. } => ToolsSpec::parse(tools).map(WorkflowSpec::Tools),
             _ => Ok(WorkflowSpec::Single),
         }
     }

@@ -125,7 +125,7 @@ impl Resolved {
         for settings in SETTINGS.chunk_by(|a, b| section(a) == section(b)) {
             match section(&settings[0]) {
                 Some(key) if key == "workflow" && self.settings.workflow.is_single() => {
-                    let origin = Source::Rule("no env, roles or agent".into()).into();
+                    let origin = Source::Rule("no env, roles, agent or tools".into()).into();
                     let single = Entry::new(&key, "single".into(), origin);
                     lines.push(line(&Setting { key, kind: Kind::Text, default: Value::Null }, &single));
                 }

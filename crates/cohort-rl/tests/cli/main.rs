@@ -29,6 +29,7 @@ mod structure;
 mod supervised;
 mod support;
 mod surface;
+mod tools;
 mod train;
 mod train_algorithms;
 mod train_faults;

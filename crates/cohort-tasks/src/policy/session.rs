@@ -31,7 +31,7 @@ struct Record {
 }
 
 /// What a turn asks of the model.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Question {
     pub role: Role,
     pub framing: Framing,
@@ -74,11 +74,20 @@ impl Session {
     }
 
     pub fn begin(self: &Arc<Self>, prompt: &Prompt, question: Question) -> Result<Incoming, Refusal> {
+        let prompt_ids = self.policy.encode(&self.record().transcript, prompt, &question.framing)?;
+        self.begin_after(prompt_ids, question)
+    }
+
+    /// `prompt_ids` must be within the policy's limit.
+    pub fn begin_after(
+        self: &Arc<Self>,
+        prompt_ids: Vec<u32>,
+        question: Question,
+    ) -> Result<Incoming, Refusal> {
         let mut record = self.record();
         if record.turns.len() == self.most_turns {
             return Err(Refusal::TooManyTurns { limit: self.most_turns });
         }
-        let prompt_ids = self.policy.encode(&record.transcript, prompt, &question.framing)?;
         let number = record.turns.len();
         let turn = if question.may_race { record.name_by_content(&prompt_ids) } else { number };
         let room = self.policy.room(prompt_ids.len());
@@ -97,6 +106,10 @@ impl Session {
         record.turns.push(None);
         record.open_calls += 1;
         Ok(Incoming::new(Arc::clone(self), number, question.stop, drawn, unfinished))
+    }
+
+    pub fn policy(&self) -> &Policy {
+        &self.policy
     }
 
     /// Whether text goes through the chat template.

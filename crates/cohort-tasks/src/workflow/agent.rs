@@ -20,10 +20,15 @@ use crate::policy::Session;
 pub struct AgentSpec(Program);
 
 /// What an agent gives back. With no reward, the run's `reward` setting judges its last turn.
+/// A command's log line may be JSON too, so a report must have the key `reward`, and none that is unknown.
 #[derive(Deserialize, PartialEq)]
+#[serde(deny_unknown_fields)]
 struct Report {
     #[serde(deserialize_with = "Option::deserialize")]
     reward: Option<Reward>,
+    success: Option<bool>,
+    #[serde(default)]
+    parts: BTreeMap<String, f64>,
 }
 
 #[derive(Deserialize, PartialEq)]
@@ -99,10 +104,10 @@ impl Player for AgentPlayer {
         ];
         let report = self.runner.run(job, &variables, session, stop);
         drop(pass);
-        let reward =
-            report.map_err(|setback| setback.reworded(|cause| format!("the agent failed: {cause}")))?.reward;
+        let Report { reward, success, parts } =
+            report.map_err(|setback| setback.reworded(|cause| format!("the agent failed: {cause}")))?;
         let turns = session.take_turns();
-        ending(reward, &turns).map(|ending| (turns, ending))
+        ending(reward, &turns).map(|ending| (turns, Ending { success, parts, ..ending }))
     }
 
     fn check(&mut self, _: &Task) -> Attempt<()> {
@@ -171,10 +176,9 @@ fn model_was_at_work(session: &Session) -> impl FnMut() -> bool {
     }
 }
 
-/// A log line may be JSON too, so a report is an object with no other key.
 fn read_report(line: &Line) -> Option<Report> {
     let object: Map<String, Value> = serde_json::from_str(&line.text).ok()?;
-    (object.len() == 1).then(|| Report::deserialize(Value::Object(object)).ok())?
+    Report::deserialize(Value::Object(object)).ok()
 }
 
 fn ending(reward: Option<Reward>, turns: &[Turn]) -> Attempt<Ending> {
@@ -199,7 +203,7 @@ fn ending(reward: Option<Reward>, turns: &[Turn]) -> Attempt<Ending> {
                 }
                 Some(turn) => Err(format!(
                     "the agent gave rewards to {}, but none to the role `{}`; a call names its role with \
-                 metadata={{\"role\": NAME}}",
+                 metadata={{\"role\": NAME}}. Figures that are not rewards of roles go under the key `parts`",
                     listing(role_rewards.keys().map(|role| &role.0)),
                     turn.role.0
                 )

@@ -6,6 +6,7 @@ mod chain;
 mod env;
 mod pool;
 mod single;
+mod tools;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -16,12 +17,14 @@ pub use chain::Chain;
 pub use env::EnvSpec;
 pub use pool::Playing;
 pub use single::SingleTurn;
+pub use tools::ToolsSpec;
 
-use crate::child::{Attempt, make_room_for_children};
+use crate::child::{Attempt, Setback, make_room_for_children};
 use crate::episode::{Ending, Task, Turn};
 use crate::error::{Error, Result};
 use crate::policy::{Policy, Session};
 use pool::{MakePlayer, Pool};
+use tools::ToolPlayer;
 
 /// Episodes in flight when they need no process of their own: more than any sampler runs at once.
 pub const EPISODES_IN_FLIGHT: usize = 1024;
@@ -33,16 +36,19 @@ pub enum WorkflowSpec {
     Chain(Chain),
     Env(EnvSpec),
     Agent(AgentSpec),
+    Tools(ToolsSpec),
 }
 
 #[derive(Clone, Debug)]
 pub struct WorkflowOptions {
     pub max_turns: usize,
+    /// The most tokens after the prompt of an episode with tools, their results included.
+    pub max_tokens: Option<usize>,
     /// How many earlier turns an environment's prompt shows. `None`: all.
     pub history: Option<usize>,
     /// The longest that outside code may keep an episode waiting.
     pub timeout: Duration,
-    /// Child processes, each of which plays one episode at a time.
+    /// Child processes, each of which serves one episode at a time.
     pub workers: usize,
     pub python: Option<PathBuf>,
 }
@@ -74,22 +80,31 @@ trait Player: Send {
 /// Dropping it ends its child processes.
 pub struct Workflow {
     pub spec: WorkflowSpec,
+    /// Whether its episodes may come with a reward of their own.
+    pub gives_reward: bool,
     /// `None` for single turns.
     pool: Option<Pool>,
 }
 
+/// The players of a workflow of several turns.
+struct Cast {
+    make_player: MakePlayer,
+    /// Whether each episode in flight has a child process.
+    needs_child_each: bool,
+    gives_reward: bool,
+}
+
 impl WorkflowSpec {
-    /// Whether an environment or an agent writes the prompts and gives a reward.
+    /// Whether the user's code or an environment may write the prompts and give a reward.
     pub fn is_interactive(&self) -> bool {
-        matches!(self, Self::Env(_) | Self::Agent(_))
+        matches!(self, Self::Env(_) | Self::Agent(_) | Self::Tools(_))
     }
 
-    /// Whether each episode in flight has a child process.
     fn has_children(&self) -> bool {
         match self {
             Self::Single | Self::Chain(_) => false,
             Self::Env(env) => !env.is_in_process(),
-            Self::Agent(_) => true,
+            Self::Agent(_) | Self::Tools(_) => true,
         }
     }
 
@@ -97,14 +112,16 @@ impl WorkflowSpec {
         match self {
             Self::Single => 1,
             Self::Chain(chain) => chain.roles(),
-            Self::Env(_) | Self::Agent(_) => options.max_turns,
+            Self::Env(_) | Self::Agent(_) | Self::Tools(_) => options.max_turns,
         }
     }
 
     /// `None` for single turns.
-    fn player_maker(&self, options: &WorkflowOptions) -> Result<Option<MakePlayer>> {
+    fn cast(&self, options: &WorkflowOptions) -> Result<Option<Cast>> {
         let options = options.clone();
-        Ok(Some(match self.clone() {
+        let mut needs_child_each = self.has_children();
+        let mut gives_reward = self.is_interactive();
+        let make_player: MakePlayer = match self.clone() {
             Self::Single => return Ok(None),
             Self::Chain(chain) => Box::new(move || Box::new(chain.clone())),
             Self::Env(env) => Box::new(move || Box::new(env.player(&options))),
@@ -112,17 +129,30 @@ impl WorkflowSpec {
                 let endpoint = Arc::new(crate::Endpoint::for_episodes()?);
                 Box::new(move || Box::new(agent.player(&options, &endpoint)))
             }
-        }))
+            Self::Tools(tools) => {
+                let toolbox = tools.open(&options).map_err(cannot_start)?;
+                needs_child_each = toolbox.has_environment();
+                gives_reward = toolbox.gives_reward();
+                let player = ToolPlayer::new(Arc::new(toolbox), &options);
+                Box::new(move || Box::new(player.clone()))
+            }
+        };
+        Ok(Some(Cast { make_player, needs_child_each, gives_reward }))
     }
+}
+
+fn cannot_start(cause: Setback) -> Error {
+    Error::input(format!("cannot start the workflow: {cause}"))
 }
 
 impl Workflow {
     /// Starts one of its processes, if it has any, so that broken code is found before a model loads.
     pub fn start(spec: WorkflowSpec, options: &WorkflowOptions, example: Option<&Task>) -> Result<Self> {
-        let cannot_start = |cause| Error::input(format!("cannot start the workflow: {cause}"));
-        let workers = if spec.has_children() { options.workers } else { EPISODES_IN_FLIGHT };
-        let room = if spec.has_children() { make_room_for_children(workers) } else { Ok(()) };
-        let Some(make_player) = spec.player_maker(options)? else { return Ok(Self { spec, pool: None }) };
+        let room = if spec.has_children() { make_room_for_children(options.workers) } else { Ok(()) };
+        let Some(Cast { make_player, needs_child_each, gives_reward }) = spec.cast(options)? else {
+            return Ok(Self { spec, gives_reward: false, pool: None });
+        };
+        let workers = if needs_child_each { options.workers } else { EPISODES_IN_FLIGHT };
         let mut first = make_player();
         example.map_or(Ok(()), |task| first.check(task)).map_err(cannot_start)?;
         let pool =
@@ -130,7 +160,7 @@ impl Workflow {
         if let Err(cramped) = room {
             pool.limit_to(cramped.children, cramped.cause);
         }
-        Ok(Self { spec, pool: Some(pool) })
+        Ok(Self { spec, gives_reward, pool: Some(pool) })
     }
 
     /// Starts playing, and returns at once. Each job ends with an event to the `policy`'s sampler.

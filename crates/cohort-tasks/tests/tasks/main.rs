@@ -8,4 +8,5 @@ mod reward_calls;
 mod scripted;
 mod support;
 mod text;
+mod tools;
 mod workflows;

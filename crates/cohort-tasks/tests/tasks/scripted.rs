@@ -83,7 +83,14 @@ impl Script {
 }
 
 pub fn options(max_turns: usize, history: Option<usize>) -> WorkflowOptions {
-    WorkflowOptions { max_turns, history, timeout: Duration::from_secs(60), workers: 2, python: None }
+    WorkflowOptions {
+        max_turns,
+        max_tokens: None,
+        history,
+        timeout: Duration::from_secs(60),
+        workers: 2,
+        python: None,
+    }
 }
 
 /// Tasks with these columns, and no prompt unless one is called so.

@@ -98,7 +98,7 @@ impl Evaluation {
                 extracted: verdict.extracted.as_deref(),
                 correct: is_correct(verdict),
                 reward: episode.score.total,
-                rewards: judge.named(|k| episode.score.parts[k].outcome.value()),
+                rewards: judge.named(&[episode]),
                 extra: Logs::extra(episode),
                 turns: episode.turns.len(),
             })

@@ -137,6 +137,9 @@ fn prepare(data: LoadedData, settings: &Settings, model: &Model, purpose: &Use) 
         // The last role may quote the task and every reply before its own.
         WorkflowSpec::Chain(chain) => USUAL_PROMPT_TOKENS.max(longest + chain.roles() * completion),
         WorkflowSpec::Env(_) | WorkflowSpec::Agent(_) => wanted.unwrap_or(USUAL_PROMPT_TOKENS),
+        WorkflowSpec::Tools(_) => {
+            wanted.unwrap_or(USUAL_PROMPT_TOKENS) + settings.workflow.max_tokens.unwrap_or(0)
+        }
     });
     let limits = Limits { prompt, completion, row: prompt + completion };
     Ok((TaskSet { all: tasks, sets, limits, long_prompt, reading, bytes }, account))

@@ -11,6 +11,7 @@ mod trl_batches;
 mod trl_distill;
 mod trl_sft;
 mod trl_task;
+mod trl_tools;
 mod trl_trainer;
 mod verl;
 mod verl_algorithm;
@@ -92,6 +93,7 @@ pub fn translate(mut layers: Vec<Layer>, notes: &mut Vec<String>) -> Result<Vec<
         }
     }
     translator.refuse_what_is_lacking()?;
+    trl_tools::bound_episodes(&mut translator);
     trl_batches::translate(&mut translator)?;
     verl::minibatch(&mut translator)?;
     verl_algorithm::groups_of_one(&mut translator)?;

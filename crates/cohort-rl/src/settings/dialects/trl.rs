@@ -5,7 +5,7 @@ use serde_json::Value;
 use super::rule::Rule::*;
 use super::rule::Table;
 use super::translator::{Given, PRESET, Translator};
-use super::{Dialect, TEMPLATE, trl_distill, trl_sft, trl_task, verl_algorithm};
+use super::{Dialect, TEMPLATE, trl_distill, trl_sft, trl_task, trl_tools, verl_algorithm};
 use crate::settings::{Entry, Layer};
 use crate::support::error::Result;
 
@@ -29,6 +29,7 @@ pub const RULES: Table = &[
     ("save_total_limit", Is("save.keep")),
     ("num_generations", Is("rollout.group_size")),
     ("max_completion_length", Is("rollout.max_tokens")),
+    ("max_tool_calling_iterations", If(trl_tools::has_tools, &With(trl_tools::iterations))),
     ("max_prompt_length", Is("rollout.max_prompt_tokens")),
     ("learning_rate", Is("optimizer.lr")),
     ("weight_decay", Is("optimizer.weight_decay")),
@@ -88,7 +89,7 @@ pub const RULES: Table = &[
         NoEffect,
     ),
     (
-        "dataset_streaming streaming ignore_bias_buffers router_aux_loss_coef max_tool_calling_iterations bnb_4bit_*
+        "dataset_streaming streaming ignore_bias_buffers router_aux_loss_coef bnb_4bit_*
          use_bnb_nested_quant transformers_continuous_batching_config* liger_kernel_config* parallelism_config*
          average_tokens_across_devices include_* batch_eval_metrics eval_delay eval_do_concat_batches
          eval_use_gather_object prediction_loss_only label_names do_predict debug skip_memory_metrics

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use cohort_tasks::{Example, Finish, Logs, Role};
+use cohort_tasks::{Episode, Example, Finish, Logs, Role};
 use serde::Serialize;
 use serde_json::{Map, Value};
 
@@ -81,6 +81,8 @@ pub struct Metrics {
     failed_episodes: usize,
     turns: Option<f64>,
     invalid_share: Option<f64>,
+    #[serde(flatten)]
+    tools: Option<ToolMetrics>,
     rows: usize,
     pub unscored_rows: usize,
     trained_share: Option<f64>,
@@ -102,6 +104,25 @@ pub struct Metrics {
 }
 
 #[derive(Serialize)]
+struct ToolMetrics {
+    tool_calls: f64,
+    tool_failure_share: f64,
+}
+
+impl ToolMetrics {
+    /// `None` if no episode had tools.
+    fn of(episodes: &[&Episode]) -> Option<Self> {
+        let uses = || episodes.iter().filter_map(|episode| episode.ending.tool_use.as_ref());
+        let calls: usize = uses().map(|used| used.calls).sum();
+        let failures: usize = uses().map(|used| used.failures).sum();
+        Some(Self {
+            tool_calls: per(calls as f64, uses().count())?,
+            tool_failure_share: per(failures as f64, calls).unwrap_or(0.0),
+        })
+    }
+}
+
+#[derive(Serialize)]
 struct RoleMetrics {
     rows: usize,
     reward: Option<f64>,
@@ -114,7 +135,8 @@ struct RoleMetrics {
 impl Metrics {
     /// Rewards and lengths cover all that was sampled: what dynamic sampling keeps is a biased part of it.
     fn new(batch: &Batch, result: &StepResult, judge: &Judge) -> Self {
-        let scores = || batch.sampled().flat_map(|group| &group.episodes).map(|episode| &episode.score);
+        let episodes = Vec::from_iter(batch.sampled().flat_map(|group| &group.episodes));
+        let scores = || episodes.iter().map(|episode| &episode.score);
         let rows = turns(batch.sampled());
         let lengths = || rows.iter().map(|row| row.turn.completion_ids.len());
         let stats = result.assessment.stats;
@@ -124,7 +146,7 @@ impl Metrics {
             step: batch.step,
             reward: mean(scores().filter_map(|score| score.total)),
             accuracy: batch.accuracy,
-            rewards: judge.named(|k| mean(scores().filter_map(|score| score.parts[k].outcome.value()))),
+            rewards: judge.named(&episodes),
             logged: Logs::metrics(batch.sampled()),
             grad_norm: if result.updates.is_empty() { Some(0.0) } else { mean(result.grad_norms()) },
             logprob_gap: result.probe.logprob_gap,
@@ -142,6 +164,7 @@ impl Metrics {
             failed_episodes: batch.sampled().map(|group| group.failures.len()).sum(),
             turns: per(rows.len() as f64, scores().count()),
             invalid_share: mean(rows.iter().map(|row| f64::from(row.turn.feedback.invalid))),
+            tools: ToolMetrics::of(&episodes),
             rows: rows.len(),
             unscored_rows: rows.iter().filter(|row| row.episode.score.total.is_none()).count(),
             trained_share: per(result.trained_rows as f64, rows.len()),

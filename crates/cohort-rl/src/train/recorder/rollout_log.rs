@@ -49,7 +49,7 @@ pub fn rollout_lines(step: &Step, tokenizer: &Tokenizer) -> impl Iterator<Item =
             text: &row.turn.text,
             finish: row.turn.finish,
             reward: judge.reward_of(row.episode, row.turn),
-            rewards: judge.named(|k| row.episode.score.parts[k].outcome.value()),
+            rewards: judge.named(&[row.episode]),
             extra: Logs::extra(row.episode),
             step_reward: row.turn.feedback.reward,
             invalid: row.turn.feedback.invalid,

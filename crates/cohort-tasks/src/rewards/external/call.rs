@@ -47,7 +47,7 @@ impl Call {
         let batch = &self.batch;
         let request = |(task, episode): (&Task, &Episode)| {
             let (completion, completion_ids) = episode.completion();
-            json!({
+            let mut request = json!({
                 "prompt": task.prompt,
                 "completion": completion,
                 "completion_ids": completion_ids,
@@ -55,7 +55,14 @@ impl Call {
                 "columns": with_plain_names(&task.columns),
                 "steps_done": batch.progress.steps_done,
                 "steps": batch.progress.steps,
-            })
+            });
+            if let Some(tool_use) = &episode.ending.tool_use {
+                request["prompt"] = json!(tool_use.prompt);
+                request["completion_ids"] = episode.ids_after_prompt().into();
+                request["messages"] = json!(tool_use.messages);
+                request["environment"] = json!(tool_use.environment);
+            }
+            request
         };
         let all = Vec::from_iter(batch.rows());
         self.rows.iter().map(|&row| request(all[row])).collect()

@@ -101,12 +101,18 @@ def trl_arguments(rows: list[Row], trainer_state: Row, log: Log) -> Row:
         name for row in rows for name in row["columns"] if name not in ("prompt", "completion")
     )
     has_answers = any(row["answer"] is not None for row in rows)
+    environments = [
+        SimpleNamespace(**row["environment"]) for row in rows if row.get("environment") is not None
+    ]
     return {
         **({"answer": [row["answer"] for row in rows]} if has_answers else {}),
         **{name: [row["columns"].get(name) for row in rows] for name in names},
         "prompts": [conversation(row, "user", row["prompt"]) for row in rows],
-        "completions": [conversation(row, "assistant", row["completion"]) for row in rows],
+        "completions": [
+            conversation(row, "assistant", row.get("messages", row["completion"])) for row in rows
+        ],
         "completion_ids": [row["completion_ids"] for row in rows],
+        **({"environments": environments} if environments else {}),
         "trainer_state": SimpleNamespace(**trainer_state),
         "log_extra": OnlyHere(log.add_extra),
         "log_metric": OnlyHere(log.add_metric),

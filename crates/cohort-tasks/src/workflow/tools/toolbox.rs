@@ -1,0 +1,133 @@
+//! The Python processes that run the tools. All episodes share them, and more are started only when they are slow.
+
+use std::collections::HashSet;
+use std::path::PathBuf;
+use std::sync::{Condvar, Mutex, MutexGuard};
+use std::time::Duration;
+
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+
+use crate::child::{Attempt, POLL, PythonName, Resident, Timeout, Timer};
+use crate::workflow::WorkflowOptions;
+
+const SHIM: &str = concat!(include_str!("tool_schema.py"), include_str!("tools_shim.py"));
+/// How long a turn waits for a busy process before it starts another. One serves a thousand quick turns in this time.
+const PATIENCE: Duration = Duration::from_millis(250);
+
+pub(in crate::workflow) struct Toolbox {
+    pub(super) offer: Offer,
+    code: Vec<PythonName>,
+    python: Option<PathBuf>,
+    timeout: Timeout,
+    stock: Mutex<Stock>,
+    returned: Condvar,
+    /// The tools whose first exception the user has seen.
+    have_raised: Mutex<HashSet<String>>,
+}
+
+/// What the user's code turned out to be.
+#[derive(Default, Deserialize)]
+pub(super) struct Offer {
+    pub schemas: Vec<Value>,
+    /// The name of its class.
+    pub environment: Option<String>,
+    pub gives_reward: bool,
+}
+
+struct Stock {
+    idle: Vec<Resident>,
+    /// How many more there may be.
+    unmade: usize,
+}
+
+/// A process that one episode has to itself, until this is dropped.
+pub(super) struct Loan<'a> {
+    toolbox: &'a Toolbox,
+    process: Option<Resident>,
+    stop: &'a dyn Fn() -> bool,
+}
+
+impl Toolbox {
+    /// Starts the first process, which describes the tools.
+    pub fn open(code: Vec<PythonName>, options: &WorkflowOptions) -> Attempt<Self> {
+        let mut toolbox = Self {
+            offer: Offer::default(),
+            code,
+            python: options.python.clone(),
+            timeout: Timeout::Workflow(options.timeout),
+            stock: Mutex::new(Stock { idle: Vec::new(), unmade: options.workers }),
+            returned: Condvar::new(),
+            have_raised: Mutex::default(),
+        };
+        let offer = toolbox.lend(Duration::ZERO, &|| false)?.request(json!({"do": "describe"}))?;
+        toolbox.offer = offer;
+        Ok(toolbox)
+    }
+
+    /// Whether each episode keeps a process from its start to its end.
+    pub fn has_environment(&self) -> bool {
+        self.offer.environment.is_some()
+    }
+
+    pub fn gives_reward(&self) -> bool {
+        self.offer.gives_reward
+    }
+
+    pub(super) fn borrow<'a>(&'a self, stop: &'a dyn Fn() -> bool) -> Attempt<Loan<'a>> {
+        self.lend(if self.has_environment() { Duration::ZERO } else { PATIENCE }, stop)
+    }
+
+    pub(super) fn is_first_exception_of(&self, tool: &str) -> bool {
+        self.have_raised.lock().expect("no holder panics").insert(tool.to_owned())
+    }
+
+    fn lend<'a>(&'a self, patience: Duration, stop: &'a dyn Fn() -> bool) -> Attempt<Loan<'a>> {
+        let mut patience = Timer::new(patience);
+        let mut stock = self.stock();
+        let process = loop {
+            if let Some(process) = stock.idle.pop() {
+                break process;
+            }
+            if stop() {
+                return Err(crate::child::ENDING.into());
+            }
+            if stock.unmade > 0 && patience.left().is_zero() {
+                stock.unmade -= 1;
+                break Resident::new(SHIM, self.code.clone(), self.python.clone(), self.timeout);
+            }
+            stock = self.returned.wait_timeout(stock, POLL).expect("no holder panics").0;
+        };
+        drop(stock);
+        let mut loan = Loan { toolbox: self, process: Some(process), stop };
+        loan.process().start(stop)?;
+        Ok(loan)
+    }
+
+    fn stock(&self) -> MutexGuard<'_, Stock> {
+        self.stock.lock().expect("no holder panics")
+    }
+}
+
+impl Loan<'_> {
+    pub fn request<T: DeserializeOwned>(&mut self, request: Value) -> Attempt<T> {
+        let stop = self.stop;
+        self.process().request(request, || false, stop)
+    }
+
+    fn process(&mut self) -> &mut Resident {
+        self.process.as_mut().expect("it is taken only when the loan ends")
+    }
+}
+
+impl Drop for Loan<'_> {
+    fn drop(&mut self) {
+        let mut stock = self.toolbox.stock();
+        match self.process.take().filter(Resident::is_running) {
+            Some(process) => stock.idle.push(process),
+            None => stock.unmade += 1,
+        }
+        self.toolbox.returned.notify_one();
+    }
+}
