@@ -86,12 +86,14 @@ fn is_from_this_machine(headers: &HeaderMap) -> bool {
 }
 
 impl Caller<'_> {
-    /// A client's call is an episode of one turn. Its `seed` makes it repeatable.
-    pub fn session(self, seed: Option<i64>) -> Arc<Session> {
+    /// A client's call is an episode with a turn for each of its `choices`. Its `seed` makes it repeatable.
+    pub fn session(self, seed: Option<i64>, choices: usize) -> Arc<Session> {
         match (self, seed) {
             (Self::Episode(session), _) => session,
-            (Self::Client { policy, .. }, Some(seed)) => Session::new(policy.clone(), seed as usize, 0, 1),
-            (Self::Client { policy, number }, None) => Session::new(policy.clone(), number, 1, 1),
+            (Self::Client { policy, .. }, Some(seed)) => {
+                Session::new(policy.clone(), seed as usize, 0, choices)
+            }
+            (Self::Client { policy, number }, None) => Session::new(policy.clone(), number, 1, choices),
         }
     }
 }

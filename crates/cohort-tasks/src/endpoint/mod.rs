@@ -4,6 +4,7 @@ mod access;
 mod answer;
 mod fault;
 mod request;
+mod stream;
 
 use std::net::{Ipv4Addr, SocketAddr, TcpListener};
 use std::sync::Arc;
@@ -88,6 +89,7 @@ impl Endpoint {
         let routes = Router::new()
             .route("/v1/chat/completions", post(complete))
             .route("/v1/models", get(list_models))
+            .route("/health", get(async || Json(json!({"status": "ok"}))))
             .fallback(no_route)
             .method_not_allowed_fallback(no_route)
             .with_state(Arc::clone(&host));
@@ -119,13 +121,14 @@ async fn complete(State(host): State<Arc<Host>>, request: Request) -> std::resul
     })?;
     let request = ChatRequest::read(&body, &head.headers)?;
     let style = answer::Style::of(&request, &host.model);
-    let session = caller.session(request.seed);
+    let session = caller.session(request.seed, request.choices);
     if !request.question.framing.template_kwargs.is_empty() {
         session
             .note("a request has chat_template_kwargs of its own, which come before those of the settings");
     }
-    let reply = session.begin(&request.prompt, request.question)?;
-    if style.is_streamed { Ok(answer::streamed(reply, style)) } else { answer::whole(reply, style).await }
+    let replies = (0..request.choices).map(|_| session.begin(&request.prompt, request.question.clone()));
+    let replies = replies.collect::<std::result::Result<Vec<_>, _>>()?;
+    if style.is_streamed { Ok(stream::streamed(replies, style)) } else { answer::whole(replies, style).await }
 }
 
 async fn list_models(
@@ -139,7 +142,7 @@ async fn list_models(
 
 async fn no_route(method: Method, uri: Uri) -> Fault {
     let message = format!(
-        "there is no {method} {}; this endpoint has POST /v1/chat/completions and GET /v1/models",
+        "there is no {method} {}; this endpoint has POST /v1/chat/completions, GET /v1/models and GET /health",
         excerpt(uri.path())
     );
     Fault::new(StatusCode::NOT_FOUND, "unknown_url", message)

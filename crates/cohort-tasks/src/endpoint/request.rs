@@ -17,10 +17,13 @@ const LONGEST_ROLE: usize = 64;
 /// Anything colder is greedy: dividing by it could overflow.
 const COLDEST: f32 = 1e-5;
 const MOST_STOP_STRINGS: usize = 16;
+const MOST_CHOICES: usize = 128;
 
 pub(super) struct ChatRequest {
     pub prompt: Prompt,
     pub question: Question,
+    pub choices: usize,
+    pub wants_logprobs: bool,
     pub model: Option<String>,
     pub seed: Option<i64>,
     pub may_call_tools: bool,
@@ -44,6 +47,10 @@ impl ChatRequest {
         if max_tokens == Some(0) {
             return Err(Fault::invalid("`max_tokens` must be at least 1"));
         }
+        let choices = fields.get("n")?.unwrap_or(1);
+        if !(1..=MOST_CHOICES).contains(&choices) {
+            return Err(Fault::invalid(format!("`n` must be from 1 to {MOST_CHOICES}")));
+        }
         let question = Question {
             role: fields.role(headers)?,
             framing: Framing {
@@ -60,6 +67,8 @@ impl ChatRequest {
         };
         Ok(Self {
             prompt: Prompt::Messages(messages.iter().map(message).collect::<Result<_, _>>()?),
+            choices,
+            wants_logprobs: fields.get("logprobs")?.unwrap_or(false),
             model: fields.get("model")?,
             seed: fields.get("seed")?,
             may_call_tools: !question.framing.tools.is_empty() && fields.value("tool_choice") != "none",
@@ -92,11 +101,10 @@ impl Fields {
 
     fn refuse_what_is_lacking(&self) -> Result<(), Fault> {
         let neutral = json!({
-            "n": [1],
             "frequency_penalty": [0, 0.0],
             "presence_penalty": [0, 0.0],
             "logit_bias": [{}],
-            "logprobs": [false],
+            "top_logprobs": [0],
             "response_format": [{"type": "text"}],
             "tool_choice": ["auto", "none"],
             "functions": [[]],

@@ -51,6 +51,12 @@ impl Incoming {
         Ok(format!("{}{settled}", self.turn.opening))
     }
 
+    /// The bytes and the log-probability of each token so far, after the first `skipped`.
+    pub fn tokens(&self, skipped: usize) -> impl Iterator<Item = (Vec<u8>, f32)> {
+        let drawn = self.turn.completion_ids.iter().zip(&self.turn.logprobs).skip(skipped);
+        drawn.map(|(&id, &logprob)| (self.session.policy.tokenizer.token_bytes(id), logprob))
+    }
+
     /// Tells the user something about how replies are read.
     pub fn note(&self, note: &str) {
         self.session.note(note);

@@ -8,6 +8,7 @@ mod json;
 mod notes;
 mod reply;
 mod template;
+mod token_bytes;
 mod tool_results;
 mod transcript;
 mod vocabulary;

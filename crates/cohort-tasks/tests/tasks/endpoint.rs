@@ -103,6 +103,42 @@ fn a_stream_adds_up_to_the_whole_reply_and_never_leaks_a_stop_string_or_a_call()
     }
 }
 
+#[test]
+fn each_choice_has_its_own_reply_and_the_bytes_of_its_tokens() {
+    let served = Served::new(Script::new(), None);
+    let replies = ["na\u{ef}ve \u{1f600}\n", "No. END", "Yes"];
+    let respond = |is_streamed: bool| {
+        let request = json!({"messages": hello(), "n": 3, "logprobs": true, "stop": "END", "seed": 1,
+                             "stream": is_streamed, "stream_options": {"include_usage": true}});
+        let stream = served.send(CHAT, "", &request.to_string());
+        let calls = replies.map(|_| served.script.next_call());
+        assert!(calls[0].coordinates != calls[1].coordinates && calls[1].coordinates != calls[2].coordinates);
+        calls.iter().zip(replies).rev().for_each(|(call, reply)| served.script.answer(call, reply));
+        receive(stream).1
+    };
+    let whole: Value = serde_json::from_str(&respond(false)).unwrap();
+    let chunks = chunks(&respond(true));
+    let spelled = [format!("{}<|end_of_turn|>", replies[0]), "No. END".into(), "Yes<|end_of_turn|>".into()];
+    let mut token_count = 0;
+    for (index, spelled) in spelled.iter().enumerate() {
+        let choice = &whole["choices"][index];
+        let tokens = choice["logprobs"]["content"].as_array().unwrap();
+        let bytes = tokens.iter().flat_map(|token| token["bytes"].as_array().unwrap());
+        assert_eq!(Vec::from_iter(bytes.map(|byte| byte.as_u64().unwrap() as u8)), spelled.as_bytes());
+        assert_eq!(choice["message"]["content"], replies[index].trim_end_matches("END"));
+        token_count += tokens.len();
+
+        let own = || chunks.iter().map(|chunk| &chunk["choices"][0]).filter(|own| own["index"] == index);
+        let streamed = own().filter_map(|own| own["logprobs"]["content"].as_array()).flatten();
+        assert_eq!(Vec::from_iter(streamed.cloned()), *tokens);
+        let text = String::from_iter(own().filter_map(|own| own["delta"]["content"].as_str()));
+        assert_eq!(choice["message"]["content"], text);
+        assert_eq!(own().next_back().unwrap()["finish_reason"], "stop");
+    }
+    assert_eq!(whole["usage"]["completion_tokens"], token_count);
+    assert_eq!(chunks[chunks.len() - 1]["usage"], whole["usage"]);
+}
+
 /// A model whose chat template is `source`.
 fn served_with(source: &str) -> Served {
     let folder = Folder::new();
@@ -182,7 +218,9 @@ fn a_bad_request_gets_an_error_in_openais_shape() {
         (&locked, CHAT, KEY, with("messages", long), 400, "context_length_exceeded"),
         (&locked, CHAT, KEY, with("max_tokens", (-1).into()), 400, "max_tokens"),
         (&locked, CHAT, KEY, with("temperature", 7.into()), 400, "temperature"),
-        (&locked, CHAT, KEY, with("n", 2.into()), 400, "`n`"),
+        (&locked, CHAT, KEY, with("n", 0.into()), 400, "`n`"),
+        (&locked, CHAT, KEY, with("n", 129.into()), 400, "`n`"),
+        (&locked, CHAT, KEY, with("top_logprobs", 2.into()), 400, "top_logprobs"),
         (&locked, CHAT, KEY, with("tool_choice", "required".into()), 400, "tool_choice"),
         (&locked, CHAT, KEY, with("stop", "".into()), 400, "stop"),
         (&locked, CHAT, KEY, with("chat_template_kwargs", 1.into()), 400, "chat_template_kwargs"),
@@ -194,6 +232,7 @@ fn a_bad_request_gets_an_error_in_openais_shape() {
         assert!(error["message"].is_string() && error["type"] == "invalid_request_error", "{body}");
     }
     assert_eq!(receive(open.send("GET /v1/models", "Host: localhost:8000\r\n", "")).0, 200);
+    assert_eq!(receive(locked.send("GET /health", "", "")), (200, r#"{"status":"ok"}"#.to_owned()));
 }
 
 #[test]
