@@ -7,7 +7,7 @@ use cohort_verify::{Reply, ReplyReader, TOOL_CALL};
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
-use super::toolbox::{Loan, Toolbox};
+use super::toolbox::{Loan, Offer, Toolbox};
 use crate::child::{Attempt, Setback, show};
 use crate::episode::{Ending, Finish, Message, Prompt, Task, ToolUse, Turn};
 use crate::policy::{Incoming, Question, Session};
@@ -36,6 +36,13 @@ struct ToolResult {
     exception: Option<String>,
 }
 
+/// What an environment has to say when its episode begins.
+#[derive(Deserialize)]
+struct Start {
+    observation: String,
+    offer: Offer,
+}
+
 /// What an environment has to say when its episode is over.
 #[derive(Deserialize)]
 struct Conclusion {
@@ -50,6 +57,7 @@ struct Conversation<'a> {
     stop: &'a dyn Fn() -> bool,
     /// The process that holds its environment.
     environment: Option<Loan<'a>>,
+    offer: Offer,
     record: ToolUse,
 }
 
@@ -67,8 +75,9 @@ impl Player for ToolPlayer {
         stop: &dyn Fn() -> bool,
     ) -> Attempt<(Vec<Turn>, Ending)> {
         let environment = self.toolbox.has_environment().then(|| self.toolbox.borrow(stop)).transpose()?;
+        let offer = self.toolbox.offer.clone();
         let mut conversation =
-            Conversation { player: self, session, stop, environment, record: ToolUse::default() };
+            Conversation { player: self, session, stop, environment, offer, record: ToolUse::default() };
         conversation.open(job)?;
         conversation.take_turns()?;
         Ok((session.take_turns(), conversation.ending()?))
@@ -92,7 +101,9 @@ impl Conversation<'_> {
         let last = messages.last_mut().ok_or(NOTHING_ASKED)?;
         if let Some(environment) = &mut self.environment {
             let request = json!({"do": "reset", "task": job.task.briefing(), "seed": job.seed});
-            last.content += &environment.request::<String>(request).map_err(blame("reset"))?;
+            let start: Start = environment.request(request).map_err(blame("reset"))?;
+            last.content += &start.observation;
+            self.offer = start.offer;
         }
         if job.task.prompt.is_empty() && last.content.is_empty() {
             return Err(NOTHING_ASKED.into());
@@ -103,7 +114,7 @@ impl Conversation<'_> {
 
     fn take_turns(&mut self) -> Attempt<()> {
         let policy = self.session.policy();
-        let framing = Framing { tools: self.player.toolbox.offer.schemas.clone(), ..Framing::default() };
+        let framing = Framing { tools: self.offer.schemas.clone(), ..Framing::default() };
         let prompt = Prompt::Messages(self.record.prompt.clone());
         let mut ids = policy
             .encode(&Transcript::default(), &prompt, &framing)
@@ -174,7 +185,7 @@ impl Conversation<'_> {
             reward = conclusion.reward;
             self.record.environment = Some(conclusion.attributes);
         }
-        let parts = BTreeMap::from_iter(self.player.toolbox.offer.environment.clone().zip(reward));
+        let parts = BTreeMap::from_iter(self.offer.environment.zip(reward));
         Ok(Ending { reward, parts, tool_use: Some(self.record), ..Ending::default() })
     }
 }

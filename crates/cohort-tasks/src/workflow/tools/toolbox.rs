@@ -28,7 +28,7 @@ pub(in crate::workflow) struct Toolbox {
 }
 
 /// What the user's code turned out to be.
-#[derive(Default, Deserialize)]
+#[derive(Clone, Default, Deserialize)]
 pub(super) struct Offer {
     pub schemas: Vec<Value>,
     /// The name of its class.

@@ -19,61 +19,60 @@ REPLY_BUDGET = 150_000
 MOST_THREADS = 16
 
 
+class Tool:
+    def __init__(self, function: Function) -> None:
+        self.function = function
+        self.schema = tool_schema(function)
+
+
 class Tools:
     def __init__(self, *codes: Code) -> None:
         self.environment: Any = None
-        self.functions: dict[str, Function] = {}
-        self.schemas: dict[str, Row] = {}
-        self.methods: list[str] = []
+        self.functions: dict[str, Tool] = {}
         for code in codes:
             entry = code.load()
             if not is_factory(entry):
-                self.add(getattr(entry, "__name__", code.name), entry)
+                add_tool(self.functions, getattr(entry, "__name__", code.name), entry)
             elif self.environment is None:
                 self.environment = make_environment(entry, code.name)
             else:
                 raise MisuseError(f"`{code.name}` is a second environment, and an episode has only one")
+        self.offered = self.with_methods()
+        self.threads = ThreadPoolExecutor(MOST_THREADS)
+
+    def with_methods(self) -> dict[str, Tool]:
+        tools = dict(self.functions)
         # On the class, since looking at an instance would evaluate its properties.
         for name, _ in inspect.getmembers(type(self.environment), inspect.isfunction):
             if not name.startswith("_") and name not in ("reset", "get_reward"):
-                self.add(name, getattr(self.environment, name))
-                self.methods.append(name)
-        self.threads = ThreadPoolExecutor(MOST_THREADS)
-
-    def add(self, name: str, function: Function) -> None:
-        if name in self.functions:
-            raise MisuseError(f"two tools are called `{name}`; rename one")
-        if not hasattr(function, "__name__"):
-            raise MisuseError(f"`{name}` cannot be a tool: it must be a function or a method")
-        try:
-            self.schemas[name] = tool_schema(function)
-        except (MisuseError, NameError) as error:
-            raise MisuseError(f"`{name}` cannot be a tool: {error}") from None
-        self.functions[name] = function
+                add_tool(tools, name, getattr(self.environment, name))
+        return tools
 
     def __call__(self, request: Row) -> Any:
         return getattr(self, request.pop("do"))(**request)
 
     def describe(self) -> Row:
         return {
-            "schemas": list(self.schemas.values()),
+            "schemas": [tool.schema for tool in self.offered.values()],
             "environment": None if self.environment is None else type(self.environment).__name__,
             "gives_reward": hasattr(self.environment, "get_reward"),
         }
 
-    def reset(self, task: Row, seed: int) -> str:
+    def reset(self, task: Row, seed: int) -> Row:
         with HOST.seeded(seed):
             observation = run(call(self.environment.reset, task))
         if not (observation is None or isinstance(observation, str) or is_content(observation)):
             raise MisuseError(f"it must return text or None, not {reprlib.repr(observation)}")
-        return "" if observation is None else as_text(observation)
+        # One that stands in for several environments has chosen its class only now.
+        self.offered = self.with_methods()
+        return {"observation": as_text(observation or ""), "offer": self.describe()}
 
     def use(self, calls: list[Row]) -> list[Row]:
         """An environment's plain methods run in order, since each may depend on the one before."""
         in_threads = {
             position: self.threads.submit(self.begin, **one)
             for position, one in enumerate(calls)
-            if len(calls) > 1 and one["name"] not in self.methods
+            if len(calls) > 1 and one["name"] in self.functions
         }
         begun = [in_threads.get(position) or self.begin(**one) for position, one in enumerate(calls)]
 
@@ -91,12 +90,13 @@ class Tools:
 
     def begin(self, name: str, arguments: Row) -> Any:
         """The call's value, something to await for it, or its exception."""
-        if name not in self.functions:
+        if name not in self.offered:
             return MisuseError(f"Tool {name} not found.")
-        properties = self.schemas[name]["function"]["parameters"]["properties"]
+        tool = self.offered[name]
+        properties = tool.schema["function"]["parameters"]["properties"]
         typed = {key: as_declared(value, properties.get(key, {})) for key, value in arguments.items()}
         try:
-            return self.functions[name](**typed)
+            return tool.function(**typed)
         except (Exception, SystemExit) as error:
             return error
 
@@ -106,6 +106,17 @@ class Tools:
             "reward": None if reward is None else finite(reward, "its reward"),
             "attributes": attributes(self.environment),
         }
+
+
+def add_tool(tools: dict[str, Tool], name: str, function: Function) -> None:
+    if name in tools:
+        raise MisuseError(f"two tools are called `{name}`; rename one")
+    if not hasattr(function, "__name__"):
+        raise MisuseError(f"`{name}` cannot be a tool: it must be a function or a method")
+    try:
+        tools[name] = Tool(function)
+    except (MisuseError, NameError) as error:
+        raise MisuseError(f"`{name}` cannot be a tool: {error}") from None
 
 
 def is_factory(entry: Function) -> bool:
