@@ -1,10 +1,13 @@
 """Cohort and transformers compute the same numbers from the same files."""
 
+import json
+from itertools import pairwise
+
 import peer
 import pytest
 import torch
 from driver import DENSE_REWARD, FAMILIES, TINY_MODELS, answers, train
-from transformers import AutoTokenizer
+from transformers import AutoTokenizer, MinPLogitsWarper, TopKLogitsWarper, TopPLogitsWarper
 
 STORY = "A ferry carries 17 cars on each crossing and makes 23 crossings a day. "
 QUESTIONS = [
@@ -69,6 +72,53 @@ def test_smollm2_greedy_replies_match(smollm2):
             prompt, attention_mask=torch.ones_like(prompt), max_new_tokens=24, do_sample=False
         )
         assert row["completion_ids"] == reply[0, prompt.shape[1] :].tolist()
+
+
+@pytest.mark.parametrize(("top_k", "top_p", "min_p"), [(0, 1.0, 0.15), (12, 0.9, 0.1), (30, 0.4, 0.01)])
+def test_draws_come_from_the_tokens_that_transformers_keeps(top_k, top_p, min_p):
+    """Their log-probabilities stay those over the whole vocabulary."""
+    folder = TINY_MODELS / "llama"
+    temperature = 0.8
+    prompt = [7, 100, 33, 250]
+    narrowing = [f"top_k={top_k}", f"top_p={top_p}", f"min_p={min_p}", f"temperature={temperature}"]
+    settings = [f"model={folder}", "precision=f32", "rollout.max_tokens=1", *narrowing]
+    replies = answers([{"prompt_ids": prompt}] * 1000, "generate", *settings)
+    with torch.no_grad():
+        logits = peer.load(folder)(torch.tensor([prompt])).logits[:, -1] / temperature
+    kept = logits
+    for warper in [
+        TopKLogitsWarper(top_k or logits.numel()),
+        TopPLogitsWarper(top_p),
+        MinPLogitsWarper(min_p),
+    ]:
+        kept = warper(None, kept)
+    allowed = kept[0].isfinite().nonzero().flatten().tolist()
+    print(f"{len(allowed)} tokens are kept")
+    assert len(allowed) > 1
+    drawn = {reply["ids"][0]: reply["logprobs"][0] for reply in replies}
+    assert drawn == pytest.approx(
+        {token: logits[0].log_softmax(0)[token].item() for token in allowed}, abs=1e-4
+    )
+
+
+def test_stop_strings_end_a_reply_where_transformers_does():
+    folder = TINY_MODELS / "llama"
+    tokenizer = AutoTokenizer.from_pretrained(folder)
+    model = peer.load(folder)
+    greedy = ["precision=f32", "rollout.temperature=0"]
+    [whole] = generate(folder, *greedy, questions=QUESTIONS[:1])
+    pieces = [tokenizer.decode([token]) for token in whole["completion_ids"]]
+    # Each begins in one token and ends in the next.
+    stops = [first[-1] + second[0] for first, second in pairwise(pieces) if (first + second).isascii()]
+    assert stops
+    prompt = torch.tensor([whole["prompt_ids"]])
+    for stop in stops[:3]:
+        [row] = generate(folder, *greedy, f"rollout.stop={json.dumps([stop])}", questions=QUESTIONS[:1])
+        reply = model.generate(
+            prompt, max_new_tokens=24, do_sample=False, stop_strings=stop, tokenizer=tokenizer
+        )
+        assert row["completion_ids"] == reply[0, prompt.shape[1] :].tolist()
+        assert len(row["completion_ids"]) < len(pieces)
 
 
 @pytest.mark.parametrize("precision", ["bf16", "f32"])

@@ -64,10 +64,17 @@ pub fn sample(logits: &[f32], decodable: usize, draw: Draw, weights: &mut [f32])
         allowed.iter().position(|&logit| logit == max).unwrap_or(0)
     } else {
         let weights = &mut weights[..decodable];
-        let is_narrowed = draw.top_k > 0 || draw.top_p < 1.0;
-        if is_narrowed {
+        let is_ranked = draw.top_k > 0 || draw.top_p < 1.0;
+        if is_ranked {
             narrow(allowed, draw, weights);
         }
+        if draw.min_p > 0.0 {
+            let least = draw.min_p.ln();
+            for (weight, logit) in weights.iter_mut().zip(allowed) {
+                *weight = if (logit - max) * scale >= least { *weight } else { 0.0 };
+            }
+        }
+        let is_narrowed = is_ranked || draw.min_p > 0.0;
         sums.truncate(if is_narrowed { 0 } else { decodable / BLOCK });
         for block in weights.chunks(BLOCK).skip(sums.len()) {
             sums.push(math::sum(block));

@@ -10,7 +10,9 @@ struct Slope {
 };
 struct Draw {
   float temperature, top_p;
-  unsigned top_k, random;
+  unsigned top_k;
+  float min_p;
+  unsigned random;
 };
 
 // Shows this thread's share of `row[start..end]` to `visit(id, pack, count)`. Two loads are in flight at a time.
@@ -195,7 +197,10 @@ KERNEL(sample, 1024, Activations logits, const Draw* draws, int decodable, int* 
       // The likeliest token weighs 1, and is kept however small the share.
       kept = likeliest(row, decodable, kept, weight, [&](float all) { return fmaxf(draw.top_p * all, 1); });
     }
-    auto kept_weight = [&](int id, float logit) { return kept.has(id, logit) ? weight(logit) : 0; };
+    float least = draw.min_p > 0 ? logf(draw.min_p) : LOWEST;
+    auto kept_weight = [&](int id, float logit) {
+      return kept.has(id, logit) && softmax.shifted(logit) >= least ? weight(logit) : 0;
+    };
     token = locate(row, decodable, kept_weight, [&](double all) { return (draw.random + 0.5) / 0x1p32 * all; });
   }
   if (decodable < logits.cols) softmax.add(row, decodable, logits.cols);

@@ -80,7 +80,7 @@ fn update(
     let passes = start.elapsed();
     let gradient = sum.values()?.into_values().flatten().collect();
     let start = Instant::now();
-    sum.apply(AdamW { lr: 0.0, weight_decay: 0.0, max_grad_norm: 1.0 })?;
+    sum.apply(AdamW { lr: 0.0, betas: [0.9, 0.999], eps: 1e-8, weight_decay: 0.0, max_grad_norm: 1.0 })?;
     Ok(((passes + start.elapsed()).as_secs_f64(), gradient))
 }
 

@@ -7,13 +7,13 @@ use cohort_ops::{AdamState, AdamStep, Backend, Floats, Ranks};
 use crate::Result;
 use crate::weights::{ComputeWeights, Layout, MasterShard};
 
-const BETAS: [f64; 2] = [0.9, 0.999];
-const EPS: f32 = 1e-8;
-
 /// The settings of one update. Schedules are the caller's.
 #[derive(Clone, Copy, Debug)]
 pub struct AdamW {
     pub lr: f64,
+    /// How much of the gradient's mean, and of its square's, outlasts an update.
+    pub betas: [f64; 2],
+    pub eps: f64,
     /// Applies to matrices, and not to norms or biases.
     pub weight_decay: f64,
     /// 0 is off.
@@ -163,16 +163,17 @@ impl Optimizer {
     }
 
     fn step(&self, adamw: AdamW, grad_norm: f64) -> AdamStep {
-        let [mean_correction, variance_correction] = BETAS.map(|beta| 1.0 - beta.powi(self.updates));
+        let [mean_correction, variance_correction] = adamw.betas.map(|beta| 1.0 - beta.powi(self.updates));
         let clip = if adamw.max_grad_norm > 0.0 { adamw.max_grad_norm / (grad_norm + 1e-6) } else { 1.0 };
         AdamStep {
             gradient_scale: clip.min(1.0) as f32,
             decay: (adamw.lr * adamw.weight_decay) as f32,
-            mean_rate: (1.0 - BETAS[0]) as f32,
-            variance_rate: (1.0 - BETAS[1]) as f32,
+            mean_rate: (1.0 - adamw.betas[0]) as f32,
+            variance_rate: (1.0 - adamw.betas[1]) as f32,
             step_size: (adamw.lr / mean_correction) as f32,
             deviation_scale: variance_correction.sqrt().recip() as f32,
-            eps: EPS,
+            // At 0, a weight that has had no gradient would become NaN.
+            eps: (adamw.eps as f32).max(f32::MIN_POSITIVE),
         }
     }
 

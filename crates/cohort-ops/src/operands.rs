@@ -142,7 +142,7 @@ pub struct Span {
     pub table: u32,
 }
 
-/// How to draw one token. Top-k narrows first, then top-p over what is left; ties keep the lower id.
+/// How to draw one token. Top-k narrows first, then top-p over what is left, then min-p. Ties keep the lower id.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
 pub struct Draw {
@@ -152,6 +152,8 @@ pub struct Draw {
     pub top_p: f32,
     /// 0 is off.
     pub top_k: u32,
+    /// The least probability, as a share of the likeliest token's. 0 is off.
+    pub min_p: f32,
     /// Uniform over all of `u32`.
     pub random: u32,
 }

@@ -245,8 +245,8 @@ impl Bench<'_> {
         let logp = scores.flat(0..rows);
         let work = self.bytes(logits.len());
         for (name, top_p) in [("sample", 1.0), ("sample, with top_p", 0.9)] {
-            let draws =
-                self.words(&vec![Draw { temperature: 1.0, top_p, top_k: 0, random: 1 << 31 }; rows])?;
+            let draw = Draw { temperature: 1.0, top_p, top_k: 0, min_p: 0.0, random: 1 << 31 };
+            let draws = self.words(&vec![draw; rows])?;
             self.time(name, work, |b| b.sample(logits, draws, vocabulary, tokens, logp))?;
         }
         self.time("log_probs", work, |b| b.log_probs(logits, tokens, 1.0, scores))

@@ -25,7 +25,11 @@ pub struct Sampler<'a> {
     stash: Option<&'a mut Stash>,
     scheduler: Scheduler,
     submitted: u64,
+    is_whole: Box<IsWhole<'a>>,
 }
+
+/// Asked of a completion after each of its tokens.
+type IsWhole<'a> = dyn Fn(&[u32]) -> bool + 'a;
 
 impl<'a> Sampler<'a> {
     pub(crate) fn new(
@@ -36,7 +40,12 @@ impl<'a> Sampler<'a> {
     ) -> Self {
         let plan = limits.plan;
         let scheduler = Scheduler::new(plan.cache_pages, plan.sequences, plan.profile.pass_tokens);
-        Self { model, runner, limits, stash, scheduler, submitted: 0 }
+        Self { model, runner, limits, stash, scheduler, submitted: 0, is_whole: Box::new(|_| false) }
+    }
+
+    /// Besides at an end token, a completion then stops as soon as it `is_whole`.
+    pub fn stopping_when(self, is_whole: impl Fn(&[u32]) -> bool + 'a) -> Self {
+        Self { is_whole: Box::new(is_whole), ..self }
     }
 
     /// Queues a request. Requests that share a prefix share its cache.
@@ -67,7 +76,8 @@ impl<'a> Sampler<'a> {
             let sequence = &mut running[index];
             sequence.tokens.push(token.id);
             sequence.logprobs.push(token.logprob);
-            if self.runner.vocabulary.end_tokens.contains(&token.id) {
+            if self.runner.vocabulary.end_tokens.contains(&token.id) || (self.is_whole)(sequence.completion())
+            {
                 finished.push((sequence.id, Finish::Stop));
             } else if sequence.logprobs.len() == sequence.sampling.max_tokens {
                 finished.push((sequence.id, Finish::Length));
@@ -116,7 +126,7 @@ fn stash_rows<'s>(
 }
 
 fn next_draw(sequence: &Sequence) -> Draw {
-    let Sampling { temperature, top_p, top_k, .. } = sequence.sampling;
+    let Sampling { temperature, top_p, top_k, min_p, .. } = sequence.sampling;
     let random = random_key(&[sequence.key, sequence.logprobs.len() as u64]) as u32;
-    Draw { temperature, top_p, top_k: top_k.try_into().unwrap_or(u32::MAX), random }
+    Draw { temperature, top_p, top_k: top_k.try_into().unwrap_or(u32::MAX), min_p, random }
 }

@@ -8,6 +8,8 @@ pub struct Sampling {
     pub top_p: f32,
     /// 0 is off.
     pub top_k: usize,
+    /// 0 is off.
+    pub min_p: f32,
     pub max_tokens: usize,
 }
 
@@ -32,7 +34,7 @@ pub struct Sampled {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Finish {
-    /// The last id is an end token.
+    /// The last id is an end token, or the caller's rule found the completion whole.
     Stop,
     Length,
 }

@@ -39,23 +39,31 @@ fn assert_distributed(name: &str, drawn: &[u32], tokens: &[(u32, f64)]) {
 }
 
 #[test]
-fn draws_follow_temperature_top_k_and_top_p() {
+fn draws_follow_temperature_top_k_top_p_and_min_p() {
     let mut engine = Setup::of("qwen2").load();
-    for (temperature, top_k, top_p) in
-        [(1.5, 0, 1.0), (0.6, 9, 1.0), (0.8, 0, 0.5), (1.0, 20, 0.6), (1.5, 5000, 1.0)]
-    {
+    for (temperature, top_k, top_p, min_p) in [
+        (1.5, 0, 1.0, 0.0),
+        (0.6, 9, 1.0, 0.0),
+        (0.8, 0, 0.5, 0.0),
+        (1.0, 20, 0.6, 0.0),
+        (1.5, 5000, 1.0, 0.0),
+        (0.7, 0, 1.0, 0.1),
+        (1.3, 60, 0.9, 0.3),
+    ] {
         let mut tokens = next_tokens(&mut engine, temperature);
         tokens.truncate(if top_k == 0 { TOKENIZER_SIZE } else { top_k });
         let enough = (1..=tokens.len()).find(|&len| mass(&tokens[..len]) >= f64::from(top_p) * mass(&tokens));
         tokens.truncate(enough.unwrap());
+        let least = f64::from(min_p) * tokens[0].1;
+        tokens.retain(|&(_, probability)| probability >= least);
 
         let results = sample(
             &mut engine,
-            &group(&PROMPT, Sampling { temperature, top_k, top_p, max_tokens: 1 }, DRAWS),
+            &group(&PROMPT, Sampling { temperature, top_k, top_p, min_p, max_tokens: 1 }, DRAWS),
         );
         let drawn: Vec<_> = results.iter().map(|sampled| sampled.ids[0]).collect();
         assert_distributed(
-            &format!("temperature {temperature}, top-k {top_k}, top-p {top_p}"),
+            &format!("temperature {temperature}, top-k {top_k}, top-p {top_p}, min-p {min_p}"),
             &drawn,
             &tokens,
         );
@@ -71,6 +79,7 @@ fn greedy_and_the_narrowest_draws_take_the_likeliest_token() {
         Sampling { temperature: 1e-4, ..plain(1) },
         Sampling { top_k: 1, ..plain(1) },
         Sampling { top_p: 1e-6, ..plain(1) },
+        Sampling { min_p: 1.0, ..plain(1) },
     ] {
         for sampled in sample(&mut engine, &group(&PROMPT, sampling, 20)) {
             assert_eq!(sampled.ids, [likeliest]);

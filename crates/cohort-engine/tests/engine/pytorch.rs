@@ -6,7 +6,7 @@ use serde_json::json;
 
 use crate::compare::{assert_each_within, assert_within, difference, largest_gap, norm};
 use crate::fixtures::{FAMILIES, edited, in_bf16_files, recorded, recorded_bf16_error, recorded_tensors};
-use crate::setup::{Setup, gradient_of, rows};
+use crate::setup::{ADAMW, Setup, gradient_of, rows};
 
 /// Runs `check(name, family, engine)` for each family, on some backends.
 type Backends = fn(Precision, &dyn Fn(&str, &str, &mut Engine));
@@ -128,6 +128,7 @@ fn check_steps(backends: Backends) {
             lr: recorded.lr,
             weight_decay: recorded.weight_decay,
             max_grad_norm: recorded.max_grad_norm,
+            ..ADAMW
         };
         let start = engine.parameters().unwrap();
         for step in &recorded.steps {

@@ -241,9 +241,16 @@ fn requests_that_cannot_be_run_are_refused() {
 fn a_gpu_draws_what_the_cpu_draws() {
     let cpu = Setup { longest_row: 80, adjust_plan: |plan| plan.cache_pages = 36, ..Setup::of("qwen3") };
     let prompt: Vec<u32> = (0..37).map(|i| i * 7 % 200).collect();
-    let ways = [(1, 1.3, 0.9, 12), (9, 0.7, 0.8, 0), (14, 1.0, 1.0, 3), (33, 1.0, 1.0, 0), (37, 0.0, 1.0, 0)];
-    let requests = ways.map(|(len, temperature, top_p, top_k)| {
-        group(&prompt[..len], Sampling { temperature, top_p, top_k, max_tokens: 45 - len }, 5)
+    let ways = [
+        (1, 1.3, 0.9, 12, 0.0),
+        (9, 0.7, 0.8, 0, 0.0),
+        (14, 1.0, 1.0, 3, 0.0),
+        (21, 1.2, 1.0, 0, 0.2),
+        (33, 1.0, 1.0, 0, 0.0),
+        (37, 0.0, 1.0, 0, 0.0),
+    ];
+    let requests = ways.map(|(len, temperature, top_p, top_k, min_p)| {
+        group(&prompt[..len], Sampling { temperature, top_p, top_k, min_p, max_tokens: 45 - len }, 5)
     });
     let mut gpu = Setup { on_gpu: true, ..cpu.clone() }.load();
     let mut gpu = gpu.sampler();

@@ -15,7 +15,8 @@ use crate::fixtures::{self, Example, TOKENIZER_SIZE};
 
 pub const PRECISIONS: [Precision; 2] = [Precision::F32, Precision::Bf16];
 pub const TEMPERATURE: f32 = 0.7;
-pub const ADAMW: AdamW = AdamW { lr: 1e-3, weight_decay: 0.0, max_grad_norm: 1.0 };
+pub const ADAMW: AdamW =
+    AdamW { lr: 1e-3, betas: [0.9, 0.999], eps: 1e-8, weight_decay: 0.0, max_grad_norm: 1.0 };
 
 #[derive(Clone)]
 pub struct Setup {
@@ -161,7 +162,7 @@ pub fn train(engine: &mut Engine, examples: &[Example]) {
 }
 
 pub fn plain(max_tokens: usize) -> Sampling {
-    Sampling { temperature: 1.0, top_p: 1.0, top_k: 0, max_tokens }
+    Sampling { temperature: 1.0, top_p: 1.0, top_k: 0, min_p: 0.0, max_tokens }
 }
 
 /// `count` requests that differ in their random keys alone.

@@ -246,9 +246,17 @@ fn head_of(t: &mut Trial, rows: usize, vocabulary: usize, sharpness: f32) -> Res
     t.backend.scale(logits, sharpness);
     let settings =
         [(0.0, 1.0, 0), (1.0, 1.0, 0), (0.3, 0.8, 0), (0.7, 1.0, 5), (1.3, 0.5, 40), (1.0, 1.0, 9999)];
-    let draws: Vec<Draw> = (settings.into_iter().cycle().take(rows))
-        .map(|(temperature, top_p, top_k)| Draw { temperature, top_p, top_k, random: t.random.u32(..) })
-        .collect();
+    // Every other round of the settings has a min-p too.
+    let min_ps = [0.0, 0.1, 0.0, 0.6, 0.0, 1.0].into_iter().cycle();
+    let ways = min_ps.flat_map(|min_p| settings.map(|setting| (setting, min_p))).take(rows);
+    let draw = |((temperature, top_p, top_k), min_p)| Draw {
+        temperature,
+        top_p,
+        top_k,
+        min_p,
+        random: t.random.u32(..),
+    };
+    let draws: Vec<Draw> = ways.map(draw).collect();
     let draws = t.words(cast_slice(&draws))?;
     let drawn = t.indices(rows, 1)?;
     let logp = t.floats(1, rows)?;

@@ -152,6 +152,8 @@ pub fn sample(logits: &[f64], draw: Draw) -> usize {
         last.map_or(ids.len(), |last| last + 1)
     };
     ids.truncate(reaching(&ids, draw.top_p.into()));
+    let least = f64::from(draw.min_p) * p[ids[0]];
+    ids.retain(|&id| p[id] >= least);
     ids.sort_unstable();
     ids[reaching(&ids, draw.quantile()) - 1]
 }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use cohort_engine::{Request, Sampling, Workload};
 use cohort_tasks::{Finish, Prompt};
@@ -10,8 +11,8 @@ use serde_json::Value;
 
 use crate::model::Model;
 use crate::ranks::Team;
-use crate::rollout::sampling;
 use crate::rollout::service::finish;
+use crate::rollout::{sampling, stopping_at};
 use crate::settings::{Arguments, Purpose};
 use crate::support::error::{Error, Result};
 use crate::support::random::Stream;
@@ -62,7 +63,8 @@ pub fn run(args: Args) -> Result<()> {
     let plan = model.plan(&workload)?;
     let (mut engine, tokenizer) = model.load(settings, plan)?;
 
-    let mut sampler = engine.sampler();
+    let tokenizer = Arc::new(tokenizer);
+    let mut sampler = stopping_at(&settings.rollout.stop, engine.sampler(), &tokenizer);
     let mut requests = Vec::new();
     for (position, prompt) in prompts.into_iter().enumerate() {
         let sampling = Sampling { max_tokens: row(&prompt) - prompt.len(), ..sampling(settings) };

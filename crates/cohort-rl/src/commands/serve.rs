@@ -8,8 +8,8 @@ use cohort_tasks::{Endpoint, Limits, Policy};
 
 use crate::model::{Model, USUAL_PROMPT_TOKENS};
 use crate::ranks::Team;
-use crate::rollout::sampling;
 use crate::rollout::service::SamplerService;
+use crate::rollout::{sampling, stopping_at};
 use crate::settings::{Arguments, Purpose};
 use crate::support::console::tell;
 use crate::support::error::{Error, Result};
@@ -52,10 +52,12 @@ pub fn run(args: Args) -> Result<()> {
     let (mut engine, tokenizer) = model.load(settings, plan)?;
 
     let limits = Limits { prompt: prompt.min(row - 1), completion: row, row };
-    let (policy, events) = Policy::new(Arc::new(tokenizer), limits);
+    let tokenizer = Arc::new(tokenizer);
+    let sampler = stopping_at(&rollout.stop, engine.sampler(), &tokenizer);
+    let (policy, events) = Policy::new(tokenizer, limits);
     let endpoint = Endpoint::for_clients(listener, settings.model.clone(), policy, key)?;
     tell(format!("serving at {}; Ctrl-C stops it", endpoint.base_url()));
-    let mut service = SamplerService::new(engine.sampler(), events);
+    let mut service = SamplerService::new(sampler, events);
     let usual = sampling(settings);
     loop {
         service.advance(|call| Request {

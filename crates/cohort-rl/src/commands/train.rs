@@ -7,7 +7,7 @@ use crate::ranks::{Team, launch};
 use crate::settings::{Arguments, Purpose};
 use crate::support::console::print;
 use crate::support::error::Result;
-use crate::support::interrupt;
+use crate::support::{interrupt, jsonl};
 use crate::train;
 
 #[derive(clap::Args)]
@@ -18,6 +18,9 @@ pub struct Args {
     /// Show one rendered prompt, its samples and their rewards, or the trained tokens of examples; train nothing
     #[arg(long)]
     preview: bool,
+    /// Print the outcome as one JSON object, in place of the summary
+    #[arg(long, conflicts_with_all = ["dry_run", "preview"])]
+    json: bool,
     /// Go on with a run from its latest checkpoint; `steps` may be raised
     #[arg(long, value_name = "RUN")]
     resume: Option<PathBuf>,
@@ -42,5 +45,6 @@ pub fn run(args: Args, team: &Team) -> Result<()> {
         return if team.is_leader() { preview::preview(&resolved.settings) } else { Ok(()) };
     }
     let train = |team: &Team| train::train(&resolved, args.resume.is_some(), &[], team);
-    print(&launch::spread(team, &resolved.settings, train)?.summary)
+    let finished = launch::spread(team, &resolved.settings, train)?;
+    if args.json && team.is_leader() { jsonl::print(&finished.outcome) } else { print(&finished.summary) }
 }

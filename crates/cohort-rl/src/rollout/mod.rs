@@ -10,8 +10,10 @@ pub mod judge;
 mod round;
 pub mod service;
 mod single_turns;
+mod stop;
 pub mod tasks;
 mod worker;
 
 pub use round::{Round, sampling};
+pub use stop::stopping_at;
 pub use worker::RolloutWorker;

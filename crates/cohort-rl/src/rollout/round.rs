@@ -13,6 +13,7 @@ pub struct Round {
     pub(super) activity: String,
     pub(super) samples: usize,
     sampling: Sampling,
+    pub(super) stop: Vec<String>,
     pub(super) limits: Limits,
     stream: Stream,
     seed: u64,
@@ -28,6 +29,7 @@ impl Round {
             activity: format!("sampling for step {step}"),
             samples,
             sampling: sampling(settings),
+            stop: settings.rollout.stop.clone(),
             limits: tasks.limits,
             stream: Stream::Rollout,
             seed: settings.seed,
@@ -43,6 +45,7 @@ impl Round {
             activity: "evaluating".to_owned(),
             samples: settings.eval.samples,
             sampling,
+            stop: settings.rollout.stop.clone(),
             limits: tasks.limits,
             stream: Stream::Evaluation,
             seed: settings.seed,
@@ -89,6 +92,7 @@ pub fn sampling(settings: &Settings) -> Sampling {
         temperature: rollout.temperature,
         top_p: rollout.top_p,
         top_k: rollout.top_k,
+        min_p: rollout.min_p,
         max_tokens: rollout.max_tokens,
     }
 }

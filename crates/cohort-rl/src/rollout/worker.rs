@@ -13,6 +13,7 @@ use super::failures::EpisodeFailures;
 use super::judge::Judge;
 use super::service::{Ended, SamplerService};
 use super::single_turns::SingleTurns;
+use super::stop::stopping_at;
 use crate::model::Model;
 use crate::ranks::Team;
 use crate::settings::Settings;
@@ -71,6 +72,7 @@ impl RolloutWorker {
     /// One scored group for each task, in their order. Each rank plays some, and all get all.
     pub fn play(&mut self, engine: &mut Engine, tasks: &[&Task], round: &Round) -> Result<Vec<Group>> {
         let sampler = if round.is_for_training() { engine.sampler_for_update() } else { engine.sampler() };
+        let sampler = stopping_at(&round.stop, sampler, &self.tokenizer);
         self.run_episodes(sampler, &Vec::from_iter(self.team.deal(tasks).copied()), round)?;
         self.progress.activity("scoring".to_owned());
         let mut own = self.judge.collect(&self.progress)?;

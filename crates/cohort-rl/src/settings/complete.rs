@@ -41,7 +41,7 @@ impl Merged {
                 self.derive("data.test", data.into(), "the environment's own tasks");
             }
         }
-        if self.is_supervised() && self.layer("optimizer.lr").is_none() {
+        if self.takes_supervised_lr() {
             self.derive("optimizer.lr", SUPERVISED_LR.into(), "the default of supervised steps");
         }
         if purpose.trains() {
@@ -81,6 +81,16 @@ impl Merged {
 
     pub fn is_supervised(&self) -> bool {
         self.value("algorithm.objective") == "nll"
+    }
+
+    fn takes_supervised_lr(&self) -> bool {
+        self.is_supervised() && self.layer("optimizer.lr").is_none()
+    }
+
+    /// What `optimizer.lr` is once the settings are complete.
+    pub fn peak_lr(&self) -> f64 {
+        let given = self.value("optimizer.lr").as_f64();
+        given.filter(|_| !self.takes_supervised_lr()).unwrap_or(SUPERVISED_LR)
     }
 
     fn needs_teacher(&self) -> bool {

@@ -50,7 +50,10 @@ pub fn in_document(yaml: &str) -> Vec<(usize, String)> {
 /// For the text of `key`, in which a backslash escapes nothing.
 pub fn in_text(key: &str, text: &str) -> Option<String> {
     let has_line_break = text.split("\\n").skip(1).any(|rest| !is_latex(&format!("n{rest}")));
-    if !key.ends_with("prompt") {
+    if key == "rollout.stop" {
+        let is_bare = text.contains("\\n") && !text.starts_with(['[', '"']);
+        is_bare.then(|| format!(r#"\n in {key} is a backslash and an n. For a new line, write ["\n"]."#))
+    } else if !key.ends_with("prompt") {
         None
     } else if text == "None" {
         Some(format!("{key} is the word None. For no text, write null."))

@@ -29,6 +29,8 @@ pub enum Kind {
     /// From the first to the second, inclusive.
     Whole(u64, u64),
     Number(Range),
+    /// A number of steps from this one on, a fraction of the run, or `epoch`.
+    Every(u64),
     /// A number of bytes, written with a unit.
     Size,
     Choice(&'static [&'static str]),
@@ -37,6 +39,8 @@ pub enum Kind {
     /// A word, or a list of them.
     Names,
     Text,
+    /// One text that is not empty, or a list of them.
+    Texts,
     /// Something to read: a local path if there is one, and otherwise a name.
     Location,
     /// One location, or a list of them.
@@ -65,7 +69,10 @@ pub struct Range(Bound<f64>, Bound<f64>);
 
 impl Kind {
     pub fn is_text(self) -> bool {
-        matches!(self, Self::Text | Self::Location | Self::Locations | Self::Destination | Self::Program)
+        matches!(
+            self,
+            Self::Text | Self::Texts | Self::Location | Self::Locations | Self::Destination | Self::Program
+        )
     }
 
     /// The value of `entry`, which is not null, in the form that the record reads; or what is wrong with it.
@@ -76,6 +83,12 @@ impl Kind {
             Self::Switch => value.as_bool().map(Value::from),
             Self::Whole(low, high) => whole(value).filter(|n| (low..=high).contains(n)).map(Value::from),
             Self::Number(range) => number(value).filter(|x| (range.0, range.1).contains(x)).map(Value::from),
+            Self::Every(_) if entry.text().eq_ignore_ascii_case("epoch") => Some("epoch".into()),
+            Self::Every(least) => {
+                let fraction = number(value).filter(|&x| 0.0 < x && x < 1.0).map(Value::from);
+                fraction.or(whole(value).filter(|&steps| steps >= least).map(Value::from))
+            }
+            Self::Texts => Some(texts(entry)?),
             Self::Size => size(&entry.text()).map(Value::from),
             Self::Choice(words) => {
                 let typed = entry.text();
@@ -126,6 +139,18 @@ impl Kind {
 
 fn names(entry: &Entry) -> Vec<String> {
     entry.text().split(|c| "[],\"' ".contains(c)).filter(|word| !word.is_empty()).map(str::to_owned).collect()
+}
+
+fn texts(entry: &Entry) -> Result<Value, String> {
+    let items = match (&entry.value, &entry.typed) {
+        (Value::Array(items), _) => items.clone(),
+        (Value::String(_), _) | (_, None) => vec![entry.value.clone()],
+        (_, Some(typed)) => vec![typed.as_str().into()],
+    };
+    if !items.iter().all(|item| item.as_str().is_some_and(|text| !text.is_empty())) {
+        return Err(r#"it must be text or a list of texts, none empty, such as ["</answer>", "Q:"]"#.into());
+    }
+    Ok(items.into())
 }
 
 /// A list of one is that one, and an empty list is none.
@@ -224,6 +249,10 @@ impl fmt::Display for Kind {
                     Bound::Unbounded => Ok(()),
                 }
             }
+            Self::Every(least) => {
+                write!(f, "a number of steps from {least}, a fraction of the run below 1, or epoch")
+            }
+            Self::Texts => f.write_str("text, or a list of texts"),
             Self::Size => f.write_str("a size with its unit, such as 4GB or 512MiB"),
             Self::Choice([word]) => f.write_str(word),
             Self::Choice(words) => write!(f, "one of {}", words.join(", ")),

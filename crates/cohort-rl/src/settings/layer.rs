@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use super::kind::Kind;
 use super::recipes::Recipe;
-use super::{doubts, schema, yaml};
+use super::{dialects, doubts, schema, yaml};
 use crate::support::console::tell;
 use crate::support::error::{Error, Result};
 
@@ -143,7 +143,7 @@ impl Layer {
             None => Entry::new(&key, true.into(), origin),
         };
         let text = text.unwrap_or_default();
-        if schema::kind(&key).is_some_and(Kind::is_text) {
+        if schema::kind(&key).is_some_and(Kind::is_text) || dialects::takes_text(&key) {
             self.warn(doubts::in_text(&key, text));
             self.entries.push(entry);
             return;

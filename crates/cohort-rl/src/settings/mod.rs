@@ -10,6 +10,7 @@ mod complete;
 mod corrections;
 mod dialects;
 mod doubts;
+mod interval;
 mod kind;
 mod layer;
 mod merge;
@@ -23,6 +24,7 @@ mod yaml;
 
 pub use arguments::{Arguments, Purpose, as_written, flags_to_assignments, of_file};
 pub use corrections::settle_corrections;
+pub use interval::Interval;
 pub use layer::{Entry, Layer, Origin, Source};
 pub use merge::Merged;
 pub use paths::{has_test_split, is_hub_data};

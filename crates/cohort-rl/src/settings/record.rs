@@ -5,11 +5,12 @@ use std::ops::Deref;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use cohort_engine::PROJECTIONS;
+use cohort_engine::{AdamW, PROJECTIONS};
 use cohort_tasks::{AgentSpec, Chain, EnvSpec, LossOn, TooLong, ToolsSpec, WorkflowOptions, WorkflowSpec};
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
+use super::interval::{Interval, part_of};
 use super::kind::Kind::{self, *};
 use super::kind::Range;
 use super::schema::{Field, record};
@@ -18,6 +19,8 @@ const COUNT: Kind = Whole(1, 1_000_000_000);
 const COUNT_OR_ZERO: Kind = Whole(0, 1_000_000_000);
 const TOKENS: Kind = Whole(1, 10_000_000);
 const TEMPERATURE: Kind = Number(Range::at_least(0.0).to(100.0));
+const DECAY: Kind = Number(Range::at_least(0.0).below(1.0));
+const SHARE: Kind = Number(Range::at_least(0.0).to(1.0));
 /// The default of supervised steps, for which RL's is far too low.
 pub(super) const SUPERVISED_LR: f64 = 2e-5;
 
@@ -168,6 +171,10 @@ record! {
         top_p: f32 = "1", Number(Range::above(0.0).to(1.0));
         /// Draw from this many of the likeliest tokens; 0 is off.
         top_k: usize = "0", COUNT_OR_ZERO;
+        /// Draw from the tokens that have at least this share of the likeliest one's probability; 0 is off.
+        min_p: f32 = "0", SHARE;
+        /// Stop strings. A completion ends with the token that completes one, and keeps it.
+        stop: Vec<String> = "[]", Texts;
         /// Dynamic sampling: the most extra rounds of fresh prompts in a step.
         retries: usize = "3", Whole(0, 1000);
     }
@@ -175,10 +182,18 @@ record! {
     pub struct Optimizer {
         /// AdamW's peak learning rate. Under `algorithm=sft` the default is 2e-5.
         lr: f64 = "1e-6", Number(Range::at_least(0.0).to(1.0));
-        /// The learning rate after the warm-up; `linear` and `cosine` fall to 0.
+        /// The learning rate after the warm-up; `linear` and `cosine` fall to `min_lr_ratio` of the peak.
         schedule: Schedule = "constant", Choice(&["constant", "linear", "cosine"]);
+        /// The learning rate that `linear` and `cosine` end at, as a share of `lr`.
+        min_lr_ratio: f64 = "0", SHARE;
         /// The warm-up: a number of steps, or below 1 a fraction of the run.
         warmup: f64 = "0", Number(Range::at_least(0.0).to(1e9));
+        /// The decay rate of Adam's mean of the gradient.
+        beta1: f64 = "0.9", DECAY;
+        /// The decay rate of Adam's mean of the squared gradient.
+        beta2: f64 = "0.999", DECAY;
+        /// Adam adds this to the root of that mean.
+        eps: f64 = "1e-8", Number(Range::above(0.0).to(1.0));
         /// Decoupled weight decay, on matrices only.
         weight_decay: f64 = "0", Number(Range::at_least(0.0).to(100.0));
         /// The gradient is clipped to this norm; 0 is off.
@@ -208,8 +223,8 @@ record! {
     }
 
     pub struct Eval {
-        /// Also evaluate every N steps, not only before the first and after the last.
-        every: Option<usize> = "null", COUNT;
+        /// Also evaluate this often, not only before the first step and after the last.
+        every: Option<Interval> = "null", Every(1);
         /// Completions per test task.
         samples: usize = "1", Whole(1, 100_000);
         /// Unset: greedy for one sample, `rollout.temperature` for several.
@@ -227,8 +242,8 @@ record! {
     }
 
     pub struct Save {
-        /// Write a checkpoint every N steps, and when the run stops; 0 writes none. Unset: every 5 minutes.
-        every: Option<usize> = "null", COUNT_OR_ZERO;
+        /// Write a checkpoint this often, and when the run stops; 0 writes none. Unset: every 5 minutes.
+        every: Option<Interval> = "null", Every(0);
         /// How many checkpoints to keep.
         keep: usize = "2", COUNT;
         /// Keep the model with the best evaluation in `best/`.
@@ -254,6 +269,7 @@ impl Settings {
         let optimizer = Optimizer {
             lr: lr.unwrap_or(SUPERVISED_LR),
             schedule: Schedule::Linear,
+            min_lr_ratio: 0.0,
             warmup: 0.0,
             passes: 1,
             minibatch_rows: None,
@@ -274,9 +290,7 @@ impl Settings {
 
     /// `steps`, or the draws in `epochs` over that many `rows`. A step takes one draw, unless dynamic sampling takes more.
     pub fn run_length(&self, rows: usize) -> usize {
-        // Keeps a product such as 0.07 x 100 from landing just past a whole number.
-        let draws = self.epochs.unwrap_or(1.0) * self.draws_per_epoch(rows) as f64 - 1e-9;
-        self.steps.unwrap_or((draws.ceil() as usize).max(1))
+        self.steps.unwrap_or(part_of(self.draws_per_epoch(rows), self.epochs.unwrap_or(1.0)).max(1))
     }
 
     /// How much of that length lies behind a run that has come this far.
@@ -340,12 +354,33 @@ impl Workflow {
     }
 }
 
+impl Rollout {
+    /// The setting that makes every draw take the likeliest token, if one does.
+    pub fn greedy_by(&self) -> Option<&'static str> {
+        let causes = [
+            (self.top_k == 1, "rollout.top_k"),
+            (self.min_p == 1.0, "rollout.min_p"),
+            (self.temperature == 0.0, "rollout.temperature"),
+        ];
+        causes.into_iter().find_map(|(holds, key)| holds.then_some(key))
+    }
+}
+
+impl Save {
+    pub fn writes_checkpoints(&self) -> bool {
+        self.every != Some(Interval::Steps(0))
+    }
+}
+
 impl Optimizer {
+    pub fn adamw(&self, lr: f64) -> AdamW {
+        let Self { beta1, beta2, eps, weight_decay, max_grad_norm, .. } = *self;
+        AdamW { lr, betas: [beta1, beta2], eps, weight_decay, max_grad_norm }
+    }
+
     /// How many of a run's `steps` the warm-up takes.
     pub fn warmup_steps(&self, steps: usize) -> usize {
-        // 0.1 * 30 is a hair above 3.
-        let exact = if self.warmup < 1.0 { self.warmup * steps as f64 - 1e-9 } else { self.warmup };
-        exact.ceil() as usize
+        if self.warmup < 1.0 { part_of(steps, self.warmup) } else { self.warmup as usize }
     }
 }
 

@@ -176,8 +176,7 @@ impl Resolved {
         });
         let traps = algorithm.warnings(rollout.group_size).into_iter().chain(unused);
         let mut warnings: Vec<_> = traps.map(|warning| warning.message).collect();
-        if algorithm.learns_from_rewards() && (rollout.temperature == 0.0 || rollout.top_k == 1) {
-            let key = if rollout.top_k == 1 { "rollout.top_k" } else { "rollout.temperature" };
+        if let Some(key) = rollout.greedy_by().filter(|_| algorithm.learns_from_rewards()) {
             warnings.push(format!(
                 "{} makes all completions of a prompt the same, so a group has nothing to compare.",
                 self.describe(key)

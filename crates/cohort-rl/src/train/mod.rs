@@ -125,13 +125,15 @@ impl Run<'_> {
     fn do_what_is_due(&mut self) -> Result<()> {
         let steps = self.state.steps;
         let is_first = self.state.evaluations.first.is_none();
-        if is_first || self.settings.eval.every.is_some_and(|every| steps.is_multiple_of(every)) {
+        if is_first || self.settings.eval.every.is_some_and(|every| self.source.has_passed(every, steps)) {
             self.evaluate()?;
         }
         if self.state.ends_supervised && self.source.turns_to_rollouts() {
             self.turn_to_rollouts()?;
         }
-        self.recorder.save_what_is_due(Snapshot::new(&self.state, &mut self.engine, &self.source.queue))?;
+        let is_scheduled = self.settings.save.every.is_some_and(|every| self.source.has_passed(every, steps));
+        let snapshot = Snapshot::new(&self.state, &mut self.engine, &self.source.queue);
+        self.recorder.save_what_is_due(snapshot, is_scheduled)?;
         interrupt::check()
     }
 

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use cohort_tasks::{Prompt, Task, printable};
+use serde::Serialize;
 use serde_json::json;
 
 use super::Run;
@@ -14,7 +15,7 @@ use crate::support::figures::{Headline, counted, percent};
 const LONGEST_EXAMPLE: usize = 100;
 
 /// How a run ended.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct Outcome {
     /// The run folder.
@@ -25,15 +26,28 @@ pub struct Outcome {
     pub accuracy: Option<f64>,
     /// The mean in the last evaluation, if there was one.
     pub reward: Option<f64>,
+    /// Per token in the last evaluation, if that was of examples.
+    pub loss: Option<f64>,
+    /// The folder of the trained model.
+    pub model: PathBuf,
+    /// That of the adapter, if the run trained one.
+    pub adapter: Option<PathBuf>,
+    /// That of the model with the best evaluation, if the run kept it.
+    pub best: Option<PathBuf>,
 }
 
 pub(super) fn outcome(run: &Run) -> Outcome {
     let latest = run.state.evaluations.latest;
+    let folder = &run.settings.output;
     Outcome {
-        folder: run.settings.output.clone(),
+        folder: folder.clone(),
         steps: run.state.steps,
         accuracy: latest.and_then(|latest| latest.figures.accuracy),
         reward: latest.and_then(|latest| latest.figures.reward),
+        loss: latest.and_then(|latest| latest.figures.loss),
+        model: folder.join(MODEL),
+        adapter: run.engine.config().adapter.as_ref().map(|_| folder.join(ADAPTER)),
+        best: run.state.evaluations.best.map(|_| folder.join(BEST)),
     }
 }
 

@@ -414,18 +414,18 @@ fn spellings_may_disagree_between_layers_but_not_within_one() {
 #[test]
 fn what_would_change_the_result_and_is_lacking_is_refused_all_at_once() {
     let options =
-        ["use_dora=true", "adam_beta2=0.99", "loss_type=vespo", "env.env_name=Sokoban", "model_revision=v2"];
+        ["use_dora=true", "optim=adafactor", "loss_type=vespo", "env.env_name=Sokoban", "model_revision=v2"];
     refused(&format!("quickstart {}", options.join(" ")), &options);
     refused("quickstart --reward_funcs accuracy tag_count", &["tag_count is not built in"]);
     refused("quickstart --num_generations 0", &["num_generations=0", "from 1"]);
-    dry_run("quickstart use_peft=false adam_epsilon=1.0e-08 --report_to wandb tensorboard --delta None")
+    dry_run("quickstart use_peft=false --report_to wandb tensorboard --delta None")
         .has("report_to=[wandb,tensorboard]")
-        .says(&["no effect here: adam_epsilon, use_peft."]);
+        .says(&["no effect here: use_peft."]);
     dry_run("quickstart --use_peft --lora_r 4 --lora_target_modules v_proj o_proj --save_steps 7")
         .has("lora.rank=4 lora.alpha=32 lora.targets=[v_proj,o_proj] save.every=7");
 }
 
-fn shared(folder: &str) -> PathBuf {
+pub fn shared(folder: &str) -> PathBuf {
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("../..");
     root.join(std::env::var_os("COHORT_SHARED").unwrap_or("../shared".into())).join("data").join(folder)
 }

@@ -67,6 +67,7 @@ fn outputs() -> Vec<String> {
         names.extend(metrics.iter().flat_map(|line| fields("metrics.jsonl", line)));
         names.extend(fields("output of eval", &scratch.run(&["eval", run, "--json"]).ok().lines()[0]));
     }
+    names.extend(fields("output of train", &scratch.try_train("told", "steps=1 --json").ok().lines()[0]));
     let model = format!("model={}", model("qwen2"));
     for (command, input) in [
         (&["generate", &model, "rollout.max_tokens=2"][..], r#"{"prompt": "1"}"#),

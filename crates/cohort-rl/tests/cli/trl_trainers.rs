@@ -79,7 +79,7 @@ fn the_batch_counts_examples_and_a_step_is_an_update() {
     .has("rollout.prompts=12 optimizer.minibatch_rows=null steps=30 optimizer.warmup=5 save.every=7")
     .has("data.test=some/data eval.every=10 eval.samples=1 precision=bf16")
     .says(&["12 examples"]);
-    sft("--eval_strategy epoch").has("eval.every=null").says(&["eval.every=N"]);
+    sft("--eval_strategy epoch").has("eval.every=epoch");
 }
 
 #[test]
@@ -113,7 +113,7 @@ fn what_would_train_something_else_is_refused_by_name() {
     for options in [
         "loss_type=dft truncation_mode=keep_end neftune_noise_alpha=5 label_smoothing_factor=0.1 beta=0.1",
         "loss_type=dapo num_generations=4 num_iterations=2 lmbda=1 dataset_kwargs.skip_prepare_dataset=true",
-        "packing_strategy=wrapped dataset_kwargs.add_special_tokens=false dataset_mixer.some=1",
+        "packing_strategy=wrapped dataset_kwargs.of_a_fork=false dataset_mixer.some=1",
         "metric_for_best_model=mean_token_accuracy greater_is_better=true average_tokens_across_devices=false",
     ] {
         let packing = if options.contains("packing_strategy") { "--packing" } else { "" };

@@ -3,12 +3,16 @@
 //! Each trainer is a table of [`Rule`]s. An option is translated where it stands, so layers keep their order.
 //! Every table is always read; the dialect decides only the defaults and the few words that differ in meaning.
 
+mod adam;
 mod rule;
 mod translator;
 mod trinity;
 mod trl;
 mod trl_batches;
 mod trl_distill;
+mod trl_mixture;
+mod trl_sampling;
+mod trl_schedule;
 mod trl_sft;
 mod trl_task;
 mod trl_tools;
@@ -45,6 +49,8 @@ const DIALECTS: [(Dialect, &str, &str); 7] = [
 ];
 
 const TEMPLATE: &str = "chat_template";
+const STOP_TOKENS: &str =
+    "the model's end tokens always stop it; for other tokens, give their text as rollout.stop";
 
 /// Short names that many trainers share, and that say nothing about the dialect.
 const COMMON: Table = &[
@@ -52,13 +58,17 @@ const COMMON: Table = &[
     ("temperature", Rule::Is("rollout.temperature")),
     ("top_p", Rule::Is("rollout.top_p")),
     ("top_k", Rule::With(top_k)),
+    ("min_p", Rule::Optional("rollout.min_p")),
     ("kl_coef", Rule::Is("algorithm.kl_coef")),
     ("entropy_coef", Rule::Is("algorithm.entropy_coef")),
 ];
 
-static TABLES: [(Option<Dialect>, Table); 10] = [
+static TABLES: [(Option<Dialect>, Table); 13] = [
     (None, COMMON),
     (Some(Dialect::Trl), trl::RULES),
+    (Some(Dialect::Trl), trl_mixture::RULES),
+    (Some(Dialect::Trl), trl_sampling::RULES),
+    (Some(Dialect::Trl), trl_schedule::RULES),
     (Some(Dialect::Trl), trl_sft::RULES),
     (Some(Dialect::Trl), trl_sft::GENERAL_RULES),
     (Some(Dialect::Trl), trl_distill::RULES),
@@ -95,6 +105,7 @@ pub fn translate(mut layers: Vec<Layer>, notes: &mut Vec<String>) -> Result<Vec<
     translator.refuse_what_is_lacking()?;
     trl_tools::bound_episodes(&mut translator);
     trl_batches::translate(&mut translator)?;
+    trl_schedule::translate_floor(&mut translator)?;
     verl::minibatch(&mut translator)?;
     verl_algorithm::groups_of_one(&mut translator)?;
     let mut layers = translator.finish(notes)?;
@@ -115,6 +126,11 @@ pub fn takes_several_words(key: &str) -> bool {
         key,
         "reward_funcs" | "reward_weights" | "report_to" | "eval_dataset_names" | "lora_target_modules"
     )
+}
+
+/// Whether the value of `key` on a command line is text, however much it looks like YAML.
+pub fn takes_text(key: &str) -> bool {
+    matches(verl::TEMPLATE, key) || matches(trinity::TEMPLATE, key)
 }
 
 fn option_names() -> impl Iterator<Item = &'static str> {
@@ -254,6 +270,15 @@ fn top_k(translator: &mut Translator, option: &Given) -> Result<()> {
         translator.set(option, "rollout.top_k", 0);
     } else {
         translator.pass(option, "rollout.top_k");
+    }
+    Ok(())
+}
+
+/// Hydra takes braces only between quotes, which are no part of the template.
+fn template(translator: &mut Translator, option: &Given) -> Result<()> {
+    match option.entry.value.as_str() {
+        Some(unquoted) => translator.set(option, TEMPLATE, unquoted),
+        None => translator.pass(option, TEMPLATE),
     }
     Ok(())
 }

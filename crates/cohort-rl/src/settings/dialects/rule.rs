@@ -21,6 +21,8 @@ pub enum Rule {
     Only(&'static str),
     /// Would change the result in a way that we lack. This says what to do instead.
     Lacking(&'static str),
+    /// Is not honoured, except at this value, but the run is sound without it. The note says what happens instead.
+    PassedOver(&'static str, &'static str),
     /// Any other key in one of that trainer's sections.
     Unknown,
     /// Has no effect in that trainer either, unless the condition holds.
@@ -60,7 +62,8 @@ impl Rule {
                     translator.pass(option, "epochs");
                 }
             }
-            Self::Only(word) if option.is(word) => translator.ignore(option),
+            Self::Only(word) | Self::PassedOver(word, _) if option.is(word) => translator.ignore(option),
+            Self::PassedOver(_, note) => translator.note(format!("{} is passed over: {note}.", option.entry)),
             Self::Only("null") if option.items().is_empty() => {}
             Self::Only("null") => translator.lack(option, "leave it out"),
             Self::Only(word) => translator.lack(option, format!("only {word} works here")),

@@ -9,6 +9,7 @@ use super::trl_task::data_spec;
 use crate::settings::{Layer, Merged};
 use crate::support::error::Result;
 
+pub const TEMPLATE: &str = "model.custom_chat_template explorer.rollout_model.chat_template";
 const STEPS: &str = "buffer.total_steps trainer.total_steps";
 const TASKSET_TEMPERATURE: &str = "buffer.explorer_input.taskset.rollout_args.temperature";
 
@@ -37,10 +38,14 @@ pub const RULES: Table = &[
     ("algorithm.optimizer.lr_warmup_steps", Positive("optimizer.warmup")),
     ("algorithm.optimizer.lr_warmup_steps_ratio", If(has_no_warmup_steps, &Is("optimizer.warmup"))),
     ("algorithm.optimizer.lr_scheduler_type algorithm.optimizer.warmup_style", Optional("optimizer.schedule")),
+    ("algorithm.optimizer.min_lr_ratio", Optional("optimizer.min_lr_ratio")),
+    ("algorithm.optimizer.betas", With(super::adam::betas)),
     ("trainer.grad_clip trainer.actor_grad_clip", Is("optimizer.max_grad_norm")),
     ("synchronizer.sync_interval sync_interval", Is("sync.interval")),
     ("synchronizer.sync_offset sync_offset", Is("sync.offset")),
     ("model.model_path", Is("model")),
+    (TEMPLATE, With(super::template)),
+    ("model.chat_template_path", Optional("chat_template")),
     ("model.max_response_tokens explorer.rollout_model.max_response_tokens", Optional("rollout.max_tokens")),
     ("model.max_prompt_tokens explorer.rollout_model.max_prompt_tokens", Optional("rollout.max_prompt_tokens")),
     ("model.max_model_len", With(total_length)),
@@ -72,18 +77,12 @@ pub const RULES: Table = &[
     ("algorithm.entropy_loss_fn", OneOf(&[("default", ""), ("none", "")])),
     ("algorithm.advantage_fn_args.epsilon", Only("1e-6")),
     ("algorithm.loss_agg_mode", Only("token-mean")),
-    ("algorithm.optimizer.betas", Only("[0.9,0.999]")),
     ("algorithm.optimizer.optimizer_type", Only("adam")),
-    ("algorithm.optimizer.min_lr_ratio", Only("0")),
     ("model.repetition_penalty", Only("1")),
     ("algorithm.kl_loss_fn_args.adaptive explorer.rollout_model.ignore_eos model.tinker.enable", Only("false")),
     ("buffer.trainer_input.experience_buffer.storage_type", Only("queue")),
     ("buffer.explorer_input.taskset.storage_type", Only("file")),
-    (
-        "buffer.train_batch_size explorer.rollout_model.chat_template model.custom_chat_template
-         model.chat_template_path model.lora_configs model.rope_* stages",
-        Only("null"),
-    ),
+    ("buffer.train_batch_size model.lora_configs model.rope_* stages", Only("null")),
     (
         "project name checkpoint_root_dir cluster.* monitor.* synchronizer.sync_method synchronizer.sync_timeout
          buffer.max_retry_* buffer.explorer_input.taskset.name buffer.trainer_input.experience_buffer.name

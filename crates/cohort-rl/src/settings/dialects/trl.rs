@@ -5,7 +5,7 @@ use serde_json::Value;
 use super::rule::Rule::*;
 use super::rule::Table;
 use super::translator::{Given, PRESET, Translator};
-use super::{Dialect, TEMPLATE, trl_distill, trl_sft, trl_task, trl_tools, verl_algorithm};
+use super::{Dialect, TEMPLATE, adam, trl_distill, trl_sft, trl_task, trl_tools, verl_algorithm};
 use crate::settings::{Entry, Layer};
 use crate::support::error::Result;
 
@@ -13,6 +13,8 @@ pub const RULES: Table = &[
     ("model_name_or_path", Is("model")),
     ("output_dir", Is("output")),
     ("bf16", With(bf16)),
+    ("fp16", With(fp16)),
+    ("use_cpu no_cuda", OneOf(&[("true", "device=cpu"), ("false", "")])),
     ("torch_dtype dtype model_init_kwargs.torch_dtype model_init_kwargs.dtype", With(dtype)),
     ("dataset_name", With(trl_task::dataset)),
     ("dataset_config dataset_train_split dataset_test_split", Read),
@@ -22,7 +24,7 @@ pub const RULES: Table = &[
     ("reward_weights", Is("algorithm.reward_weights")),
     ("eval_strategy evaluation_strategy do_eval", With(trl_task::evaluation)),
     ("num_generations_eval", Optional("eval.samples")),
-    ("save_strategy", OneOf(&[("best", "save.best=true"), ("no", ""), ("false", ""), ("steps", ""), ("epoch", "")])),
+    ("save_strategy", With(save_strategy)),
     ("load_best_model_at_end", OneOf(&[("true", "save.best=true"), ("false", "")])),
     ("use_peft", With(use_peft)),
     ("lora_r lora_alpha lora_target_modules lora_dropout lora_modules_to_save", With(adapter_option)),
@@ -35,7 +37,10 @@ pub const RULES: Table = &[
     ("weight_decay", Is("optimizer.weight_decay")),
     ("max_grad_norm", Is("optimizer.max_grad_norm")),
     ("num_iterations", Is("optimizer.passes")),
-    ("lr_scheduler_type", OneOf(SCHEDULES)),
+    ("optim", With(adam::implementation)),
+    ("adam_beta1", Is("optimizer.beta1")),
+    ("adam_beta2", Is("optimizer.beta2")),
+    ("adam_epsilon", Is("optimizer.eps")),
     ("per_device_train_batch_size gradient_accumulation_steps", Read),
     ("num_processes", Is("devices")),
     ("generation_batch_size steps_per_generation", Read),
@@ -57,33 +62,30 @@ pub const RULES: Table = &[
     ("vllm_importance_sampling_cap vllm_importance_sampling_clip_max", Optional("algorithm.correction_cap")),
     ("model_revision model_init_kwargs.revision", Only("main")),
     ("train_sampling_strategy", Only("random")),
-    ("optim", OneOf(&[("adamw_torch", ""), ("adamw_torch_fused", "")])),
-    ("adam_beta1", Only("0.9")),
-    ("adam_beta2", Only("0.999")),
-    ("adam_epsilon", Only("1e-8")),
+    ("push_to_hub", PassedOver("false", "nothing is uploaded. `hf upload REPO RUN/model` does that afterwards")),
+    ("data_seed", With(data_seed)),
+    ("group_by_length", PassedOver("false", "nothing is padded, so batches are drawn whatever their lengths")),
+    ("metric_for_best_model", If(trl_sft::keeps_best, &PassedOver("eval_reward", BEST_MODEL))),
     ("repetition_penalty top_entropy_quantile", Only("1")),
-    ("min_p label_smoothing_factor", Only("0")),
+    ("label_smoothing_factor", Only("0")),
     ("multi_objective_aggregation", Only("sum_then_normalize")),
-    ("fp16 use_dora use_rslora load_in_4bit load_in_8bit sync_ref_model use_adaptive_entropy push_to_hub", Only("false")),
-    ("auto_find_batch_size fp16_full_eval group_by_length", Only("false")),
-    ("datasets dataset_mixture* dataset_mixer* dataset_splits", With(trl_task::mixture)),
+    ("use_dora use_rslora load_in_4bit load_in_8bit sync_ref_model use_adaptive_entropy", Only("false")),
     ("dataset_configs", Lacking("replace it with dataset_config, which names one subset")),
-    ("test_split_size", Lacking("replace it with a share of the data, such as data.holdout=0.1")),
     ("tokenizer_name_or_path", Lacking("the tokenizer is the model's; for another's template, give chat_template")),
     ("resume_from_checkpoint", Lacking("use --resume RUN, or --from CHECKPOINT for a new run")),
     (
-        "generation_kwargs* lr_scheduler_kwargs* optim_args off_policy_mask_threshold
+        "optim_args off_policy_mask_threshold
          vllm_importance_sampling_clip_min *_regex neftune_noise_alpha reward_model_name_or_path
-         data_seed lora_target_parameters optim_target_modules",
+         lora_target_parameters optim_target_modules",
         Only("null"),
     ),
     (
         "use_vllm vllm_* use_transformers_* cache_implementation attn_implementation
          model_init_kwargs.attn_implementation trust_remote_code gradient_checkpointing* activation_checkpointing*
-         use_liger_* torch_compile* torch_empty_cache_steps tf32 use_cache use_cpu fsdp* deepspeed ds3_* ddp_*
+         use_liger_* torch_compile* torch_empty_cache_steps tf32 use_cache fsdp* deepspeed ds3_* ddp_*
          accelerator_config* local_rank dataloader_* pad_to_multiple_of remove_unused_columns disable_dropout
          cast_lm_head_to_fp32 full_determinism do_train per_device_eval_batch_size eval_accumulation_steps
-         eval_on_start bf16_full_eval metric_for_best_model greater_is_better overwrite_output_dir
+         eval_on_start bf16_full_eval fp16_full_eval auto_find_batch_size greater_is_better overwrite_output_dir
          save_only_model save_safetensors logging_* log_* num_completions_to_print disable_tqdm
          run_name wandb_* hub_* lora_task_type ref_model_* entropy_coef_* entropy_target vespo_*",
         NoEffect,
@@ -96,7 +98,8 @@ pub const RULES: Table = &[
          save_on_each_node restore_callback_states_from_checkpoint ignore_data_skip enable_jit_checkpoint trackio_*
          length_column_name overwrite_hub_revision push_to_hub_revision benchmarks callbacks cosine_* repetition_n_grams
          repetition_max_penalty dataset_num_proc preprocessing_num_workers dataset_batch_size use_liger
-         use_flash_attention_2",
+         use_flash_attention_2 model_init_kwargs.device_map model_init_kwargs.use_cache
+         model_init_kwargs.trust_remote_code model_init_kwargs.low_cpu_mem_usage",
         NoEffect,
     ),
     ("model_init_kwargs*", Unknown),
@@ -114,12 +117,8 @@ pub const CPPO_RULES: Table = &[
     ("clip_epsilon", With(clip_epsilon)),
 ];
 
-const SCHEDULES: &[(&str, &str)] = &[
-    ("constant", "optimizer.schedule=constant"),
-    ("constant_with_warmup", "optimizer.schedule=constant"),
-    ("linear", "optimizer.schedule=linear"),
-    ("cosine", "optimizer.schedule=cosine"),
-];
+const BEST_MODEL: &str = "the best model is that with the highest accuracy, or else reward";
+const DROPOUT: &str = "adapters are trained without dropout";
 const RATIO_LEVELS: &[(&str, &str)] =
     &[("token", "algorithm.ratio_level=token"), ("sequence", "algorithm.ratio_level=seq_mean")];
 const RENORMS: &[(&str, &str)] =
@@ -167,21 +166,62 @@ pub fn fork_of_project(entry: &Entry) -> Option<Dialect> {
 fn bf16(translator: &mut Translator, option: &Given) -> Result<()> {
     if option.switch()? {
         translator.set(option, "precision", "bf16");
-    } else {
+    } else if !translator.has("fp16", "true") {
         translator.imply(option, "precision", "f32");
+    }
+    Ok(())
+}
+
+fn fp16(translator: &mut Translator, option: &Given) -> Result<()> {
+    if option.switch()? {
+        as_bf16(translator, option)
+    } else {
+        translator.ignore(option)
+    }
+    Ok(())
+}
+
+fn as_bf16(translator: &mut Translator, option: &Given) {
+    translator.imply(option, "precision", "bf16");
+    translator.note(format!("{} runs in bf16, which needs no scaling of the loss.", option.entry));
+}
+
+fn data_seed(translator: &mut Translator, option: &Given) -> Result<()> {
+    let seed = translator.own.layer("seed").map(|_| translator.own.entry("seed").text());
+    if seed.is_some_and(|seed| option.is(&seed)) {
+        translator.ignore(option);
+    } else {
+        translator.note(format!("{} is passed over: `seed` fixes the order of the data too.", option.entry));
+    }
+    Ok(())
+}
+
+fn save_strategy(translator: &mut Translator, option: &Given) -> Result<()> {
+    if option.is("epoch") {
+        translator.correct(option, "save.every", "epoch", Value::Null);
+    } else {
+        translator.choose(
+            option,
+            &[("best", "save.best=true"), ("no", ""), ("false", ""), ("steps", ""), ("epoch", "")],
+        );
     }
     Ok(())
 }
 
 /// With `bf16`, the type of the weights does not decide that of the arithmetic.
 fn dtype(translator: &mut Translator, option: &Given) -> Result<()> {
+    if option.is("float16") {
+        as_bf16(translator, option);
+        return Ok(());
+    }
     // TRL's `bf16` is on by default.
     let is_trl = matches!(translator.dialect, Dialect::Trl | Dialect::TrlSft | Dialect::TrlDistill);
     if option.is("float32") && translator.takes_defaults && is_trl && translator.get("bf16").is_none() {
         translator.disregard(option, "precision", "f32", "bf16=False");
         return Ok(());
     }
-    let float32 = if translator.has("bf16", "true") { "" } else { "precision=f32" };
+    let float32 =
+        if translator.has("bf16", "true") || translator.has("fp16", "true") { "" } else { "precision=f32" };
     translator.choose(option, &[("bfloat16", "precision=bf16"), ("float32", float32), ("auto", "")]);
     Ok(())
 }
@@ -355,7 +395,7 @@ fn use_peft(translator: &mut Translator, option: &Given) -> Result<()> {
         translator.defaults("lora.rank=16 lora.alpha=32 lora.targets=[q_proj,v_proj]");
     }
     if translator.takes_defaults && translator.get("lora_dropout").is_none() {
-        translator.note("TRL's adapters have a dropout of 0.05 by default, which Cohort lacks.");
+        translator.note(format!("TRL's default dropout of 0.05 is passed over: {DROPOUT}."));
     }
     Ok(())
 }
@@ -369,7 +409,7 @@ fn adapter_option(translator: &mut Translator, option: &Given) -> Result<()> {
             translator.expand(option, "lora.targets=null")
         }
         "lora_target_modules" => translator.pass(option, "lora.targets"),
-        "lora_dropout" => return Only("0").apply(translator, option),
+        "lora_dropout" => return PassedOver("0", DROPOUT).apply(translator, option),
         _ => translator.lack(option, "leave it out"),
     }
     Ok(())

@@ -90,26 +90,33 @@ fn lengths(translator: &mut Translator, updates_per_step: u64) -> Result<()> {
         }
     }
 
+    // Below 1, an interval is a fraction of the run.
+    let interval = |updates: f64| if updates < 1.0 { Value::from(updates) } else { in_steps(updates).into() };
+    let by_epoch = translator.get(STRATEGY).filter(|strategy| strategy.is("epoch"));
+    if let Some(strategy) = &by_epoch {
+        translator.correct(strategy, "eval.every", "epoch", Value::Null);
+    }
     match given(translator, "eval_steps")? {
-        Some((option, updates)) if updates >= 1.0 && !translator.has("eval_strategy", "epoch") => {
-            translator.set(&option, "eval.every", in_steps(updates));
+        Some((option, updates)) if updates <= 0.0 || by_epoch.is_some() => translator.ignore(&option),
+        Some((option, fraction)) if fraction < 1.0 => {
+            translator.correct(&option, "eval.every", fraction, Value::Null)
         }
-        Some((option, _)) => translator.ignore(&option),
+        Some((option, updates)) => translator.set(&option, "eval.every", in_steps(updates)),
         None if translator.takes_defaults && translator.has(STRATEGY, "steps") => {
             let updates =
                 given(translator, "logging_steps")?.map_or(DEFAULT_LOGGING_STEPS, |(_, updates)| updates);
-            if updates >= 1.0 {
-                translator.corrected_defaults(&format!("eval.every={}", in_steps(updates)));
+            if updates > 0.0 {
+                translator.corrected_defaults(&format!("eval.every={}", interval(updates)));
             }
         }
         None => {}
     }
 
-    // A fraction of the run, or a strategy other than steps, leaves checkpoints to the clock.
     let saves_by_steps = translator.get("save_strategy").is_none_or(|strategy| strategy.is("steps"));
     match given(translator, "save_steps")? {
-        Some((option, updates)) if updates >= 1.0 && saves_by_steps => {
-            translator.correct(&option, "save.every", in_steps(updates), updates as u64);
+        Some((option, updates)) if updates > 0.0 && saves_by_steps => {
+            let formerly = (updates >= 1.0).then_some(updates as u64);
+            translator.correct(&option, "save.every", interval(updates), formerly);
         }
         Some((option, _)) => translator.ignore(&option),
         None => {}

@@ -17,6 +17,8 @@ pub const RULES: Table = &[
     ("dataset_text_field", Optional("data.text")),
     ("eos_token", With(eos_token)),
     ("dataset_kwargs.skip_prepare_dataset", With(skip_prepare_dataset)),
+    // Only older versions of TRL read them.
+    ("dataset_kwargs.add_special_tokens dataset_kwargs.append_concat_token", NoEffect),
     (
         "dataset_kwargs*",
         Lacking("leave it out; special tokens are those of the chat template or the tokenizer"),
@@ -39,7 +41,11 @@ pub const READINGS: Table = &[
     ("dataset_streaming", With(streaming)),
     (
         "train_sampling_strategy",
-        OneOf(&[("random", "data.shuffle=true"), ("sequential", "data.shuffle=false")]),
+        OneOf(&[
+            ("random", "data.shuffle=true"),
+            ("sequential", "data.shuffle=false"),
+            ("group_by_length", "data.shuffle=true"),
+        ]),
     ),
     ("average_tokens_across_devices", If(has_several_devices, &Only("true"))),
     ("metric_for_best_model", If(keeps_best, &OneOf(&[("loss", ""), ("eval_loss", "")]))),
@@ -71,7 +77,7 @@ fn has_several_devices(translator: &Translator) -> bool {
     translator.get("num_processes").is_some_and(|count| !count.is("1"))
 }
 
-fn keeps_best(translator: &Translator) -> bool {
+pub fn keeps_best(translator: &Translator) -> bool {
     translator.has("load_best_model_at_end", "true") || translator.has("save_strategy", "best")
 }
 

@@ -61,17 +61,6 @@ pub fn dataset(translator: &mut Translator, option: &Given) -> Result<()> {
     Ok(())
 }
 
-/// Mixtures have weights and choose columns, which a list of data sets cannot say.
-pub fn mixture(translator: &mut Translator, option: &Given) -> Result<()> {
-    if translator.own.layer("data.train") > Some(option.layer) {
-        translator.ignore(option);
-    } else if !option.items().is_empty() {
-        translator
-            .lack(option, "list the data sets as data.train=[ID:SUBSET:SPLIT,...], which takes each whole");
-    }
-    Ok(())
-}
-
 /// TRL gives the model a text prompt as it is. The scripts of Open R1, which TRL's forks build on, make a
 /// conversation of it. They show by what TRL lacks: a prompt's column, a system prompt, and their rewards' names.
 pub fn leave_text_unwrapped(translator: &mut Translator) {
@@ -98,12 +87,6 @@ pub fn evaluation(translator: &mut Translator, option: &Given) -> Result<()> {
     if switches.rev().max_by_key(|switch| switch.layer).is_none_or(|last| last.entry.key != option.entry.key)
     {
         return Ok(());
-    }
-    if option.is("epoch") && translator.own.layer("eval.every").is_none() {
-        translator.note(format!(
-            "{} evaluates only before the first step and after the last. For more, add eval.every=N.",
-            option.entry
-        ));
     }
     if is_off(option) {
         translator.imply(option, "data.test", Value::Null);

@@ -2,7 +2,7 @@
 
 use super::rule::{self, Rule};
 use super::translator::{Given, PRESET, Translator};
-use super::{Dialect, owner, trl_distill, trl_sft};
+use super::{Dialect, owner, trl_distill, trl_mixture, trl_sampling, trl_sft};
 use crate::settings::{Entry, Merged};
 use crate::support::error::Result;
 
@@ -41,7 +41,8 @@ fn is_grpos(entry: &Entry) -> bool {
     rule::matches(GRPO_ONLY, &entry.key) || matches!(owner(entry), Some(Dialect::McGrpo | Dialect::Cppo))
 }
 
-/// The rule for an option that the dialect's trainer reads otherwise than GRPO does, or not at all.
+/// The rule for an option that the dialect's trainer reads otherwise than GRPO does, or not at all, or that another
+/// option overrules.
 pub fn reading(translator: &Translator, entry: &Entry) -> Option<&'static Rule> {
     let readings = match translator.dialect {
         Dialect::TrlSft => trl_sft::READINGS,
@@ -59,6 +60,10 @@ pub fn reading(translator: &Translator, entry: &Entry) -> Option<&'static Rule> 
         Some(&Rule::Lacking("only supervised steps read it; add algorithm=sft, or leave it out"))
     } else if translator.dialect != Dialect::TrlDistill && trl_distill::is_gkds(entry) {
         Some(&Rule::Lacking("only distillation reads it; add algorithm=distill, or leave it out"))
+    } else if trl_sampling::overrules(translator, &entry.key)
+        || trl_mixture::overrules(translator, &entry.key)
+    {
+        Some(&Rule::NoEffect)
     } else {
         None
     }

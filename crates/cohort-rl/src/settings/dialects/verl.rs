@@ -2,6 +2,7 @@
 
 use serde_json::Value;
 
+use super::adam;
 use super::rule::Rule::*;
 use super::rule::Table;
 use super::translator::{Given, Translator};
@@ -9,6 +10,7 @@ use super::verl_algorithm::{self as algorithm, *};
 use crate::settings::Merged;
 use crate::support::error::Result;
 
+pub const TEMPLATE: &str = "actor_rollout_ref.model.custom_chat_template";
 const MINIBATCH: &str = "actor_rollout_ref.actor.ppo_mini_batch_size";
 const DEFAULT_MINIBATCH: u64 = 256;
 const ROLLOUTS: &str = "actor_rollout_ref.rollout.n";
@@ -47,7 +49,15 @@ pub const RULES: Table = &[
     ("actor_rollout_ref.actor.optim.lr_warmup_steps_ratio", With(warmup)),
     (WARMUP_STEPS, With(warmup)),
     ("actor_rollout_ref.actor.optim.warmup_style actor_rollout_ref.actor.optim.lr_scheduler_type", With(schedule)),
+    ("actor_rollout_ref.actor.optim.min_lr_ratio", Optional("optimizer.min_lr_ratio")),
+    ("actor_rollout_ref.actor.optim.optimizer", With(adam::implementation)),
+    ("actor_rollout_ref.actor.optim.betas", With(adam::betas)),
+    (
+        "actor_rollout_ref.actor.optim.override_optimizer_config.eps actor_rollout_ref.actor.optim.eps",
+        Optional("optimizer.eps"),
+    ),
     ("actor_rollout_ref.model.path", Is("model")),
+    (TEMPLATE, With(super::template)),
     (ADAPTER_PATH, Optional("lora.adapter")),
     ("actor_rollout_ref.model.lora_rank actor_rollout_ref.model.lora_alpha actor_rollout_ref.model.target_modules", With(adapter)),
     ("env.rollout.n", Is("rollout.group_size")),
@@ -55,6 +65,8 @@ pub const RULES: Table = &[
     ("actor_rollout_ref.rollout.temperature", Is("rollout.temperature")),
     ("actor_rollout_ref.rollout.top_p", Is("rollout.top_p")),
     ("actor_rollout_ref.rollout.top_k", With(super::top_k)),
+    ("actor_rollout_ref.rollout.min_p", Optional("rollout.min_p")),
+    ("actor_rollout_ref.rollout.stop", Optional("rollout.stop")),
     ("actor_rollout_ref.rollout.val_kwargs.n", With(eval_samples)),
     (EVAL_TEMPERATURE, With(eval_temperature)),
     (EVAL_SAMPLES_AT_RANDOM, With(eval_at_random)),
@@ -86,10 +98,9 @@ pub const RULES: Table = &[
     ("algorithm.kl_penalty", If(|translator| KL_REWARD.is_on(translator), &OneOf(&[("kl", ""), ("k1", "")]))),
     ("algorithm.kl_ctrl.type", If(|translator| KL_REWARD.is_on(translator), &Only("fixed"))),
     ("actor_rollout_ref.actor.policy_loss.loss_mode", Only("vanilla")),
-    ("actor_rollout_ref.actor.optim.optimizer", Only("AdamW")),
-    ("actor_rollout_ref.actor.optim.betas", Only("[0.9,0.999]")),
+    ("actor_rollout_ref.rollout.stop_token_ids", Lacking(super::STOP_TOKENS)),
     ("actor_rollout_ref.actor.optim.num_cycles", Only("0.5")),
-    ("actor_rollout_ref.actor.optim.min_lr_ratio trainer.critic_warmup *.rollout.over_sample_rate", Only("0")),
+    ("trainer.critic_warmup *.rollout.over_sample_rate", Only("0")),
     ("actor_rollout_ref.rollout.do_sample", Only("true")),
     ("data.train_max_samples", Only("-1")),
     ("data.reward_fn_key", Only("data_source")),
@@ -149,7 +160,7 @@ pub const RULES: Table = &[
          actor_rollout_ref.rollout.disable_log_stats actor_rollout_ref.rollout.calculate_log_probs
          actor_rollout_ref.rollout.cudagraph_capture_sizes actor_rollout_ref.rollout.multi_stage_wake_up
          actor_rollout_ref.rollout.update_weights_* actor_rollout_ref.rollout.checkpoint_engine.*
-         actor_rollout_ref.rollout.skip_*",
+         actor_rollout_ref.rollout.skip_* actor_rollout_ref.rollout.include_stop_str_in_output",
         NoEffect,
     ),
     (

@@ -7,7 +7,7 @@ mod schedule;
 use std::time::Instant;
 
 use cohort_algo::{Assessment, Row, TokenStats};
-use cohort_engine::{AdamW, Engine, Update};
+use cohort_engine::{Engine, Update};
 
 pub use self::probe::{Probe, Sequence};
 pub use self::rows::widen;
@@ -106,8 +106,7 @@ impl Learner<'_> {
             self.probe_before_updates(engine, batch.step, batch.sampled_by, is_probed_by_update)?;
         let mut totals = Totals::default();
         let mut updates = Vec::new();
-        let adamw =
-            AdamW { lr, weight_decay: optimizer.weight_decay, max_grad_norm: optimizer.max_grad_norm };
+        let adamw = optimizer.adamw(lr);
         for minibatch in (0..optimizer.passes).flat_map(|_| &minibatches) {
             let (update, outcomes) = step_rows.update(engine, minibatch, &assessment, adamw)?;
             for outcome in &outcomes {

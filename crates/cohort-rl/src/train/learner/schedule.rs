@@ -16,5 +16,5 @@ pub fn learning_rate(optimizer: &Optimizer, done: usize, length: usize) -> f64 {
         Schedule::Linear => 1.0 - decayed,
         Schedule::Cosine => 0.5 * (1.0 + (PI * decayed).cos()),
     };
-    optimizer.lr * factor
+    optimizer.lr * (factor + (1.0 - factor) * optimizer.min_lr_ratio)
 }

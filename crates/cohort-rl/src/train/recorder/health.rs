@@ -123,9 +123,9 @@ impl Health {
                 .to_owned()
         } else if settings.algorithm.rollouts_per_prompt(settings.rollout.group_size) == 1 {
             "A group of one has nothing to be compared with: raise rollout.group_size.".to_owned()
-        } else if settings.rollout.temperature == 0.0 || settings.rollout.top_k == 1 {
+        } else if settings.rollout.greedy_by().is_some() {
             "Greedy sampling makes a prompt's completions identical: raise rollout.temperature, and unset \
-             rollout.top_k."
+             rollout.top_k and rollout.min_p."
                 .to_owned()
         } else if lowest == highest {
             format!(

@@ -147,13 +147,14 @@ impl<'a> Recorder<'a> {
         Ok(())
     }
 
-    pub fn save_what_is_due(&mut self, mut snapshot: Snapshot) -> Result<()> {
+    /// A checkpoint `is_scheduled` by `save.every`. Without that setting, the clock decides.
+    pub fn save_what_is_due(&mut self, mut snapshot: Snapshot, is_scheduled: bool) -> Result<()> {
         if self.folder.has_started() && self.last_report.is_none_or(|last| last.elapsed() >= REPORT_REST) {
             self.write_report();
         }
         let steps = snapshot.state.steps;
         let is_late = self.last_checkpoint.elapsed() >= USUAL_CHECKPOINT_INTERVAL;
-        let is_due = self.settings.save.every.map_or(is_late, |every| steps.is_multiple_of(every));
+        let is_due = is_scheduled || is_late && self.settings.save.every.is_none();
         // `best/` must never be ahead of the latest checkpoint for long.
         let is_best = snapshot.state.evaluations.best.as_ref().is_some_and(|best| best.step == steps);
         if self.team.follow("whether a checkpoint is due", || {
@@ -166,7 +167,7 @@ impl<'a> Recorder<'a> {
 
     fn allows_checkpoint(&self, snapshot: &Snapshot) -> bool {
         let can_go_on = !snapshot.is_mid_step() && !self.has_diverged;
-        self.settings.save.every != Some(0) && snapshot.state.steps > 0 && can_go_on
+        self.settings.save.writes_checkpoints() && snapshot.state.steps > 0 && can_go_on
     }
 
     fn lacks_checkpoint(&self, snapshot: &Snapshot) -> bool {

@@ -40,7 +40,7 @@ impl Recorder<'_> {
 
     /// `None` where no checkpoint will want it.
     fn new_reference_file(&mut self) -> Result<Option<PathBuf>> {
-        if !self.team.is_leader() || self.settings.save.every == Some(0) {
+        if !self.team.is_leader() || !self.settings.save.writes_checkpoints() {
             return Ok(None);
         }
         let run = self.folder.path();

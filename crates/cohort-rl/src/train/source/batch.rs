@@ -18,6 +18,9 @@ pub struct Batch {
     /// How much of the run's length lies behind it, before and after its step.
     pub done_before: usize,
     pub done_after: usize,
+    /// Whether it has the last tasks of an epoch.
+    #[serde(default)]
+    pub ends_epoch: bool,
     pub groups: Vec<Group>,
     /// What dynamic sampling threw away: groups with no signal, and those it had no room for.
     pub flat: Vec<Group>,

@@ -44,6 +44,10 @@ impl<'a> ExampleSource<'a> {
         }
     }
 
+    pub fn is_between_epochs(&self) -> bool {
+        self.order.is_between_epochs()
+    }
+
     pub fn restore(&mut self, position: Position) {
         self.order.skip_to(position.examples_drawn);
     }

@@ -22,7 +22,7 @@ use crate::rollout::RolloutWorker;
 use crate::rollout::evaluation::Evaluation;
 use crate::rollout::judge::Judge;
 use crate::rollout::tasks::TestSet;
-use crate::settings::Settings;
+use crate::settings::{Interval, Settings};
 use crate::support::error::Result;
 
 pub struct Source<'a> {
@@ -67,6 +67,11 @@ impl<'a> Source<'a> {
         self.trained() >= self.length()
     }
 
+    /// Whether `interval` has passed once more, now that the run has taken that many `steps`.
+    pub fn has_passed(&self, interval: Interval, steps: usize) -> bool {
+        interval.is_over(steps, self.length(), self.position.ends_epoch)
+    }
+
     /// Whether the supervised steps are over, and RL is to follow.
     pub fn turns_to_rollouts(&self) -> bool {
         self.rollouts.is_some()
@@ -80,6 +85,7 @@ impl<'a> Source<'a> {
     pub fn mark_examples_trained(&mut self) {
         self.position.supervised += 1;
         self.position.examples_drawn += 1;
+        self.position.ends_epoch = self.examples.as_ref().is_some_and(ExampleSource::is_between_epochs);
     }
 
     /// `None` past the run's end.
@@ -90,6 +96,7 @@ impl<'a> Source<'a> {
 
     pub fn mark_trained(&mut self, batch: &Batch) {
         self.queue.remove(batch.step);
+        self.position.ends_epoch = batch.ends_epoch;
         self.rollouts.iter_mut().for_each(|rollouts| rollouts.trained = batch.done_after);
     }
 

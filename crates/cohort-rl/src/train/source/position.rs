@@ -17,6 +17,9 @@ pub struct Position {
     /// Draws of examples. Only in a branch do they differ from its steps.
     #[serde(default)]
     pub examples_drawn: usize,
+    /// Whether the latest step learnt from the last rows of an epoch.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub ends_epoch: bool,
 }
 
 impl Position {

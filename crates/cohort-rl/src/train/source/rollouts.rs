@@ -135,6 +135,7 @@ impl<'a> RolloutSource<'a> {
         Ok(Batch {
             accuracy,
             done_after: self.done(position),
+            ends_epoch: self.order.is_between_epochs(),
             seconds: start.elapsed().as_secs_f64(),
             ..batch
         })
