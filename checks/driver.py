@@ -59,6 +59,6 @@ class Run:
         return [line for line in self.lines("rollouts.jsonl") if line["step"] == step]
 
 
-def train(scratch: Path, *arguments: str) -> Run:
-    cohort("train", "save.every=0", *arguments, f"python={sys.executable}", f"output={scratch / 'run'}")
+def train(scratch: Path, *arguments: str, python: str | Path = sys.executable) -> Run:
+    cohort("train", "save.every=0", *arguments, f"python={python}", f"output={scratch / 'run'}")
     return Run(scratch / "run")

@@ -1,17 +1,22 @@
 """Environments, chains and agents, with a real model, real data and OpenAI's own clients."""
 
+import contextlib
 import itertools
 import json
 import math
 import re
 import subprocess
 import sys
+from urllib.request import urlopen
 
 import openai
 import peer
 import pytest
 import torch
 from driver import BINARY, DENSE_REWARD, ROOT, TINY_MODELS, train
+from openai.lib.streaming.chat import ChatCompletionStreamState
+from transformers import AutoTokenizer
+from transformers.convert_slow_tokenizer import bytes_to_unicode
 
 PAGE = (ROOT / "docs/agents.md").read_text()
 EXAMPLES = ROOT / "examples"
@@ -74,7 +79,17 @@ def test_agent_quickstart_learns(seed, smollm2, tmp_path):
     assert min(turns) > 1.5
 
 
-@pytest.mark.parametrize("name", ["guess/game.py", "guess/recipe.yaml", "review/recipe.yaml"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "guess/game.py",
+        "guess/recipe.yaml",
+        "review/recipe.yaml",
+        "tools/arithmetic.py",
+        "tools/recipe.yaml",
+        "openenv/digits_client.py",
+    ],
+)
 def test_the_manual_quotes_the_examples(name):
     assert (EXAMPLES / name).read_text() in PAGE
 
@@ -144,25 +159,54 @@ def test_a_command_is_an_agent_and_a_hang_costs_one_episode(tmp_path):
     assert all(row["reward"] == len(row["text"]) for row in run.rollouts(1))
 
 
-def test_serve_answers_the_openai_client(smollm2):
-    command = [BINARY, "serve", f"model={smollm2}", "--port=0", "--api-key=secret"]
+@contextlib.contextmanager
+def serving(*settings):
+    command = [BINARY, "serve", *settings, "--port=0", "--api-key=secret"]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
         try:
-            url = next(found[0] for line in server.stderr if (found := re.search(r"http://\S+/v1", line)))
-            client = openai.OpenAI(base_url=url, api_key="secret")
-            question = {"role": "user", "content": "What is the capital of France?"}
-            request = {"model": client.models.list().data[0].id, "messages": [question], "max_tokens": 12}
-            whole = client.chat.completions.create(**request, temperature=0)
-            with client.chat.completions.stream(**request, temperature=0) as stream:
-                streamed = "".join(event.delta for event in stream if event.type == "content.delta")
-            seeded = [client.chat.completions.create(**request, temperature=2, seed=s) for s in (1, 1, 2)]
-            with pytest.raises(openai.BadRequestError, match="response_format"):
-                client.chat.completions.create(**request, response_format={"type": "json_object"})
+            yield next(found[0] for line in server.stderr if (found := re.search(r"http://\S+/v1", line)))
         finally:
             server.terminate()
+
+
+def test_serve_answers_the_openai_client(smollm2):
+    with serving(f"model={smollm2}") as url:
+        client = openai.OpenAI(base_url=url, api_key="secret")
+        question = {"role": "user", "content": "What is the capital of France?"}
+        request = {"model": client.models.list().data[0].id, "messages": [question], "max_tokens": 12}
+        whole = client.chat.completions.create(**request, temperature=0)
+        with client.chat.completions.stream(**request, temperature=0) as stream:
+            streamed = "".join(event.delta for event in stream if event.type == "content.delta")
+        seeded = [client.chat.completions.create(**request, temperature=2, seed=s) for s in (1, 1, 2)]
+        with pytest.raises(openai.BadRequestError, match="response_format"):
+            client.chat.completions.create(**request, response_format={"type": "json_object"})
     assert "Paris" in streamed
     assert whole.choices[0].message.content == streamed
     assert seeded[0].choices == seeded[1].choices != seeded[2].choices
+
+
+def test_serve_gives_several_choices_with_the_log_probabilities_of_transformers():
+    folder = TINY_MODELS / "llama"
+    messages = [{"role": "user", "content": "Hello"}]
+    request = {"model": "m", "messages": messages, "max_tokens": 12, "seed": 1, "n": 3, "logprobs": True}
+    with serving(f"model={folder}", "precision=f32") as url:
+        assert urlopen(url.replace("/v1", "/health")).status == 200
+        client = openai.OpenAI(base_url=url, api_key="secret")
+        whole = client.chat.completions.create(**request)
+        stream = ChatCompletionStreamState()
+        for chunk in client.chat.completions.create(**request, stream=True):
+            stream.handle_chunk(chunk)
+    assert len({choice.message.content for choice in whole.choices}) == 3
+
+    tokenizer = AutoTokenizer.from_pretrained(folder)
+    characters = bytes_to_unicode()
+    prompt_ids = tokenizer.apply_chat_template(messages, add_generation_prompt=True)["input_ids"]
+    for choice, streamed in zip(whole.choices, stream.current_completion_snapshot.choices, strict=True):
+        tokens = choice.logprobs.content
+        assert streamed.logprobs.content == tokens
+        ids = tokenizer.convert_tokens_to_ids(["".join(map(characters.get, token.bytes)) for token in tokens])
+        expected, _ = peer.score(peer.load(folder), {"prompt_ids": prompt_ids, "completion_ids": ids})
+        assert [token.logprob for token in tokens] == pytest.approx(expected.tolist(), abs=1e-4)
 
 
 @pytest.mark.parametrize(

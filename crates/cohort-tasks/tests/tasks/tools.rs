@@ -140,7 +140,7 @@ fn every_call_is_answered_and_each_turn_goes_on_from_the_sampled_ids() {
     );
     assert_eq!(results[5..], ["met", "greeted", "met", "greeted"]);
     assert_eq!((used(episode).calls, used(episode).failures, episode.turns.len()), (9, 4, 5));
-    let function = json!({"name": "divide", "arguments": {"a": "6", "b": 4}});
+    let function = json!({"name": "divide", "arguments": {"a": 6, "b": 4}});
     assert_eq!(
         json!(used(episode).messages[..2]),
         json!([

@@ -7,6 +7,7 @@ use cohort_verify::{Reply, ReplyReader, TOOL_CALL};
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
+use super::arguments::give_declared_types;
 use super::toolbox::{Loan, Offer, Toolbox};
 use crate::child::{Attempt, Setback, show};
 use crate::episode::{Ending, Finish, Message, Prompt, Task, ToolUse, Turn};
@@ -124,7 +125,8 @@ impl Conversation<'_> {
             let question = Question { max_tokens: Some(end - ids.len()), ..Question::default() };
             let turn = self.session.begin_after(ids, question).and_then(Incoming::wait);
             let turn = turn.map_err(|refusal| refusal.to_string())?;
-            let reply = ReplyReader { finds_calls: true, is_unfinished: false }.read(&turn.whole_text());
+            let mut reply = ReplyReader { finds_calls: true, is_unfinished: false }.read(&turn.whole_text());
+            reply.calls.iter_mut().for_each(|call| give_declared_types(call, &framing.tools));
             self.record.messages.push(assistant_message(&reply));
             let results = if turns_left > 0 { self.answer(&reply, turn.finish)? } else { Vec::new() };
             if results.is_empty() {

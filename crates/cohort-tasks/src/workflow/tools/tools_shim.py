@@ -92,11 +92,8 @@ class Tools:
         """The call's value, something to await for it, or its exception."""
         if name not in self.offered:
             return MisuseError(f"Tool {name} not found.")
-        tool = self.offered[name]
-        properties = tool.schema["function"]["parameters"]["properties"]
-        typed = {key: as_declared(value, properties.get(key, {})) for key, value in arguments.items()}
         try:
-            return tool.function(**typed)
+            return self.offered[name].function(**arguments)
         except (Exception, SystemExit) as error:
             return error
 
@@ -143,31 +140,6 @@ def make_environment(factory: Function, name: str) -> Any:
     raise MisuseError(
         f"`{name}` is neither a tool, which needs a docstring, nor makes an environment, which needs `reset`"
     )
-
-
-def declared_types(schema: Row) -> list[str]:
-    own = schema.get("type", [])
-    others = [name for option in schema.get("anyOf", []) for name in declared_types(option)]
-    return ([own] if isinstance(own, str) else own) + others + ["null"] * schema.get("nullable", False)
-
-
-def as_declared(value: Any, schema: Row) -> Any:
-    """Models often put a number in quotes. Where the tool takes no text, it gets what the text stands for."""
-    types = declared_types(schema)
-    if not isinstance(value, str) or "string" in types:
-        return value
-    words = {"true": "true", "false": "false", "none": "null"}
-    try:
-        read = json.loads(words.get(value.strip().lower(), value))
-    except (ValueError, RecursionError):
-        return value
-    if "boolean" in types and type(read) is int and read in (0, 1):
-        return bool(read)
-    if "integer" in types and isinstance(read, float) and read.is_integer():
-        return int(read)
-    fitting = {int: {"integer", "number"}, float: {"number"}, bool: {"boolean"}, list: {"array"}}
-    fitting |= {dict: {"object"}, type(None): {"null"}}
-    return read if fitting.get(type(read), set()).intersection(types) else value
 
 
 def is_content(value: Any) -> bool:
