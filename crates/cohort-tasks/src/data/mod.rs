@@ -1,6 +1,7 @@
 //! Data sets: files become rows, rows become tasks, and tasks that cannot be used are skipped and counted.
 
 mod answer;
+mod arrow;
 mod choices;
 mod columns;
 mod conversation;
@@ -18,6 +19,7 @@ mod prepare;
 mod records;
 mod remarks;
 mod rows;
+mod saved;
 mod shape;
 mod slips;
 mod source;

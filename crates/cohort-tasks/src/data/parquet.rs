@@ -9,7 +9,7 @@ use parquet::file::reader::{FileReader, SerializedFileReader};
 use parquet::record::Field;
 use serde_json::Value;
 
-use super::rows::{MAX_NESTING, MAX_ROW_BYTES, Position, Row, Rows, too_deep, too_large};
+use super::rows::{MAX_NESTING, MAX_ROW_BYTES, Position, Row, Rows, shortest_float, too_deep, too_large};
 use crate::child::explain_spawn_failure;
 use crate::error::{Error, Result};
 
@@ -55,8 +55,7 @@ fn read_rows(file: File, rows: &mut Rows) -> Result<()> {
 fn value(field: Field) -> Value {
     match field {
         Field::Str(text) => Value::String(text),
-        // Widened as a number, an answer of 0.1 would become 0.10000000149.
-        Field::Float(number) => number.to_string().parse::<f64>().map_or(Value::Null, Value::from),
+        Field::Float(number) => shortest_float(number),
         // Older writers do not mark their text as text.
         Field::Bytes(ref bytes) => bytes.as_utf8().map_or_else(|_| field.to_json_value(), Value::from),
         other => other.to_json_value(),

@@ -12,7 +12,7 @@ use encoding_rs_io::DecodeReaderBytesBuilder;
 use serde_json::{Map, Value};
 
 use super::remarks::{Remark, Remarks, refuse_mostly_broken};
-use super::{Columns, DataOptions, Reading, Split, json, literal, parquet, table};
+use super::{Columns, DataOptions, Reading, Split, arrow, json, literal, parquet, table};
 use crate::episode::{column, same_name};
 use crate::error::{Error, Result};
 
@@ -22,7 +22,7 @@ const READING_LIMIT: u64 = 4 * MAX_ROW_BYTES as u64;
 /// Once this many rows are broken, and they are most of those so far, the rest is not read.
 const PATIENCE: usize = 1000;
 pub(super) const MAX_COLUMNS: usize = 1024;
-/// serde_json's own limit, which Parquet files are held to as well.
+/// serde_json's own limit, which Parquet and Arrow files are held to as well.
 pub(super) const MAX_NESTING: usize = 128;
 pub(super) const NOT_UTF8: &str = "the text is not UTF-8; save the file as UTF-8 (in Excel: CSV UTF-8)";
 
@@ -34,10 +34,11 @@ pub(super) enum Format {
     Json,
     Table { usual_delimiter: u8 },
     Parquet,
+    Arrow,
 }
 
 impl Format {
-    pub const NAMES: &str = ".jsonl, .json, .csv, .tsv and .parquet files";
+    pub const NAMES: &str = ".jsonl, .json, .csv, .tsv, .parquet and .arrow files";
 
     pub fn of(path: &Path) -> Option<Self> {
         Some(match path.extension()?.to_str()?.to_lowercase().as_str() {
@@ -46,6 +47,7 @@ impl Format {
             "csv" => Self::Table { usual_delimiter: b',' },
             "tsv" | "txt" => Self::Table { usual_delimiter: b'\t' },
             "parquet" => Self::Parquet,
+            "arrow" => Self::Arrow,
             _ => return None,
         })
     }
@@ -127,6 +129,7 @@ impl Rows {
             Format::Json => json::read_document(rows.text(file), &mut rows),
             Format::Table { usual_delimiter } => table::read(rows.text(file), usual_delimiter, &mut rows),
             Format::Parquet => parquet::read(file, &mut rows),
+            Format::Arrow => arrow::read(file, &mut rows),
         }?;
         Ok(rows)
     }
@@ -304,6 +307,11 @@ fn depth(value: &Value) -> usize {
         Value::Object(fields) => 1 + fields.values().map(depth).max().unwrap_or(0),
         _ => 0,
     }
+}
+
+/// Widened as a number, an answer of 0.1 would become 0.10000000149.
+pub(super) fn shortest_float(number: f32) -> Value {
+    number.to_string().parse::<f64>().map_or(Value::Null, Value::from)
 }
 
 pub(super) fn is_blank(value: &Value) -> bool {

@@ -3,8 +3,8 @@
 use std::fmt;
 use std::path::{Path, PathBuf};
 
-use super::Games;
 use super::rows::Format;
+use super::{Games, saved};
 use crate::error::{Error, Result, listing};
 
 /// Files that the `datasets` library leaves beside the rows.
@@ -103,12 +103,18 @@ fn shards(folder: &Path, split: Split) -> Result<Vec<PathBuf>> {
         let files = listing(files.iter().map(|file| file.display()));
         Error::input(format!("{} {problem}: {files}. Name the file or folder to use", folder.display()))
     };
-    let mut found = Vec::new();
-    find_data_files(folder, Path::new(""), &mut found)?;
+    let mut found = saved::shards(folder);
+    if found.is_empty() {
+        find_data_files(folder, Path::new(""), &mut found)?;
+    }
+    if found.is_empty() {
+        found = saved::shards_below(folder);
+    }
     if found.is_empty() {
         let formats = Format::NAMES;
         return Err(Error::input(format!(
-            "{} holds no data files; Cohort reads {formats}",
+            "{} holds no data files; Cohort reads {formats}. In a folder, .arrow files count only if `save_to_disk` \
+             wrote them",
             folder.display()
         )));
     }
@@ -165,7 +171,7 @@ fn find_data_files(root: &Path, inside: &Path, found: &mut Vec<PathBuf>) -> Resu
             if path.components().count() <= FOLDER_DEPTH {
                 find_data_files(root, &path, found)?;
             }
-        } else if Format::of(&path).is_some() {
+        } else if Format::of(&path).is_some_and(|format| format != Format::Arrow) {
             found.push(path);
         }
     }

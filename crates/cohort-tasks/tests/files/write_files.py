@@ -122,7 +122,23 @@ def write_parquet() -> None:
     pq.write_table(pa.table({"question": deep}), HERE / "deep.parquet", store_schema=False)
 
 
+def write_arrow() -> None:
+    """The stream has two batches."""
+    rows = [
+        {
+            "prompt": [{"role": "user", "content": f"What is {n} + 1?"}],
+            "answer": n + 1,
+            "tags": ["é"] * n or None,
+        }
+        for n in range(3)
+    ]
+    table = pa.Table.from_pylist(rows)
+    with pa.ipc.new_stream(HERE / "nested.arrow", table.schema) as writer:
+        writer.write_table(table, max_chunksize=2)
+
+
 if __name__ == "__main__":
     lines = [json.dumps(case, ensure_ascii=False) + "\n" for case in prompt_cases()]
     (HERE / "prompts.jsonl").write_text("".join(lines), encoding="utf-8")
     write_parquet()
+    write_arrow()

@@ -154,6 +154,36 @@ fn damaged_parquet_is_refused_without_a_panic() {
     assert!(refused > 100);
 }
 
+/// `checks/test_saved_data.py` has every type, and the folders of `datasets` itself.
+#[test]
+fn arrow_written_by_pyarrow_reads_back() {
+    let tasks = load_path(&file("nested.arrow"), &DataOptions::default()).unwrap().tasks;
+    assert_eq!(json!(tasks[2].prompt), json!([{"role": "user", "content": "What is 2 + 1?"}]));
+    assert_eq!(Vec::from_iter(tasks.iter().filter_map(|task| task.answer.as_deref())), ["1", "2", "3"]);
+    assert_eq!(
+        json!(Vec::from_iter(tasks.iter().map(|task| task.column("tags")))),
+        json!([null, ["é"], ["é", "é"]])
+    );
+}
+
+#[test]
+fn damaged_arrow_is_refused_without_a_panic() {
+    let whole = std::fs::read(file("nested.arrow")).unwrap();
+    let mut refused = 0;
+    for (index, mask) in (0..whole.len()).zip([0x55, 0x80, 0x01].into_iter().cycle()) {
+        let mut bytes = whole.clone();
+        bytes[index] ^= mask;
+        if let Err(error) = load("a.arrow", bytes) {
+            assert_mentions(&error.to_string(), &["a.arrow"]);
+            refused += 1;
+        }
+    }
+    assert!(refused > 100);
+    for len in [0, 5, 100, whole.len() - 20] {
+        assert_refused(load("a.arrow", &whole[..len]), &["a.arrow", "cut short"]);
+    }
+}
+
 #[test]
 fn a_folder_gives_the_shards_of_the_split() {
     let folder = Folder::new();
