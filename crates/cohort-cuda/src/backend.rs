@@ -2,8 +2,8 @@
 
 use bytemuck::Pod;
 use cohort_ops::{
-    Activations, AdamState, AdamStep, Backend, Dither, Floats, Matrix, PagedCache, Precision, Profile, Qkv,
-    Ranks, Result, StackedTensor, Start, Tree, View, Words,
+    Activations, AdamState, AdamStep, Backend, Dither, Draw, Floats, Matrix, PagedCache, Precision, Profile,
+    Qkv, Ranks, Result, StackedTensor, Start, Tree, View, Words,
 };
 use half::bf16;
 
@@ -392,7 +392,7 @@ impl Backend for Cuda {
         let grid = head_grid(logits);
         let rows = logits.rows;
         let logits = self.memory.region(logits);
-        let draws = self.memory.array(draws, 4 * rows);
+        let draws = self.memory.array(draws, rows * size_of::<Draw>() / size_of::<u32>());
         let tokens = self.memory.array(tokens, rows);
         self.launch(
             Head,
