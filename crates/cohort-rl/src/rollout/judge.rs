@@ -168,7 +168,7 @@ pub fn is_choice(setting: &Value) -> bool {
 
 /// A built-in's name is one word, unlike a function's or a command's.
 pub fn is_users_own(setting: &Value) -> bool {
-    used(setting).is_none_or(|name| name.contains([':', '/', ' ']))
+    used(setting).is_none_or(|name| name.contains([':', '/', ' ', '.']))
 }
 
 /// `setting`, with a letter for each of the data's `options` if it is `choice` and names no letters itself.

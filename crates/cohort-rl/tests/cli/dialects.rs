@@ -416,7 +416,6 @@ fn what_would_change_the_result_and_is_lacking_is_refused_all_at_once() {
     let options =
         ["use_dora=true", "optim=adafactor", "loss_type=vespo", "env.env_name=Sokoban", "model_revision=v2"];
     refused(&format!("quickstart {}", options.join(" ")), &options);
-    refused("quickstart --reward_funcs accuracy tag_count", &["tag_count is not built in"]);
     refused("quickstart --num_generations 0", &["num_generations=0", "from 1"]);
     dry_run("quickstart use_peft=false --report_to wandb tensorboard --delta None")
         .has("report_to=[wandb,tensorboard]")

@@ -22,6 +22,7 @@ mod ranks;
 mod recipes;
 mod replies;
 mod resume;
+mod reward_names;
 mod rounding;
 mod runs;
 mod saving;

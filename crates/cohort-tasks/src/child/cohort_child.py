@@ -60,21 +60,37 @@ def import_file(path: str) -> ModuleType:
     return module
 
 
-class Code:
-    """What a setting names as `file.py:name`."""
+def import_module(name: str) -> ModuleType:
+    sys.argv = [name]
+    if os.getcwd() not in sys.path:
+        sys.path.insert(0, os.getcwd())
+    try:
+        return importlib.import_module(name)
+    except ModuleNotFoundError as error:
+        if not f"{name}.".startswith(f"{error.name}."):
+            raise
+        raise MisuseError(
+            f"{sys.executable} finds no module `{error.name}`, also not in the current folder. Install it, "
+            "choose another interpreter with python=PATH, or name a file as file.py:name"
+        ) from None
 
-    def __init__(self, path: str, name: str) -> None:
-        self.path = os.path.abspath(path)
+
+class Code:
+    """What a setting names as `file.py:name` or `package.module.name`."""
+
+    def __init__(self, home: str, name: str) -> None:
+        self.is_file = home.endswith(".py")
+        self.home = os.path.abspath(home) if self.is_file else home
         self.name = name
 
     def load(self, kind: str = "function") -> Function:
         """`kind` is "function" or "class", and only words the error."""
-        module = import_file(self.path)
+        module = import_file(self.home) if self.is_file else import_module(self.home)
         function: Function | None = getattr(module, self.name, None)
         if function is None or not callable(function):
             is_kind = inspect.isclass if kind == "class" else inspect.isfunction
             found = ", ".join(key for key, value in vars(module).items() if is_kind(value))
-            raise MisuseError(f"{self.path} has no {kind} `{self.name}`; it has: {found or 'none'}")
+            raise MisuseError(f"{self.home} has no {kind} `{self.name}`; it has: {found or 'none'}")
         return function
 
 

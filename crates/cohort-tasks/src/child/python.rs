@@ -20,7 +20,11 @@ for name in 'cohort_child', 'cohort_text':
 exec(sources.pop())";
 const MODULES: [&str; 2] = [include_str!("cohort_child.py"), include_str!("cohort_text.py")];
 
-/// `file.py:name`, or `caller:name`.
+/// What a dotted word ends in if it is a file to run, and no function in a module.
+const SCRIPT_EXTENSIONS: [&str; 12] =
+    ["bash", "bin", "exe", "jl", "js", "mjs", "php", "pl", "py", "rb", "sh", "ts"];
+
+/// `file.py:name`, `package.module.name`, or `caller:name`.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct PythonName {
     pub home: Home,
@@ -30,27 +34,40 @@ pub(crate) struct PythonName {
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Home {
     File(PathBuf),
+    /// Found as `import` finds it, and first in the current folder.
+    Module(String),
     /// The Python program that started this one, and which holds a callable under that name.
     Caller,
 }
 
 impl PythonName {
     pub fn parse(text: &str) -> Option<Self> {
-        let (home, name) = text.rsplit_once(':')?;
+        let Some((home, name)) = text.rsplit_once(':') else { return Self::parse_dotted(text) };
         let home = match home {
             "caller" => Home::Caller,
             file if file.ends_with(".py") => Home::File(file.into()),
             _ => return None,
         };
-        let is_name = !name.is_empty() && name.chars().all(|c| c.is_alphanumeric() || c == '_');
-        is_name.then(|| Self { home, name: name.to_owned() })
+        is_identifier(name).then(|| Self { home, name: name.to_owned() })
     }
+
+    fn parse_dotted(text: &str) -> Option<Self> {
+        let (module, name) = text.rsplit_once('.')?;
+        let is_script = SCRIPT_EXTENSIONS.contains(&name) || module.ends_with(".py");
+        (text.split('.').all(is_identifier) && !is_script)
+            .then(|| Self { home: Home::Module(module.to_owned()), name: name.to_owned() })
+    }
+}
+
+fn is_identifier(word: &str) -> bool {
+    word.starts_with(|c: char| !c.is_ascii_digit()) && word.chars().all(|c| c.is_alphanumeric() || c == '_')
 }
 
 impl fmt::Display for PythonName {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match &self.home {
             Home::File(file) => write!(f, "{}:{}", file.display(), self.name),
+            Home::Module(module) => write!(f, "{module}.{}", self.name),
             Home::Caller => write!(f, "caller:{}", self.name),
         }
     }
@@ -63,12 +80,13 @@ pub(crate) fn python(interpreter: Option<&Path>, shim: &str, code: &[PythonName]
     }
     let mut arguments: Vec<&OsStr> = Vec::new();
     for code in code {
-        if let Home::File(file) = &code.home {
-            if !file.is_file() {
-                return Err(format!("there is no file {}", file.display()).into());
-            }
-            arguments.extend([file.as_os_str(), code.name.as_ref()]);
-        }
+        let home = match &code.home {
+            Home::File(file) if file.is_file() => file.as_os_str(),
+            Home::File(file) => return Err(format!("there is no file {}", file.display()).into()),
+            Home::Module(module) => module.as_ref(),
+            Home::Caller => continue,
+        };
+        arguments.extend([home, code.name.as_ref()]);
     }
     in_new_process(interpreter, shim, &arguments)
 }

@@ -1,11 +1,15 @@
 //! The rewards that need no code from the user.
 
+use std::fmt;
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+
 use cohort_verify::{Kind, Reply, THINK, Verdict, Verifier, last_answer_tags, last_box};
 use regex::Regex;
 
 use super::lane::{Judgement, guarded};
 use super::spec::Options;
-use super::{ScoringRequest, json, published};
+use super::{ScoringRequest, json, published, stock};
 use crate::episode::{Episode, Outcome, Part, Task, Turn};
 use crate::error::{Error, Result};
 
@@ -28,6 +32,18 @@ pub(super) const ALL: &[(&str, Build)] = &[
     ("cppo_format", |_| pattern(published::CPPO_FORMAT, 1.0, 0.0)),
     ("trinity_accuracy", |_| Ok(Builtin::Published(Kind::Math, published::trinity_accuracy))),
     ("trinity_format", |_| pattern(published::TRINITY_FORMAT, 0.1, -0.1)),
+    ("trl_reasoning_accuracy", stock::trl_reasoning_accuracy),
+    ("trl_cosine", stock::trl_cosine),
+    ("trl_think_format", |_| Ok(Builtin::Shape(stock::has_one_think_block))),
+    ("trl_repetition_penalty", stock::trl_repetition_penalty),
+    ("trl_soft_overlong", stock::trl_soft_overlong),
+    ("open_r1_cosine", stock::open_r1_cosine),
+    ("open_r1_length", |_| Ok(stock::open_r1_length())),
+    ("open_r1_format", |_| pattern(stock::OPEN_R1_FORMAT, 1.0, 0.0)),
+    ("open_r1_code_format", stock::open_r1_code_format),
+    ("open_r1_tag_count", |_| Ok(stock::open_r1_tag_count())),
+    ("open_r1_reasoning_steps", |_| Ok(stock::open_r1_reasoning_steps())),
+    ("open_r1_repetition_penalty", stock::open_r1_repetition_penalty),
 ];
 
 #[derive(Clone, Debug)]
@@ -42,6 +58,18 @@ pub(crate) enum Builtin {
     Json,
     /// An answer check with rules of its own, from the gold answer and the completion.
     Published(Kind, fn(&str, &str) -> Part),
+    /// `math` on what follows the first of these that occurs, and wrong if none does.
+    AfterReasoning {
+        delimiters: Vec<String>,
+    },
+    /// `math`, with a formula for the worth of each verdict.
+    Priced {
+        right: Formula,
+        wrong: Formula,
+        /// Whether a completion's worth depends on the others of its step.
+        compares_step: bool,
+    },
+    Formula(Formula),
     Shape(fn(&str) -> bool),
     Pattern {
         regex: Regex,
@@ -54,27 +82,73 @@ pub(crate) enum Builtin {
     },
 }
 
+/// A completion, as a formula gets it.
+pub(crate) struct Seen<'a> {
+    pub task: &'a Task,
+    /// With the `<think>` that the prompt opened, if it did.
+    pub text: &'a str,
+    pub sampled: &'a str,
+    pub ids: &'a [u32],
+    /// From the shortest completion of its batch to the longest.
+    pub batch_characters: &'a RangeInclusive<usize>,
+}
+
+impl Seen<'_> {
+    pub fn characters(&self) -> usize {
+        self.sampled.chars().count()
+    }
+}
+
+#[derive(Clone)]
+pub(crate) struct Formula(Arc<dyn Fn(&Seen) -> f64 + Send + Sync>);
+
+impl Formula {
+    pub fn new(formula: impl Fn(&Seen) -> f64 + Send + Sync + 'static) -> Self {
+        Self(Arc::new(formula))
+    }
+}
+
+impl fmt::Debug for Formula {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("a formula")
+    }
+}
+
 impl Builtin {
     pub(super) fn judge_batch(&self, batch: &ScoringRequest) -> Vec<Judgement> {
-        batch.rows().map(|(task, episode)| guarded(|| Ok(self.judge(task, episode)))).collect()
+        let lengths = || batch.rows().map(|(_, episode)| episode.completion().0.chars().count());
+        let batch_characters = &(lengths().min().unwrap_or(0)..=lengths().max().unwrap_or(0));
+        let judge = |(task, episode): (&Task, &Episode)| {
+            let (sampled, ids) = episode.completion();
+            let text = &episode.turns.last().map(Turn::whole_text).unwrap_or_default();
+            guarded(|| Ok(self.judge(&Seen { task, text, sampled, ids, batch_characters })))
+        };
+        batch.rows().map(judge).collect()
     }
 
-    fn judge(&self, task: &Task, episode: &Episode) -> Part {
-        let (sampled, ids) = episode.completion();
-        let text = episode.turns.last().map(Turn::whole_text).unwrap_or_default();
+    fn judge(&self, seen: &Seen) -> Part {
+        let Seen { task, text, sampled, ids, .. } = *seen;
         let value = |value| Outcome::Value(value).into();
         match self {
-            Self::Shape(holds) => value(holds(&text).into()),
+            Self::Formula(formula) => value(formula.0(seen)),
+            Self::Shape(holds) => value(holds(text).into()),
             // Its author may have written it with or without the tag that the prompt opens.
             Self::Pattern { regex, found, missing } => {
-                value(if regex.is_match(&text) || regex.is_match(sampled) { *found } else { *missing })
+                value(if regex.is_match(text) || regex.is_match(sampled) { *found } else { *missing })
             }
             Self::Length { target, scale } => {
                 value(0.0 - ((ids.len() as f64 - target).abs() / scale).min(1.0))
             }
-            Self::Verified { .. } | Self::Exact { .. } | Self::Json | Self::Published(..) => {
+            _ => {
                 let gold = task.answer.as_deref().filter(|gold| self.could_judge(gold));
-                gold.and_then(|gold| self.check(gold, &text)).unwrap_or(Outcome::NoOpinion.into())
+                let Some(mut part) = gold.and_then(|gold| self.check(gold, text)) else {
+                    return Outcome::NoOpinion.into();
+                };
+                if let Self::Priced { right, wrong, .. } = self {
+                    let price = if part.correct == Some(true) { right } else { wrong };
+                    part.outcome = Outcome::Value(price.0(seen));
+                }
+                part
             }
         }
     }
@@ -94,26 +168,33 @@ impl Builtin {
                 Some(earned(1.0, Verdict { correct: self.same_answer(gold, stated), extracted }))
             }
             Self::Json => Some(earned(1.0, json::judge(gold, text))),
-            Self::Shape(_) | Self::Pattern { .. } | Self::Length { .. } => None,
+            Self::AfterReasoning { delimiters } => {
+                let after = |mark: &String| text.split(mark.as_str()).skip(1).last();
+                Some(earned(
+                    1.0,
+                    self.verifier()?.judge(gold, delimiters.iter().find_map(after).unwrap_or("")),
+                ))
+            }
+            Self::Priced { .. } => Some(earned(1.0, self.verifier()?.judge(gold, text))),
+            Self::Formula(_) | Self::Shape(_) | Self::Pattern { .. } | Self::Length { .. } => None,
         }
     }
 
     pub(super) fn is_answer_check(&self) -> bool {
-        matches!(self, Self::Verified { .. } | Self::Exact { .. } | Self::Json | Self::Published(..))
+        !matches!(self, Self::Formula(_) | Self::Shape(_) | Self::Pattern { .. } | Self::Length { .. })
     }
 
     /// False for a gold answer that no completion could match: a word where a number is wanted, or a map.
     pub(crate) fn can_judge(&self, gold: &str) -> bool {
         let is_earned_by = |text: &str| self.check(gold, text).is_none_or(|part| part.correct == Some(true));
         match self {
-            Self::Verified { verifier, .. } => verifier.can_match(gold),
             Self::Published(kind, _) => {
                 Verifier::new(*kind).can_match(gold)
                     && [format!("<answer>{gold}</answer>"), format!("\\boxed{{{gold}}}")]
                         .iter()
                         .any(|text| is_earned_by(text))
             }
-            _ => is_earned_by(gold),
+            _ => self.verifier().map_or_else(|| is_earned_by(gold), |verifier| verifier.can_match(gold)),
         }
     }
 
@@ -134,6 +215,7 @@ impl Builtin {
         match self {
             Self::Verified { verifier, .. } => Some(verifier.clone()),
             Self::Published(kind, _) => Some(Verifier::new(*kind)),
+            Self::AfterReasoning { .. } | Self::Priced { .. } => Some(Verifier::new(Kind::Math)),
             _ => None,
         }
     }

@@ -7,6 +7,7 @@ mod lane;
 mod logs;
 mod published;
 mod spec;
+mod stock;
 mod worker;
 
 use std::collections::BTreeMap;

@@ -144,7 +144,7 @@ fn parse_text(text: &str, options: &mut Options) -> Result<(String, Scorer)> {
     }
     let names = builtin::ALL.iter().map(|(name, _)| *name);
     Err(Error::input(format!(
-        "there is no reward `{}`{}. Give `file.py:function`, a command such as `./judge.sh`, or one of {}",
+        "there is no reward `{}`{}. Give `file.py:function`, `module.function`, a command such as `./judge.sh`, or one of {}",
         excerpt(text),
         suggestion(text, names.clone()),
         listing(names)
@@ -161,6 +161,7 @@ fn batching(scorer: &Scorer, options: &mut Options) -> Result<Batching> {
         Scorer::External(OwnReward { program: Program::Python(_), .. }) => {
             options.typed("batch", "`group` or `step`", read)?
         }
+        Scorer::Builtin(Builtin::Priced { compares_step: true, .. }) => Some(Batching::Step),
         _ => None,
     };
     Ok(chosen.unwrap_or(Batching::Group))
@@ -207,6 +208,15 @@ impl Options {
         self.typed(key, "a number", Value::as_f64)
     }
 
+    pub fn count(&mut self, key: &'static str, least: usize) -> Result<Option<usize>> {
+        let read = |value: &Value| usize::try_from(value.as_u64()?).ok().filter(|&count| count >= least);
+        self.typed(key, &format!("a whole number of at least {least}"), read)
+    }
+
+    pub fn texts(&mut self, key: &'static str) -> Result<Option<Vec<String>>> {
+        self.typed(key, "a list of texts", |value| serde_json::from_value(value.clone()).ok())
+    }
+
     pub fn switch(&mut self, key: &'static str) -> Result<Option<bool>> {
         self.typed(key, "true or false", Value::as_bool)
     }
@@ -215,7 +225,7 @@ impl Options {
         &mut self,
         key: &'static str,
         kind: &str,
-        read: fn(&Value) -> Option<T>,
+        read: impl Fn(&Value) -> Option<T>,
     ) -> Result<Option<T>> {
         let Some(value) = self.take(key) else { return Ok(None) };
         let wrong =

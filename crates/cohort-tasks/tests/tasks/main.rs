@@ -6,6 +6,7 @@ mod layouts;
 mod python;
 mod reward_calls;
 mod scripted;
+mod stock;
 mod support;
 mod text;
 mod tools;

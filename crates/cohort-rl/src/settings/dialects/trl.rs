@@ -5,7 +5,9 @@ use serde_json::Value;
 use super::rule::Rule::*;
 use super::rule::Table;
 use super::translator::{Given, PRESET, Translator};
-use super::{Dialect, TEMPLATE, adam, trl_distill, trl_sft, trl_task, trl_tools, verl_algorithm};
+use super::{
+    Dialect, TEMPLATE, adam, trl_distill, trl_rewards, trl_sft, trl_task, trl_tools, verl_algorithm,
+};
 use crate::settings::{Entry, Layer};
 use crate::support::error::Result;
 
@@ -20,7 +22,8 @@ pub const RULES: Table = &[
     ("dataset_config dataset_train_split dataset_test_split", Read),
     ("dataset_prompt_column", Is("data.prompt")),
     ("shuffle_dataset", Is("data.shuffle")),
-    ("reward_funcs", With(trl_task::rewards)),
+    ("reward_funcs", With(trl_rewards::rewards)),
+    (trl_rewards::OPTIONS, With(trl_rewards::option)),
     ("reward_weights", Is("algorithm.reward_weights")),
     ("eval_strategy evaluation_strategy do_eval", With(trl_task::evaluation)),
     ("num_generations_eval", Optional("eval.samples")),
@@ -96,8 +99,8 @@ pub const RULES: Table = &[
          average_tokens_across_devices include_* batch_eval_metrics eval_delay eval_do_concat_batches
          eval_use_gather_object prediction_loss_only label_names do_predict debug skip_memory_metrics
          save_on_each_node restore_callback_states_from_checkpoint ignore_data_skip enable_jit_checkpoint trackio_*
-         length_column_name overwrite_hub_revision push_to_hub_revision benchmarks callbacks cosine_* repetition_n_grams
-         repetition_max_penalty dataset_num_proc preprocessing_num_workers dataset_batch_size use_liger
+         length_column_name overwrite_hub_revision push_to_hub_revision benchmarks callbacks
+         dataset_num_proc preprocessing_num_workers dataset_batch_size use_liger
          use_flash_attention_2 model_init_kwargs.device_map model_init_kwargs.use_cache
          model_init_kwargs.trust_remote_code model_init_kwargs.low_cpu_mem_usage",
         NoEffect,

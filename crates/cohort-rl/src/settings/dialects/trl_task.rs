@@ -1,31 +1,13 @@
-//! The data and rewards of TRL's training scripts.
+//! The data of TRL's training scripts.
 
 use std::path::Path;
 
 use serde_json::Value;
 
-use super::Dialect;
 use super::translator::{Given, Translator};
+use super::trl_rewards;
 use crate::settings::{has_test_split, is_hub_data};
 use crate::support::error::Result;
-
-/// Rewards of TRL and Open R1 that we lack. Our `length` is another function.
-const ABSENT_REWARDS: &[&str] = &[
-    "reasoning_accuracy_reward",
-    "soft_overlong_punishment",
-    "think_format_reward",
-    "get_soft_overlong_punishment",
-    "tag_count",
-    "reasoning_steps",
-    "cosine",
-    "repetition_penalty",
-    "length",
-    "code",
-    "code_format",
-    "binary_code",
-    "ioi_code",
-    "cf_code",
-];
 
 /// A hub data set as `ID:SUBSET:SPLIT`. Local data has neither.
 pub fn data_spec(
@@ -64,10 +46,9 @@ pub fn dataset(translator: &mut Translator, option: &Given) -> Result<()> {
 /// TRL gives the model a text prompt as it is. The scripts of Open R1, which TRL's forks build on, make a
 /// conversation of it. They show by what TRL lacks: a prompt's column, a system prompt, and their rewards' names.
 pub fn leave_text_unwrapped(translator: &mut Translator) {
-    let rewards = translator.get("reward_funcs").map_or_else(Vec::new, |rewards| rewards.items());
     let is_open_r1 = translator.get("dataset_prompt_column").is_some()
         || !translator.own.value("system_prompt").is_null()
-        || rewards.iter().any(|name| name == "accuracy" || name == "format");
+        || trl_rewards::are_open_r1s(translator);
     let has_workflow = translator.own.has_own_reward() || !translator.own.value("workflow.roles").is_null();
     if !is_open_r1 && !has_workflow && translator.own.layer("data.chat").is_none() {
         translator.corrected_defaults("data.chat=false");
@@ -111,41 +92,4 @@ pub fn test_sets(translator: &mut Translator, option: &Given) -> Result<()> {
         _ => translator.lack(option, "only math500 is known by name; give one data set as data.test"),
     }
     Ok(())
-}
-
-pub fn rewards(translator: &mut Translator, option: &Given) -> Result<()> {
-    let is_fork = matches!(translator.dialect, Dialect::McGrpo | Dialect::Cppo);
-    let is_gsm8k = is_fork && is_about_gsm8k(translator);
-    let mut rewards = option.items();
-    for reward in &mut rewards {
-        let ours = match (reward.as_str().unwrap_or_default(), translator.dialect) {
-            ("accuracy", _) if is_gsm8k => "mc_grpo_gsm8k",
-            ("accuracy", _) if is_fork => "mc_grpo_math",
-            ("accuracy" | "accuracy_reward", _) => "math",
-            ("format", Dialect::McGrpo) => "mc_grpo_boxed",
-            ("format", Dialect::Cppo) => "cppo_format",
-            ("format", _) => "think_answer",
-            (name, _) if ABSENT_REWARDS.contains(&name) => {
-                translator.lack(option, format!("{name} is not built in; give it as file.py:function"));
-                continue;
-            }
-            _ => continue,
-        };
-        if ours == "mc_grpo_gsm8k" {
-            translator.imply(option, "eval.metric", "mc_grpo_gsm8k_eval");
-        }
-        *reward = ours.into();
-    }
-    translator.set(option, "reward", rewards);
-    Ok(())
-}
-
-/// The forks have one script for GSM8K and one for MATH, each with its own `accuracy`. The last name of a
-/// data set that mentions either tells which was meant; a local copy's name may not.
-fn is_about_gsm8k(translator: &Translator) -> bool {
-    let tells = |option: &Given| {
-        let name = option.entry.text().to_lowercase();
-        (name.contains("gsm") || name.contains("math")).then(|| name.rfind("gsm") > name.rfind("math"))
-    };
-    translator.history("dataset_name").find_map(tells).unwrap_or(false)
 }

@@ -1,6 +1,6 @@
 //! verl's Hydra overrides, with those of its forks verl-agent, Dr. MAS and Minimal-RL.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::adam;
 use super::rule::Rule::*;
@@ -124,10 +124,7 @@ pub const RULES: Table = &[
         Only("null"),
     ),
     ("critic.*", If(|translator| !algorithm::is_named(translator), &Lacking(NO_CRITIC))),
-    (
-        "custom_reward_function.reward_kwargs.* reward.custom_reward_function.reward_kwargs.*",
-        Lacking("a reward function is given no further arguments; make them its defaults"),
-    ),
+    (REWARD_KWARGS, With(reward_kwarg)),
     // Machinery, and options that count only when one of the above is on.
     (
         "*_per_gpu *micro_batch_size *use_dynamic_bsz *.ulysses_sequence_parallel_size *.strategy *._target_
@@ -176,6 +173,8 @@ pub const RULES: Table = &[
     ("actor_rollout_ref.* trainer.* env.* algorithm.gigpo.* reward.reward_*", Unknown),
 ];
 
+const REWARD_KWARGS: &str =
+    "custom_reward_function.reward_kwargs.* reward.custom_reward_function.reward_kwargs.*";
 const REWARD_MANAGERS: &[(&str, &str)] = &[("naive", ""), ("prime", ""), ("dapo", ""), ("episode", "")];
 
 /// Those of `ppo_trainer.yaml`. verl picks a reward by each row's `data_source`; its usual ones check a maths
@@ -307,7 +306,30 @@ fn custom_reward(translator: &mut Translator, option: &Given) -> Result<()> {
     let name = translator
         .get("*custom_reward_function.name")
         .map_or("compute_score".into(), |name| name.entry.text());
-    translator.set(option, "reward", format!("{}:{name}", option.entry.text()));
+    let function = format!("{}:{name}", option.entry.text());
+    let mut kwargs = Value::Null;
+    for given in
+        translator.options().into_iter().filter(|given| super::matches(REWARD_KWARGS, &given.entry.key))
+    {
+        let names = given.entry.key.split('.').skip_while(|name| *name != "reward_kwargs").skip(1);
+        let place = names.fold(&mut kwargs, |map, name| {
+            if !map.is_object() {
+                *map = json!({});
+            }
+            &mut map[name]
+        });
+        *place = given.entry.value.clone();
+    }
+    let reward = if kwargs.is_null() { function.into() } else { json!({"use": function, "kwargs": kwargs}) };
+    translator.set(option, "reward", reward);
+    Ok(())
+}
+
+/// `custom_reward` reads it.
+fn reward_kwarg(translator: &mut Translator, option: &Given) -> Result<()> {
+    if translator.get("*custom_reward_function.path").is_none() {
+        translator.lack(option, "name the function that takes it with custom_reward_function.path");
+    }
     Ok(())
 }
 
