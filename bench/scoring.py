@@ -1,5 +1,6 @@
 """The rewards of the benchmarks. They have TRL's signature, so both trainers call the same code."""
 
+import asyncio
 import re
 from typing import Any
 
@@ -19,6 +20,12 @@ def last_number(completions: list[Completion], answer: list[str], **_: Any) -> l
 def dense(completions: list[Completion], **_: Any) -> list[float]:
     """Arbitrary, but so varied that almost every row has an advantage and none can be skipped."""
     return [len(reply[-1]["content"]) % 7 / 6 for reply in completions]
+
+
+async def slow_judge(completions: list[Completion], **_: Any) -> list[float]:
+    """As `dense`, but it waits as a judge behind an API does."""
+    await asyncio.sleep(0.5)
+    return dense(completions)
 
 
 def small_numbers(completions: list[Completion], **_: Any) -> list[float]:

@@ -42,7 +42,7 @@ record! {
         chat_template: Option<String> = "null", Location;
         /// Options for the chat template, such as `enable_thinking`.
         chat_template_kwargs: Map<String, Value> = "{}", Options;
-        /// One reward or a list: a built-in's name, `file.py:function`, or a command.
+        /// One reward or a list: a built-in's name, `file.py:function`, `module.function`, or a command.
         reward: Vec<Value> = "[]", Rewards;
         /// Seconds that a reward of your own may take on one batch.
         reward_timeout: f64 = "60", Number(Range::above(0.0).to(1e6));
