@@ -19,6 +19,10 @@ DENSE_REWARD = f"{ROOT / 'bench/scoring.py'}:dense"
 if "COHORT_REAL_GPU" not in os.environ:
     os.environ["CUDA_VISIBLE_DEVICES"] = ""
 
+# For `import cohort`, here and in the scripts that the checks start.
+os.environ["COHORT_BIN"] = str(BINARY)
+os.environ["PYTHONPATH"] = str(ROOT / "python")
+
 Line = dict[str, Any]
 
 

@@ -3,10 +3,13 @@
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
+use cohort_tasks::printable;
+use serde_json::json;
 
 use crate::commands;
 use crate::ranks::{Team, launch};
 use crate::settings;
+use crate::support::caller;
 use crate::support::console::{print, tell};
 use crate::support::error::{Error, Result};
 
@@ -84,6 +87,7 @@ impl Command {
 /// Runs the command that the process was started with.
 pub fn main() -> ExitCode {
     let ended = parse().and_then(|command| {
+        caller::attach()?;
         let has_ranks = matches!(command, Command::Train(_) | Command::Eval(_));
         // The error is shown before any rank exits, since a launcher then ends the others.
         let run = |team: &Team| conclude(team.settle(command.run(team)));
@@ -97,6 +101,8 @@ fn conclude(result: Result<()>) -> ExitCode {
     match error {
         Error::OutputClosed => {}
         Error::Interrupted => tell(&error),
+        // The caller raises it as an exception.
+        _ if caller::notify(|| json!({"event": "error", "message": printable(&error.to_string())})) => {}
         _ => tell(format!("error: {error}")),
     }
     ExitCode::from(error.exit_status())

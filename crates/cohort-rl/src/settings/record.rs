@@ -293,6 +293,14 @@ impl Settings {
         self.steps.unwrap_or(part_of(self.draws_per_epoch(rows), self.epochs.unwrap_or(1.0)).max(1))
     }
 
+    /// For a full batch with one row for each completion.
+    pub fn updates_per_step(&self) -> usize {
+        let group_size = if self.algorithm.is_supervised() { 1 } else { self.rollout.group_size };
+        let rows = self.rollout.prompts * group_size;
+        self.optimizer.passes
+            * self.optimizer.minibatch_rows.map_or(1, |per_update| rows.div_ceil(per_update))
+    }
+
     /// How much of that length lies behind a run that has come this far.
     pub fn length_done(&self, steps: usize, draws: usize) -> usize {
         if self.steps.is_some() { steps } else { draws }

@@ -1,5 +1,6 @@
 //! What every part of the program uses: errors, the terminal, signals, random keys and JSON Lines.
 
+pub mod caller;
 pub mod checksum;
 pub mod console;
 pub mod error;

@@ -10,6 +10,7 @@ mod recorder;
 mod resume;
 mod source;
 mod start;
+mod steering;
 mod summary;
 #[cfg(test)]
 mod tests;
@@ -23,6 +24,7 @@ use self::recorder::{Recorder, Snapshot, Standing, Step, Stop};
 pub use self::resume::resolve_resuming;
 use self::source::{Batch, ExampleBatch, Source};
 pub use self::start::train;
+use self::steering::Terms;
 pub use self::summary::Outcome;
 use crate::ranks::Team;
 use crate::settings::Settings;
@@ -38,6 +40,8 @@ struct Run<'a> {
     teacher: Option<Engine>,
     /// As of the latest step or evaluation that was committed.
     state: State,
+    /// Those of the Python program that started the run, if one did.
+    terms: Option<Terms>,
     source: Source<'a>,
     /// Last, so that its folder is dropped after the source's queue, which lies inside it.
     recorder: Recorder<'a>,
@@ -49,13 +53,18 @@ impl Run<'_> {
         let result = self.team.settle(self.take_steps());
         let is_in_vain = self.source.is_exhausted() && self.state.health.check_has_scored().is_err();
         let snapshot = Snapshot::new(&self.state, &mut self.engine, &self.source.queue);
-        self.recorder.close(snapshot, Stop { result, is_in_vain })
+        let how_to_resume = self.terms.take().map(|terms| terms.how_to_resume);
+        self.recorder.close(snapshot, Stop { result, is_in_vain, how_to_resume })
     }
 
     fn take_steps(&mut self) -> Result<()> {
         self.progress.begin(self.source.length(), self.source.trained());
+        self.greet_caller()?;
         loop {
             self.do_what_is_due()?;
+            if !self.obey_caller()? {
+                break;
+            }
             let step = self.state.steps + 1;
             if let Some(batch) = self.source.next_examples(step) {
                 self.learn_examples(&batch)?;
@@ -67,7 +76,7 @@ impl Run<'_> {
             }
         }
         self.state.health.check_has_scored()?;
-        self.evaluate()
+        if self.evaluates_at_both_ends() { self.evaluate() } else { Ok(()) }
     }
 
     fn learn_examples(&mut self, batch: &ExampleBatch) -> Result<()> {
@@ -124,14 +133,17 @@ impl Run<'_> {
 
     fn do_what_is_due(&mut self) -> Result<()> {
         let steps = self.state.steps;
-        let is_first = self.state.evaluations.first.is_none();
-        if is_first || self.settings.eval.every.is_some_and(|every| self.source.has_passed(every, steps)) {
+        let is_first = self.state.evaluations.first.is_none() && self.evaluates_at_both_ends();
+        if is_first
+            || self.settings.eval.every.is_some_and(|every| steps > 0 && self.source.has_passed(every, steps))
+        {
             self.evaluate()?;
         }
         if self.state.ends_supervised && self.source.turns_to_rollouts() {
             self.turn_to_rollouts()?;
         }
-        let is_scheduled = self.settings.save.every.is_some_and(|every| self.source.has_passed(every, steps));
+        let is_scheduled =
+            self.settings.save.every.is_some_and(|every| steps > 0 && self.source.has_passed(every, steps));
         let snapshot = Snapshot::new(&self.state, &mut self.engine, &self.source.queue);
         self.recorder.save_what_is_due(snapshot, is_scheduled)?;
         interrupt::check()

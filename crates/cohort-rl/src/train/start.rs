@@ -98,7 +98,7 @@ pub fn train(
     };
     let own_checkpoint = resumed.as_ref().map(|resumed| resumed.path_in(&folder));
     let recorder = Recorder::new(settings, folder, &state, team.clone(), progress.clone(), tokenizer);
-    let mut run = Run { settings, team, progress, engine, teacher, state, source, recorder };
+    let mut run = Run { settings, team, progress, engine, teacher, state, terms: None, source, recorder };
     if let Some((resumed, checkpoint)) = resumed.zip(own_checkpoint) {
         announce(&resumed, settings);
         run.restore(&checkpoint)?;

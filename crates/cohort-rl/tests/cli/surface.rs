@@ -82,9 +82,31 @@ fn outputs() -> Vec<String> {
     names
 }
 
+/// The package's exports, and the public members of its classes. Those of the configs are TRL's.
+fn python() -> Vec<String> {
+    let source = |file: &str| {
+        std::fs::read_to_string(format!("{}/../../python/cohort/{file}", env!("CARGO_MANIFEST_DIR"))).unwrap()
+    };
+    let mut names = Vec::new();
+    for (module, file) in [("cohort", "__init__.py"), ("cohort.trl", "trl/__init__.py")] {
+        let source = source(file);
+        let exports = source.split_once("__all__").unwrap().1.split('"').skip(1).step_by(2);
+        names.extend(exports.map(|name| format!("Python, {module}: {name}")));
+    }
+    for (class, file) in [("Run", "_run.py"), ("Trainer", "trl/_trainer.py")] {
+        let source = source(file);
+        let body = source.split_once(&format!("\nclass {class}:")).unwrap().1.split("\n\n\n").next().unwrap();
+        let members = body.lines().filter_map(|line| line.strip_prefix("    def ")?.split('(').next());
+        let public = members.filter(|name| !name.starts_with('_'));
+        names.extend(public.map(|name| format!("Python, {class}: {name}")));
+    }
+    names
+}
+
 #[test]
 fn the_public_names_are_those_on_record() {
-    let found = BTreeSet::from_iter([commands_and_flags(), built_ins(), settings(), outputs()].concat());
+    let found =
+        BTreeSet::from_iter([commands_and_flags(), built_ins(), settings(), outputs(), python()].concat());
     let on_record = |line: &str| {
         let (kind, names) = line.split_once(": ").unwrap();
         Vec::from_iter(names.split(' ').map(|name| format!("{kind}: {name}")))

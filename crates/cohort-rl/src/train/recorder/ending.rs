@@ -17,6 +17,8 @@ pub struct Stop {
     pub result: Result<()>,
     /// Whether all steps are spent and none has taught anything, so that resuming cannot help.
     pub is_in_vain: bool,
+    /// How a Python caller would go on.
+    pub how_to_resume: Option<String>,
 }
 
 impl Stop {
@@ -74,7 +76,7 @@ impl Recorder<'_> {
         if self.has_diverged {
             self.progress.say(after_divergence(&self.folder, state, self.settings));
         } else if !stop.is_in_vain {
-            how_to_go_on(&folders, state, &self.settings.data)
+            how_to_go_on(&folders, state, &self.settings.data, stop.how_to_resume)
                 .iter()
                 .for_each(|line| self.progress.say(line));
         }
@@ -187,7 +189,12 @@ fn pipes(data: &Data) -> Vec<String> {
 }
 
 /// Offers `--resume` only for a folder that will accept it: of `folders`, the one that has come furthest.
-fn how_to_go_on(folders: &[&RunFolder], state: &State, data: &Data) -> Vec<String> {
+fn how_to_go_on(
+    folders: &[&RunFolder],
+    state: &State,
+    data: &Data,
+    in_python: Option<String>,
+) -> Vec<String> {
     let usable = folders.iter().filter(|folder| folder.check().is_ok());
     let Some(folder) = usable.max_by_key(|folder| latest_checkpoint(folder)) else { return Vec::new() };
     let model = folder.path().join(MODEL);
@@ -205,7 +212,9 @@ fn how_to_go_on(folders: &[&RunFolder], state: &State, data: &Data) -> Vec<Strin
         None => Some("there is no checkpoint yet, so the run will start again".to_owned()),
     };
     let pipes = pipes(data);
-    let command = if state.fingerprint.has_own_rewards() {
+    let command = if let Some(call) = in_python {
+        format!("to go on: {}", call.replace("FOLDER", &format!("{:?}", folder.path())))
+    } else if state.fingerprint.has_own_rewards() {
         format!("to go on: call `Training::resume({:?})`, with the same rewards", folder.path())
     } else if !pipes.is_empty() {
         format!(

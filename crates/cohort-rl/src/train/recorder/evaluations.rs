@@ -4,13 +4,14 @@ use std::collections::BTreeMap;
 
 use cohort_engine::Engine;
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 
 use super::snapshot::write_model;
 use super::{Recorder, State};
 use crate::rollout::evaluation::{Evaluation, Figures};
 use crate::rollout::judge::Judge;
 use crate::run_folder::{ADAPTER, BEST, EVALUATIONS};
+use crate::support::caller;
 use crate::support::error::{Error, Result};
 use crate::support::figures::{Headline, unscored_note};
 
@@ -89,11 +90,12 @@ impl Recorder<'_> {
         };
         let is_best = self.settings.save.best && earlier.best.is_none_or(|best| merit(tested) > merit(best));
         if is_best {
-            self.progress.activity(format!("saving {BEST}"));
-            write_model(&self.folder, BEST, &format!("{BEST}/{ADAPTER}"), engine, &self.tokenizer)?;
+            self.write_best(engine)?;
         }
         self.log_metrics(&metrics_line(step, &report).map_err(Error::failure)?)?;
         self.log_warnings(step)?;
+        let samples = || Vec::from_iter(evaluation.lines(judge));
+        caller::notify(|| json!({"event": "evaluation", "metrics": report, "samples": samples()}));
         Ok(History {
             first: earlier.first.or(Some(tested)),
             latest: Some(tested),
@@ -101,6 +103,11 @@ impl Recorder<'_> {
             best: if is_best { Some(tested) } else { earlier.best },
             sets,
         })
+    }
+
+    pub fn write_best(&self, engine: &mut Engine) -> Result<()> {
+        self.progress.activity(format!("saving {BEST}"));
+        write_model(&self.folder, BEST, &format!("{BEST}/{ADAPTER}"), engine, &self.tokenizer)
     }
 }
 

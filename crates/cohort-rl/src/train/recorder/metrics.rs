@@ -5,7 +5,7 @@ use std::fmt;
 
 use cohort_tasks::{Episode, Example, Finish, Logs, Role};
 use serde::Serialize;
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 
 use crate::rollout::judge::Judge;
 use crate::support::figures::{Headline, mean, per, unscored_note};
@@ -45,6 +45,21 @@ impl<'a> Step<'a> {
 
     pub fn is_last(&self) -> bool {
         self.standing.done == self.standing.length
+    }
+
+    /// A few figures of each episode, of which a Python caller makes the metrics that TRL has.
+    pub fn samples(&self) -> Vec<Value> {
+        let sample = |episode: &Episode| {
+            let last = episode.turns.last();
+            json!({
+                "reward": episode.score.total,
+                "rewards": self.judge.named(&[episode]),
+                "finish": last.map(|turn| turn.finish),
+                "completion_tokens": episode.turns.iter().map(|turn| turn.completion_ids.len()).sum::<usize>(),
+                "tokens": last.map(|turn| turn.prompt_ids.len() + turn.completion_ids.len()),
+            })
+        };
+        self.batch.sampled().flat_map(|group| &group.episodes).map(sample).collect()
     }
 
     /// The line that a person sees.

@@ -31,6 +31,7 @@ use crate::ranks::Team;
 use crate::run_folder::trackers::Trackers;
 use crate::run_folder::{LogLengths, METRICS, REPORT, ROLLOUTS, RunFolder, WARNINGS, report};
 use crate::settings::Settings;
+use crate::support::caller;
 use crate::support::error::{Error, Result};
 use crate::support::figures::Headline;
 use crate::support::interrupt::Watch;
@@ -104,6 +105,7 @@ impl<'a> Recorder<'a> {
             self.log(ROLLOUTS, rollout_lines(step, &tokenizer))?;
         }
         self.progress.advance(step.standing.done, step.metrics.seconds, &step.status());
+        caller::notify(|| json!({"event": "step", "metrics": step.metrics, "samples": step.samples()}));
         let examined = health.examine(step, self.settings, &self.progress);
         self.log_warnings(number).and(examined)
     }
@@ -120,6 +122,7 @@ impl<'a> Recorder<'a> {
         self.log_metrics(&serde_json::to_value(&metrics).map_err(Error::failure)?)?;
         let headline = Headline { loss: metrics.loss, ..Headline::default() };
         self.progress.advance(standing.done, metrics.seconds, &format!("{standing}: {headline}"));
+        caller::notify(|| json!({"event": "step", "metrics": metrics, "samples": []}));
         let examined = health.count_skipped_updates(&self.progress, batch.step, result);
         self.log_warnings(batch.step).and(examined)
     }
@@ -165,6 +168,10 @@ impl<'a> Recorder<'a> {
         Ok(())
     }
 
+    pub fn save_now(&mut self, mut snapshot: Snapshot) -> Result<()> {
+        if self.lacks_checkpoint(&snapshot) { self.write_checkpoint(&mut snapshot) } else { Ok(()) }
+    }
+
     fn allows_checkpoint(&self, snapshot: &Snapshot) -> bool {
         let can_go_on = !snapshot.is_mid_step() && !self.has_diverged;
         self.settings.save.writes_checkpoints() && snapshot.state.steps > 0 && can_go_on
@@ -179,6 +186,7 @@ impl<'a> Recorder<'a> {
         snapshot.write_checkpoint(self, &self.folder, &self.logged, self.settings.save.keep)?;
         self.checkpointed = snapshot.state.milestone();
         self.last_checkpoint = Instant::now();
+        caller::notify(|| json!({"event": "checkpoint", "step": snapshot.state.steps}));
         Ok(())
     }
 

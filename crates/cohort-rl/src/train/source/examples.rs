@@ -33,6 +33,10 @@ impl<'a> ExampleSource<'a> {
         self.settings.run_length(self.examples.all.len())
     }
 
+    pub fn draws_per_epoch(&self) -> usize {
+        self.order.draws_per_epoch()
+    }
+
     /// How much of its length lies before `position`.
     pub fn done(&self, position: &Position) -> usize {
         // A branch that begins after RL has takes no warm start.

@@ -58,7 +58,12 @@ impl<'a> Source<'a> {
         self.rollouts.as_ref().map_or(0, RolloutSource::length)
     }
 
-    /// How much of that has been learnt from.
+    pub fn steps_per_epoch(&self) -> Option<usize> {
+        let of_rl = self.rollouts.as_ref().map(RolloutSource::draws_per_epoch);
+        of_rl.or(self.examples.as_ref().map(ExampleSource::draws_per_epoch))
+    }
+
+    /// How much of the run's length has been learnt from.
     pub fn trained(&self) -> usize {
         self.supervised() + self.rollouts.as_ref().map_or(0, |rollouts| rollouts.trained)
     }

@@ -23,7 +23,7 @@ impl Order {
         }
     }
 
-    fn draws_per_epoch(&self) -> usize {
+    pub fn draws_per_epoch(&self) -> usize {
         self.epoch.len().div_ceil(self.per_draw)
     }
 

@@ -52,6 +52,10 @@ impl<'a> RolloutSource<'a> {
         self.train.run_length(self.settings)
     }
 
+    pub fn draws_per_epoch(&self) -> usize {
+        self.order.draws_per_epoch()
+    }
+
     /// The batch of `step`, or `None` past the run's end. There is one copy of the weights, so the later
     /// batches that are theirs to sample are sampled now, and queued. So are those that earlier weights would
     /// have sampled, had the run then been as long as it is now.

@@ -1,0 +1,345 @@
+"""`cohort.trl`, beside TRL itself wherever a result does not depend on random draws."""
+
+import dataclasses
+import datetime
+import inspect
+import json
+import signal
+from pathlib import Path
+
+import driver
+import peft
+import pytest
+import torch
+import transformers
+import trl
+from datasets import Dataset
+from safetensors.torch import load_file
+from transformers.trainer_utils import get_last_checkpoint
+
+import cohort
+import cohort.trl
+
+MODEL = str(driver.TINY_MODELS / "llama")
+BOTH = {"theirs": trl, "ours": cohort.trl}
+PLAIN = {"bf16": False, "use_cpu": True, "logging_steps": 1, "disable_tqdm": True, "learning_rate": 1e-3}
+SHORT = {**PLAIN, "num_generations": 4, "max_completion_length": 6, "max_steps": 4}
+CHATS = [
+    {"messages": [{"role": "user", "content": f"{n} + {n}?"}, {"role": "assistant", "content": str(2 * n)}]}
+    for n in range(4)
+]
+NOTES = [{"note": note, "system": "unread"} for note in ("a b", " c\n", "d e f<|end_of_turn|>", "g")]
+# `choices` and two columns for the answer would mean something to Cohort's own reading of data.
+TASKS = Dataset.from_list(
+    [
+        {
+            "prompt": chat["messages"][:1],
+            "choices": ["a", "b"],
+            "answer": None,
+            "gold": datetime.date(2020, 1, 2),
+        }
+        for chat in CHATS
+    ]
+)
+
+
+@pytest.fixture(autouse=True)
+def scratch(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def load_model():
+    return transformers.AutoModelForCausalLM.from_pretrained(MODEL, dtype="float32")
+
+
+def by_length(completions, **_):
+    return [len(completion[0]["content"]) for completion in completions]
+
+
+def grpo(api=cohort.trl, options=None, **arguments):
+    args = api.GRPOConfig(**{"output_dir": "out", **SHORT, **(options or {})})
+    usual = {"model": MODEL, "reward_funcs": by_length, "train_dataset": TASKS}
+    return api.GRPOTrainer(args=args, **{**usual, **arguments})
+
+
+def logged(trainer, name):
+    return [line[name] for line in trainer.state.log_history if name in line]
+
+
+def saved(folder):
+    (file,) = Path(folder).glob("*.safetensors")
+    return load_file(file)
+
+
+@pytest.mark.parametrize("name", ["GRPO", "SFT"])
+def test_the_configs_and_constructors_take_what_trls_do(name):
+    def defaults(api):
+        fields = dataclasses.fields(getattr(api, f"{name}Config"))
+        made = {field.name: field.default_factory for field in fields if field.default is dataclasses.MISSING}
+        return {field.name: made[field.name]() if field.name in made else field.default for field in fields}
+
+    assert defaults(trl).items() <= defaults(cohort.trl).items()
+    theirs, ours = (inspect.signature(getattr(api, f"{name}Trainer")).parameters for api in BOTH.values())
+    assert [(one.name, one.default) for one in ours.values()] == [
+        (one.name, one.default) for one in theirs.values()
+    ]
+
+
+def lora(**options):
+    return peft.LoraConfig(r=4, task_type="CAUSAL_LM", **options)
+
+
+def other_end_token():
+    tokenizer = transformers.AutoTokenizer.from_pretrained(MODEL)
+    tokenizer.eos_token = "<|end_of_text|>"
+    tokenizer.chat_template = (
+        "{% for m in messages %}<{{ m.role }}>{{ m.content }}{{ eos_token }}{% endfor %}"
+    )
+    return {"model": MODEL, "processing_class": tokenizer}
+
+
+def edited():
+    model = load_model()
+    model.model.norm.weight.data *= 2
+    return model
+
+
+def own_template():
+    tokenizer = transformers.AutoTokenizer.from_pretrained(MODEL)
+    tokenizer.chat_template = (
+        "{% for m in messages %}{{ m.role }}: {{ m.content }}{{ eos_token }}{% endfor %}"
+    )
+    return {"model": MODEL, "processing_class": tokenizer}
+
+
+SUPERVISED = {
+    "a name": lambda: {"model": MODEL},
+    "an edited model": lambda: {"model": edited()},
+    "a template": own_template,
+    "another end token": other_end_token,
+    "a formatting function": lambda: {
+        "model": MODEL,
+        "formatting_func": lambda row: row["note"],
+        "data": NOTES,
+    },
+    "peft_config": lambda: {"model": load_model(), "peft_config": lora(target_modules="all-linear")},
+    "a pattern": lambda: {"model": MODEL, "peft_config": lora(target_modules=r".*\.(k|up)_proj")},
+    "a PEFT model": lambda: {"model": peft.get_peft_model(load_model(), lora(use_rslora=True), "mine")},
+}
+
+
+@pytest.mark.parametrize("case", SUPERVISED)
+def test_supervised_training_gives_trls_losses_and_weights(case):
+    trainers = {}
+    for side, api in BOTH.items():
+        torch.manual_seed(0)
+        # A batch is all the data, so its order does not matter.
+        options = {"per_device_train_batch_size": 2, "gradient_accumulation_steps": 2}
+        args = api.SFTConfig(side, **PLAIN, **options, num_train_epochs=4, eval_strategy="epoch")
+        arguments = SUPERVISED[case]()
+        data = Dataset.from_list(arguments.pop("data", CHATS))
+        trainers[side] = api.SFTTrainer(args=args, train_dataset=data, eval_dataset=data, **arguments)
+        trainers[side].output = trainers[side].train()
+        trainers[side].save_model(f"{side}-saved")
+    theirs, ours = trainers.values()
+    for name in ("loss", "grad_norm", "learning_rate", "eval_loss", "epoch", "step"):
+        assert logged(ours, name) == pytest.approx(logged(theirs, name), rel=1e-3), name
+    assert ours.output[:2] == pytest.approx(theirs.output[:2], rel=1e-3)
+    assert ours.evaluate()["eval_loss"] == pytest.approx(theirs.evaluate()["eval_loss"], rel=1e-3)
+    inside = "mine" if case == "a PEFT model" else ""
+    torch.testing.assert_close(
+        saved(f"ours-saved/{inside}"), saved(f"theirs-saved/{inside}"), atol=2e-4, rtol=0
+    )
+    ids = torch.arange(20)[None]
+    torch.testing.assert_close(ours.model(ids).logits, theirs.model(ids).logits, atol=2e-3, rtol=0)
+
+
+class Diary(transformers.TrainerCallback):
+    def __init__(self):
+        self.entries = []
+
+    def __getattribute__(self, hook):
+        if hook not in ("on_init_end", "on_log", "on_evaluate", "on_save") and not hook.endswith(
+            ("train_begin", "train_end", "epoch_begin", "epoch_end", "_step_begin", "_step_end")
+        ):
+            return super().__getattribute__(hook)
+        return lambda args, state, control, **_: self.entries.append((hook, state.global_step, state.epoch))
+
+
+def shape(value):
+    """Its types and its keys, without what was sampled."""
+    if isinstance(value, dict):
+        return {key: shape(item) for key, item in value.items()}
+    return [shape(value[0])] if isinstance(value, list) else type(value)
+
+
+@pytest.mark.parametrize("is_text", [False, True])
+def test_rewards_callbacks_and_logs_see_what_they_see_under_trl(is_text):
+    data = TASKS.map(lambda row: {"prompt": row["prompt"][0]["content"]}) if is_text else TASKS
+    seen = {}
+    for side, api in BOTH.items():
+        calls = []
+
+        def first(completions, trainer_state, log_metric, log_extra, calls=calls, **columns):
+            signal.signal(signal.SIGALRM, signal.SIG_DFL)  # Only the main thread may.
+            log_metric("mine", 3)
+            calls.append(
+                ("first", len(completions), trainer_state.global_step, shape({**columns, "c": completions}))
+            )
+            return [1.0, float("nan"), None, 2.0] * (len(completions) // 4)
+
+        def second(completions, calls=calls, **_):
+            calls.append("second")
+            return torch.arange(len(completions)) % 4
+
+        async def third(completions, **_):
+            return [1] * len(completions)
+
+        options = {"eval_strategy": "steps", "eval_steps": 3, "logging_steps": 2, "save_steps": 3}
+        options |= {
+            "reward_weights": [1, 2, -1],
+            "per_device_eval_batch_size": 16,
+            "output_dir": side,
+            "beta": 0.1,
+        }
+        diary = Diary()
+        rewards = [first, second, third]
+        trainer = grpo(
+            api, options, reward_funcs=rewards, train_dataset=data, eval_dataset=data, callbacks=[diary]
+        )
+        trainer.train()
+        seen[side] = {"calls": calls, "diary": diary.entries, "history": trainer.state.log_history}
+    theirs, ours = seen.values()
+    assert ours["calls"] == theirs["calls"]
+    assert sorted(ours["diary"]) == sorted(theirs["diary"])
+    for our_line, their_line in zip(ours["history"], theirs["history"], strict=True):
+        assert our_line.keys() <= their_line.keys()
+        same = [name for name in their_line if "reward" in name or name in ("mine", "learning_rate", "epoch")]
+        same = [name for name in same if name != "eval_frac_reward_zero_std"]
+        assert {name: our_line[name] for name in same} == pytest.approx(
+            {name: their_line[name] for name in same}
+        )
+
+
+def test_a_reward_model_scores_as_under_trl():
+    torch.manual_seed(0)
+    judge = transformers.AutoModelForSequenceClassification.from_pretrained(MODEL, num_labels=1)
+    judge.save_pretrained("judge")
+    transformers.AutoTokenizer.from_pretrained(MODEL).save_pretrained("judge")
+    greedy = {"top_k": 1, "per_device_eval_batch_size": 16}
+    theirs, ours = (grpo(api, greedy, reward_funcs="judge").evaluate(TASKS) for api in BOTH.values())
+    for name in ("eval_rewards/judge/mean", "eval_rewards/judge/std"):
+        assert ours[name] == pytest.approx(theirs[name], rel=1e-3)
+
+
+def test_an_adapter_for_a_named_model_is_saved_for_peft_and_trains_on():
+    trainer = grpo(
+        peft_config=lora(target_modules=["q_proj", "down_proj"], lora_dropout=0.05, use_rslora=True)
+    )
+    trainer.train()
+    trainer.save_model()
+    config = json.loads(Path("out/adapter_config.json").read_text())
+    assert (config["base_model_name_or_path"], config["lora_alpha"] / config["r"]) == (MODEL, 8 / 2)
+    first = saved("out")
+    ids = torch.arange(20)[None]
+    reloaded = peft.PeftModel.from_pretrained(load_model(), "out")
+    assert not torch.equal(reloaded(ids).logits, load_model()(ids).logits)
+
+    trainer.args.learning_rate = 1e-5
+    trainer.train()
+    assert saved("out-earlier-1").keys() == first.keys()
+    torch.testing.assert_close(saved("out/adapter"), first, atol=1e-4, rtol=0)
+    torch.testing.assert_close(trainer.model(ids).logits, reloaded(ids).logits, atol=1e-2, rtol=0)
+
+
+def test_a_reward_that_raises_saves_the_run_which_resumes_to_the_same_end():
+    options = {"num_iterations": 2, "max_steps": 8, "save_steps": 2}
+    unbroken = grpo(options={**options, "output_dir": "unbroken"})
+    unbroken.train()
+    assert logged(unbroken, "step") == [2, 4, 6, 8, 8]
+
+    def fails_later(trainer_state, **keywords):
+        return [1 / (trainer_state.global_step - 4) * 0 + reward for reward in by_length(**keywords)]
+
+    fails_later.__name__ = "by_length"
+    model = load_model()
+    with pytest.raises(ZeroDivisionError):
+        grpo(options=options, model=model, reward_funcs=fails_later).train()
+    assert not torch.equal(model.model.norm.weight, load_model().model.norm.weight)
+    assert get_last_checkpoint("out") == "out/checkpoint-4"
+
+    resumed = grpo(options=options, model=model)
+    resumed.train(resume_from_checkpoint=get_last_checkpoint("out"))
+    assert logged(resumed, "reward") == logged(unbroken, "reward")
+    assert torch.equal(model.model.norm.weight, unbroken.model.model.norm.weight)
+
+    branch = grpo(options=options)
+    assert branch.train(resume_from_checkpoint="out/checkpoint-2").global_step == 8
+    assert logged(branch, "reward") == logged(unbroken, "reward")[1:]
+    assert torch.equal(branch.model.model.norm.weight, unbroken.model.model.norm.weight)
+
+
+def test_early_stopping_ends_the_run_with_its_best_model():
+    def falls_after_two_steps(completions, trainer_state, **_):
+        return [position % 2 - abs(trainer_state.global_step - 2) for position in range(len(completions))]
+
+    options = {"max_steps": 20, "eval_strategy": "steps", "eval_steps": 1, "load_best_model_at_end": True}
+    options |= {"metric_for_best_model": "held_reward", "save_steps": 1}
+    stopping = transformers.EarlyStoppingCallback(early_stopping_patience=2)
+    trainer = grpo(
+        options=options,
+        reward_funcs=falls_after_two_steps,
+        eval_dataset={"held": TASKS},
+        callbacks=[stopping],
+    )
+    assert trainer.train().global_step == 4
+    assert (trainer.state.best_global_step, trainer.state.best_metric) == (2, 0.5)
+    norm = "model.norm.weight"
+    at_best = load_file("out/checkpoint-2/weights.safetensors")[norm]
+    assert torch.equal(trainer.model.state_dict()[norm], at_best)
+
+
+class WatchesGradients(transformers.TrainerCallback):
+    def on_pre_optimizer_step(self, *_, **__):
+        pass
+
+
+class UsesModel(transformers.TrainerCallback):
+    def on_step_end(self, *_, model, **__):
+        model.generate()
+
+
+class OwnLoss(cohort.trl.GRPOTrainer):
+    def compute_loss(self):
+        pass
+
+
+def partly_frozen():
+    model = load_model()
+    model.model.embed_tokens.requires_grad_(False)
+    return model
+
+
+REFUSED = {
+    "sync_ref_model": lambda: grpo(options={"sync_ref_model": True}),
+    "num_generations=3": lambda: grpo(options={"num_generations": 3}),
+    "metric_for_best_model": lambda: grpo(options={"load_best_model_at_end": True}),
+    "rollout_func": lambda: grpo(rollout_func=print),
+    "use_dora": lambda: grpo(peft_config=lora(use_dora=True)),
+    "lm_head": lambda: grpo(peft_config=lora(target_modules=["lm_head"])),
+    "embed_tokens.weight is frozen": lambda: grpo(model=partly_frozen()),
+    "on_pre_optimizer_step": lambda: grpo(callbacks=[WatchesGradients]),
+    "overrides compute_loss": lambda: OwnLoss(MODEL, by_length),
+    "the model is in Cohort's process": lambda: grpo(callbacks=[UsesModel]).train(),
+    "column `prompt`": lambda: grpo(train_dataset=TASKS.rename_column("prompt", "question")).train(),
+    "no checkpoint": lambda: grpo().train(resume_from_checkpoint=True),
+    "returned 1 rewards": lambda: grpo(reward_funcs=lambda **_: [1]).train(),
+    "data_collator": lambda: cohort.trl.SFTTrainer(MODEL, data_collator=print),
+    "input_ids": lambda: cohort.trl.SFTTrainer(MODEL, train_dataset=[{"input_ids": [1]}]).train(),
+}
+
+
+@pytest.mark.parametrize("name", REFUSED)
+def test_what_cannot_be_honoured_is_refused_by_name(name):
+    with pytest.raises(cohort.Error, match=name):
+        REFUSED[name]()

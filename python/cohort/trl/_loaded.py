@@ -1,0 +1,138 @@
+"""Models and tokenizers that are objects of transformers or PEFT."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from cohort._binary import Error
+from cohort._inputs import Inputs
+
+ADAPTER_CONFIG = "adapter_config.json"
+
+
+def is_peft(model: Any) -> bool:
+    return hasattr(model, "get_base_model")
+
+
+def check(model: Any, peft_config: Any = None) -> None:
+    """Refuses a model of which the script means to train something else than Cohort would."""
+    if not hasattr(model, "save_pretrained"):
+        raise Error(f"model must be a name, or a model of transformers or PEFT, not {type(model).__name__}")
+    if getattr(model.config, "quantization_config", None) is not None:
+        raise Error("the model is quantised, which Cohort lacks; load it without a quantization_config")
+    if not is_peft(model):
+        frozen = [name for name, weight in model.named_parameters() if not weight.requires_grad]
+        if frozen and peft_config is None:
+            raise Error(f"{frozen[0]} is frozen, but Cohort trains all weights, or else a LoRA adapter")
+        return
+    if peft_config is not None:
+        raise Error(
+            "the model has an adapter already; leave out peft_config, or call merge_and_unload() first"
+        )
+    if len(model.active_adapters) != 1:
+        raise Error("Cohort trains one adapter; choose it with model.set_adapter(NAME)")
+    if any(getattr(module, "merged", False) for module in model.modules()):
+        raise Error("the adapter is merged into the model; call model.unmerge_adapter() first")
+    for name, weight in model.named_parameters():
+        if weight.requires_grad and ".lora_" not in name:
+            raise Error(f"{name} is trainable, but beside a LoRA adapter Cohort trains nothing")
+
+
+def load(name: str, loading: dict[str, Any]) -> Any:
+    import transformers
+
+    # As in TRL, the weights are in f32 unless the script says otherwise.
+    loading = loading if loading.keys() & {"dtype", "torch_dtype"} else {"dtype": "float32", **loading}
+    adapter = Path(name, ADAPTER_CONFIG)
+    if not adapter.is_file():
+        return transformers.AutoModelForCausalLM.from_pretrained(name, **loading)
+    import peft
+
+    base = json.loads(adapter.read_text(encoding="utf-8"))["base_model_name_or_path"]
+    return peft.PeftModel.from_pretrained(load(base, loading), name, is_trainable=True)
+
+
+def with_adapter(model: Any, peft_config: Any) -> Any:
+    import peft
+
+    return peft.get_peft_model(model, peft_config)
+
+
+def load_tokenizer(name: str) -> Any:
+    import transformers
+
+    if not name:
+        raise Error("the model was not loaded from anywhere, so give its tokenizer as processing_class")
+    return transformers.AutoTokenizer.from_pretrained(name)
+
+
+def have_same_tokens(one: Any, other: Any) -> bool:
+    def essence(tokenizer: Any) -> Any:
+        core = json.loads(tokenizer.backend_tokenizer.to_str())
+        return {
+            **core,
+            "padding": None,
+            "truncation": None,
+            "ends": [tokenizer.bos_token, tokenizer.eos_token],
+        }
+
+    return bool(essence(one) == essence(other))
+
+
+def store_template(tokenizer: Any, inputs: Inputs) -> Path:
+    if not isinstance(tokenizer.chat_template, str):
+        raise Error("processing_class.chat_template must be one template, as text")
+
+    def write(folder: Path) -> None:
+        (folder / "chat_template.jinja").write_text(tokenizer.chat_template, encoding="utf-8")
+
+    return inputs.store(write) / "chat_template.jinja"
+
+
+def store(model: Any, tokenizer: Any, inputs: Inputs) -> dict[str, Any]:
+    """Gives the settings that name the copies."""
+    check(model)
+    base = model.get_base_model() if is_peft(model) else model
+
+    def write_base(folder: Path) -> None:
+        # PEFT has wrapped each adapted projection in a layer of its own.
+        weights = {
+            name.replace(".base_layer.", "."): weight
+            for name, weight in base.state_dict().items()
+            if ".lora_" not in name
+        }
+        base.save_pretrained(folder, state_dict=weights)
+        tokenizer.save_pretrained(folder)
+
+    settings: dict[str, Any] = {"model": inputs.store(write_base)}
+    if is_peft(model):
+        (name,) = model.active_adapters
+
+        def write_adapter(folder: Path) -> None:
+            model.save_pretrained(folder, selected_adapters=[name], save_embedding_layers=False)
+
+        folder = inputs.store(write_adapter)
+        settings["lora.adapter"] = folder if name == "default" else folder / name
+    return settings
+
+
+def read_weights(model: Any, folder: Path) -> None:
+    """In place, since the script holds the same object."""
+    import safetensors.torch
+    import torch
+
+    if is_peft(model):
+        (adapter,) = model.active_adapters
+        weights = {
+            name.replace(f".{adapter}.weight", ".weight"): weight for name, weight in model.named_parameters()
+        }
+    else:
+        weights = model.state_dict()
+    with torch.no_grad():
+        for file in folder.glob("*.safetensors"):
+            for name, trained in safetensors.torch.load_file(file).items():
+                weights[name].copy_(trained)
+    # The token that ends the template's turns may have become an end token.
+    generation = folder / "generation_config.json"
+    if generation.is_file() and (ends := json.loads(generation.read_bytes()).get("eos_token_id")) is not None:
+        model.generation_config.eos_token_id = ends
