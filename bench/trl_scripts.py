@@ -70,6 +70,31 @@ def measure(script: str, package: str, seed: int, names: dict[str, str]) -> dict
     return {"seconds": seconds, "rewards": [line["reward"] for line in history if "reward" in line]}
 
 
+def compare_step_times(folder: Path) -> None:
+    """The same run three times each way, whole: the logs would leave out any wait between steps."""
+    from scoring import dense
+
+    settings = ["quickstart", "data.test=null", "save.every=0", "steps=6"]
+
+    def by_command(output: Path) -> None:
+        words = [*settings, f"reward={ROOT / 'bench/scoring.py'}:dense", f"output={output}"]
+        subprocess.run([os.environ["COHORT_BIN"], "train", *words], check=True, capture_output=True)
+
+    def from_python(output: Path) -> None:
+        cohort.train(
+            "quickstart", data={"test": None}, save={"every": 0}, steps=6, reward=dense, output=output
+        )
+
+    seconds: dict[str, list[float]] = {}
+    for repeat in range(3):
+        for way in (by_command, from_python):
+            started = time.monotonic()
+            way(folder / f"{way.__name__}-{repeat}")
+            seconds.setdefault(way.__name__, []).append(time.monotonic() - started)
+    for name, times in seconds.items():
+        print(f"| {name} | {spread(times)} s |")
+
+
 def spread(values: list[float]) -> str:
     return f"{statistics.fmean(values):.2f} ({min(values):.2f} to {max(values):.2f})"
 
@@ -96,6 +121,7 @@ def main() -> None:
                 last = spread([statistics.fmean(run["rewards"][-WINDOW:]) for run in runs])
                 seconds = statistics.median(run["seconds"] for run in runs)
                 print(f"| {script} | {package} | {first} | {last} | {seconds:.0f} s |", flush=True)
+        compare_step_times(Path(scratch))
 
 
 if __name__ == "__main__":

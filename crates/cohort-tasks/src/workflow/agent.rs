@@ -60,7 +60,12 @@ impl AgentSpec {
                 "name its function, as {file}:run, or give a command such as `python3 {file}`"
             )));
         }
-        Ok(Self(match setting.as_str().and_then(PythonName::parse) {
+        // A program's name may have a dot in it, as a function's path has.
+        let is_program = |name: &&str| {
+            let path = std::env::var_os("PATH").unwrap_or_default();
+            !name.contains('/') && std::env::split_paths(&path).any(|folder| folder.join(name).is_file())
+        };
+        Ok(Self(match setting.as_str().filter(|name| !is_program(name)).and_then(PythonName::parse) {
             Some(function) => Program::Python(function),
             None => Program::Command(command_words(setting)?),
         }))
