@@ -153,7 +153,7 @@ fn a_mixture_of_whole_data_sets_is_a_list() {
         .has("data.train=[a/b:hard:dev,c/d] data.holdout=0.1")
         .says(&["`columns`"]);
     with(open_r1(0.5), "").refused(&["weight cannot be honoured", "data.train=["]);
-    DryRun::of(with(open_r1(0.5), "--dataset_name e/f")).has("data.train=e/f");
+    DryRun::of(with(open_r1(0.5), "--dataset_name e/f")).has("data.train=e/f data.holdout=null");
     let files = json!({"path": "json", "data_files": {"train": ["x.jsonl", "y.jsonl"], "test": "z.jsonl"}});
     DryRun::of(with(json!({"datasets": [{"path": "a/b", "name": "hard"}, files]}), ""))
         .has("data.train=[a/b:hard,x.jsonl,y.jsonl] data.holdout=null");

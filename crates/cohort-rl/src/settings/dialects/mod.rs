@@ -11,6 +11,7 @@ mod trl;
 mod trl_batches;
 mod trl_distill;
 mod trl_mixture;
+mod trl_precision;
 mod trl_rewards;
 mod trl_sampling;
 mod trl_schedule;

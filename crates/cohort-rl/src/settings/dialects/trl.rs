@@ -6,7 +6,8 @@ use super::rule::Rule::*;
 use super::rule::Table;
 use super::translator::{Given, PRESET, Translator};
 use super::{
-    Dialect, TEMPLATE, adam, trl_distill, trl_rewards, trl_sft, trl_task, trl_tools, verl_algorithm,
+    Dialect, TEMPLATE, adam, trl_distill, trl_precision, trl_rewards, trl_sft, trl_task, trl_tools,
+    verl_algorithm,
 };
 use crate::settings::{Entry, Layer};
 use crate::support::error::Result;
@@ -14,10 +15,10 @@ use crate::support::error::Result;
 pub const RULES: Table = &[
     ("model_name_or_path", Is("model")),
     ("output_dir", Is("output")),
-    ("bf16", With(bf16)),
-    ("fp16", With(fp16)),
+    ("bf16", With(trl_precision::bf16)),
+    ("fp16", With(trl_precision::fp16)),
     ("use_cpu no_cuda", OneOf(&[("true", "device=cpu"), ("false", "")])),
-    ("torch_dtype dtype model_init_kwargs.torch_dtype model_init_kwargs.dtype", With(dtype)),
+    ("torch_dtype dtype model_init_kwargs.torch_dtype model_init_kwargs.dtype", With(trl_precision::dtype)),
     ("dataset_name", With(trl_task::dataset)),
     ("dataset_config dataset_train_split dataset_test_split", Read),
     ("dataset_prompt_column", Is("data.prompt")),
@@ -166,29 +167,6 @@ pub fn fork_of_project(entry: &Entry) -> Option<Dialect> {
     [Dialect::McGrpo, Dialect::Cppo].into_iter().find(|fork| project.starts_with(fork.names().0))
 }
 
-fn bf16(translator: &mut Translator, option: &Given) -> Result<()> {
-    if option.switch()? {
-        translator.set(option, "precision", "bf16");
-    } else if !translator.has("fp16", "true") {
-        translator.imply(option, "precision", "f32");
-    }
-    Ok(())
-}
-
-fn fp16(translator: &mut Translator, option: &Given) -> Result<()> {
-    if option.switch()? {
-        as_bf16(translator, option)
-    } else {
-        translator.ignore(option)
-    }
-    Ok(())
-}
-
-fn as_bf16(translator: &mut Translator, option: &Given) {
-    translator.imply(option, "precision", "bf16");
-    translator.note(format!("{} runs in bf16, which needs no scaling of the loss.", option.entry));
-}
-
 fn data_seed(translator: &mut Translator, option: &Given) -> Result<()> {
     let seed = translator.own.layer("seed").map(|_| translator.own.entry("seed").text());
     if seed.is_some_and(|seed| option.is(&seed)) {
@@ -208,24 +186,6 @@ fn save_strategy(translator: &mut Translator, option: &Given) -> Result<()> {
             &[("best", "save.best=true"), ("no", ""), ("false", ""), ("steps", ""), ("epoch", "")],
         );
     }
-    Ok(())
-}
-
-/// With `bf16`, the type of the weights does not decide that of the arithmetic.
-fn dtype(translator: &mut Translator, option: &Given) -> Result<()> {
-    if option.is("float16") {
-        as_bf16(translator, option);
-        return Ok(());
-    }
-    // TRL's `bf16` is on by default.
-    let is_trl = matches!(translator.dialect, Dialect::Trl | Dialect::TrlSft | Dialect::TrlDistill);
-    if option.is("float32") && translator.takes_defaults && is_trl && translator.get("bf16").is_none() {
-        translator.disregard(option, "precision", "f32", "bf16=False");
-        return Ok(());
-    }
-    let float32 =
-        if translator.has("bf16", "true") || translator.has("fp16", "true") { "" } else { "precision=f32" };
-    translator.choose(option, &[("bfloat16", "precision=bf16"), ("float32", float32), ("auto", "")]);
     Ok(())
 }
 

@@ -54,7 +54,10 @@ pub fn translate(translator: &mut Translator) -> Result<()> {
         let temperature = merged.value("rollout.temperature");
         translator.corrected_defaults(&format!("eval.samples={group_size} eval.temperature={temperature}"));
     }
-    lengths(translator, count("optimizer.passes") * batch.div_ceil(per_update))
+    let step = Step { updates: count("optimizer.passes") * batch.div_ceil(per_update) };
+    run_length(translator, step)?;
+    intervals(translator, step)?;
+    warmup(translator, step)
 }
 
 fn evaluates(translator: &Translator) -> bool {
@@ -74,24 +77,40 @@ fn completions(translator: &Translator) -> Result<(u64, u64)> {
     Ok((batch, on_all_devices * accumulated))
 }
 
-fn lengths(translator: &mut Translator, updates_per_step: u64) -> Result<()> {
-    let given = |translator: &Translator, name| -> Result<Option<(Given, f64)>> {
-        translator.get(name).map(|option| Ok((option.clone(), option.number()?))).transpose()
-    };
-    let in_steps = |updates: f64| (updates / updates_per_step as f64).ceil() as u64;
+/// One of Cohort's steps, in TRL's.
+#[derive(Clone, Copy)]
+struct Step {
+    updates: u64,
+}
 
-    if let Some((option, updates)) = given(translator, "max_steps")?.filter(|(_, updates)| *updates != -1.0) {
-        let steps = in_steps(updates);
-        translator.set(&option, "steps", steps);
-        if updates_per_step > 1 {
-            let entry = option.entry;
-            translator
-                .note(format!("{entry} counts updates, {updates_per_step} to a step, so steps={steps}."));
-        }
+impl Step {
+    fn count_in(self, updates: f64) -> u64 {
+        (updates / self.updates as f64).ceil() as u64
     }
 
-    // Below 1, an interval is a fraction of the run.
-    let interval = |updates: f64| if updates < 1.0 { Value::from(updates) } else { in_steps(updates).into() };
+    /// Below 1, an interval is a fraction of the run.
+    fn interval(self, updates: f64) -> Value {
+        if updates < 1.0 { updates.into() } else { self.count_in(updates).into() }
+    }
+}
+
+fn given(translator: &Translator, name: &str) -> Result<Option<(Given, f64)>> {
+    translator.get(name).map(|option| Ok((option.clone(), option.number()?))).transpose()
+}
+
+fn run_length(translator: &mut Translator, step: Step) -> Result<()> {
+    if let Some((option, updates)) = given(translator, "max_steps")?.filter(|(_, updates)| *updates != -1.0) {
+        let steps = step.count_in(updates);
+        translator.set(&option, "steps", steps);
+        if step.updates > 1 {
+            let entry = option.entry;
+            translator.note(format!("{entry} counts updates, {} to a step, so steps={steps}.", step.updates));
+        }
+    }
+    Ok(())
+}
+
+fn intervals(translator: &mut Translator, step: Step) -> Result<()> {
     let by_epoch = translator.get(STRATEGY).filter(|strategy| strategy.is("epoch"));
     if let Some(strategy) = &by_epoch {
         translator.correct(strategy, "eval.every", "epoch", Value::Null);
@@ -101,12 +120,12 @@ fn lengths(translator: &mut Translator, updates_per_step: u64) -> Result<()> {
         Some((option, fraction)) if fraction < 1.0 => {
             translator.correct(&option, "eval.every", fraction, Value::Null)
         }
-        Some((option, updates)) => translator.set(&option, "eval.every", in_steps(updates)),
+        Some((option, updates)) => translator.set(&option, "eval.every", step.count_in(updates)),
         None if translator.takes_defaults && translator.has(STRATEGY, "steps") => {
             let updates =
                 given(translator, "logging_steps")?.map_or(DEFAULT_LOGGING_STEPS, |(_, updates)| updates);
             if updates > 0.0 {
-                translator.corrected_defaults(&format!("eval.every={}", interval(updates)));
+                translator.corrected_defaults(&format!("eval.every={}", step.interval(updates)));
             }
         }
         None => {}
@@ -116,13 +135,16 @@ fn lengths(translator: &mut Translator, updates_per_step: u64) -> Result<()> {
     match given(translator, "save_steps")? {
         Some((option, updates)) if updates > 0.0 && saves_by_steps => {
             let formerly = (updates >= 1.0).then_some(updates as u64);
-            translator.correct(&option, "save.every", interval(updates), formerly);
+            translator.correct(&option, "save.every", step.interval(updates), formerly);
         }
         Some((option, _)) => translator.ignore(&option),
         None => {}
     }
+    Ok(())
+}
 
-    // transformers warms up under every schedule but `constant`, and reads a `warmup_steps` of 0 as unset.
+/// transformers warms up under every schedule but `constant`, and reads a `warmup_steps` of 0 as unset.
+fn warmup(translator: &mut Translator, step: Step) -> Result<()> {
     let ratio = given(translator, "warmup_ratio")?;
     let steps = given(translator, "warmup_steps")?;
     let steps_win = steps.as_ref().is_some_and(|(option, updates)| {
@@ -132,7 +154,7 @@ fn lengths(translator: &mut Translator, updates_per_step: u64) -> Result<()> {
         Some((option, _)) if translator.has("lr_scheduler_type", "constant") => translator.ignore(&option),
         Some((option, fraction)) if fraction < 1.0 => translator.set(&option, "optimizer.warmup", fraction),
         Some((option, updates)) if steps_win => {
-            translator.set(&option, "optimizer.warmup", in_steps(updates))
+            translator.set(&option, "optimizer.warmup", step.count_in(updates))
         }
         Some((option, _)) => return Err(option.entry.fault("it must be below 1")),
         None => {}

@@ -15,7 +15,7 @@ const TAKE_WHOLE: &str = "list the data sets as data.train=[ID:SUBSET:SPLIT,...]
 
 pub const RULES: Table = &[
     (LISTS, If(is_not_replaced, &With(list))),
-    ("test_split_size dataset_mixture.test_split_size", Optional("data.holdout")),
+    ("test_split_size dataset_mixture.test_split_size", If(is_not_replaced, &Optional("data.holdout"))),
     ("dataset_mixture.seed", NoEffect),
     ("dataset_mixture dataset_mixture.* dataset_mixer* dataset_splits", With(other_form)),
 ];
