@@ -222,12 +222,15 @@ def test_the_rewards_see_what_they_see_under_trl(name, reply, end, limits, tmp_p
     assert run.rollouts(1)[0]["prompt_ids"] == prompt["input_ids"]
 
 
-def test_the_example_with_a_tool_trains(tmp_path):
+def test_the_example_with_a_tool_trains(tmp_path, monkeypatch):
     model = write_parrot(
-        tmp_path / "model", tagged("calculate", a=6, sign="*", b=7), template("qwen3"), "<|im_end|>"
+        tmp_path / "model", tagged("calculate", a=6, sign="*", b=7), template("smollm2"), "<|im_end|>"
     )
-    # This tokenizer needs several times as many tokens as Qwen's.
-    settings = [f"model={model}", "rollout.max_prompt_tokens=2048", "eval.limit=2"]
+    questions = subprocess.check_output([sys.executable, EXAMPLES / "tools/questions.py"], text=True)
+    (tmp_path / "questions.jsonl").write_text(questions)
+    monkeypatch.chdir(tmp_path)
+    # This tokenizer needs several times as many tokens as SmolLM2's.
+    settings = [f"model={model}", "rollout.max_prompt_tokens=2048", "data.limit=40"]
     run = train(tmp_path, str(EXAMPLES / "tools/recipe.yaml"), *settings, *ONE_GROUP)
     assert run.steps()[0]["tool_calls"] == 2
     assert "<tool_response>\n42\n" in run.rollouts(1)[1]["context"]

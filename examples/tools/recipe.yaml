@@ -1,9 +1,8 @@
-model: Qwen/Qwen3-0.6B
-chat_template_kwargs.enable_thinking: false
-data: {train: builtin:arithmetic, test: builtin:arithmetic}
+model: HuggingFaceTB/SmolLM2-135M-Instruct
+data: {train: questions.jsonl, holdout: 0.05}
 workflow: {tools: arithmetic.py:calculate, max_turns: 3}
 reward: number
-rollout: {prompts: 4, max_tokens: 64, max_prompt_tokens: 512}
-lora.rank: 16
-steps: 20
-eval.limit: 32
+rollout: {prompts: 4, max_tokens: 48, max_prompt_tokens: 768}
+optimizer.lr: 1e-5
+steps: 8
+eval.temperature: 1
