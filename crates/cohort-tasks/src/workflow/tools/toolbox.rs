@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::path::PathBuf;
 use std::sync::{Condvar, Mutex, MutexGuard};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -13,8 +13,10 @@ use crate::child::{Attempt, POLL, PythonName, Resident, Timeout, Timer};
 use crate::workflow::WorkflowOptions;
 
 const SHIM: &str = concat!(include_str!("tool_schema.py"), include_str!("tools_shim.py"));
-/// How long a turn waits for a busy process before it starts another. One serves a thousand quick turns in this time.
+/// How long a turn waits behind slow ones before it starts another process.
 const PATIENCE: Duration = Duration::from_millis(250);
+/// A queue of turns that take less than this is over sooner than more processes would have started.
+const QUICK: Duration = Duration::from_millis(10);
 
 pub(in crate::workflow) struct Toolbox {
     pub(super) offer: Offer,
@@ -40,12 +42,15 @@ struct Stock {
     idle: Vec<Resident>,
     /// How many more there may be.
     unmade: usize,
+    /// How many loans have been quick.
+    quick_loans: usize,
 }
 
 /// A process that one episode has to itself, until this is dropped.
 pub(super) struct Loan<'a> {
     toolbox: &'a Toolbox,
     process: Option<Resident>,
+    since: Instant,
     stop: &'a dyn Fn() -> bool,
 }
 
@@ -57,7 +62,7 @@ impl Toolbox {
             code,
             python: options.python.clone(),
             timeout: Timeout::Workflow(options.timeout),
-            stock: Mutex::new(Stock { idle: Vec::new(), unmade: options.workers }),
+            stock: Mutex::new(Stock { idle: Vec::new(), unmade: options.workers, quick_loans: 0 }),
             returned: Condvar::new(),
             have_raised: Mutex::default(),
         };
@@ -84,7 +89,7 @@ impl Toolbox {
     }
 
     fn lend<'a>(&'a self, patience: Duration, stop: &'a dyn Fn() -> bool) -> Attempt<Loan<'a>> {
-        let mut patience = Timer::new(patience);
+        let mut timer = Timer::new(patience);
         let mut stock = self.stock();
         let process = loop {
             if let Some(process) = stock.idle.pop() {
@@ -93,14 +98,18 @@ impl Toolbox {
             if stop() {
                 return Err(crate::child::ENDING.into());
             }
-            if stock.unmade > 0 && patience.left().is_zero() {
+            if stock.unmade > 0 && timer.left().is_zero() {
                 stock.unmade -= 1;
                 break Resident::new(SHIM, self.code.clone(), self.python.clone(), self.timeout);
             }
+            let quick_loans = stock.quick_loans;
             stock = self.returned.wait_timeout(stock, POLL).expect("no holder panics").0;
+            if stock.quick_loans > quick_loans {
+                timer = Timer::new(patience);
+            }
         };
         drop(stock);
-        let mut loan = Loan { toolbox: self, process: Some(process), stop };
+        let mut loan = Loan { toolbox: self, process: Some(process), since: Instant::now(), stop };
         loan.process().start(stop)?;
         Ok(loan)
     }
@@ -124,6 +133,7 @@ impl Loan<'_> {
 impl Drop for Loan<'_> {
     fn drop(&mut self) {
         let mut stock = self.toolbox.stock();
+        stock.quick_loans += usize::from(self.since.elapsed() < QUICK);
         match self.process.take().filter(Resident::is_running) {
             Some(process) => stock.idle.push(process),
             None => stock.unmade += 1,
