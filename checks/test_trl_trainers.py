@@ -5,6 +5,7 @@ import datetime
 import inspect
 import json
 import signal
+import sys
 from pathlib import Path
 
 import driver
@@ -83,6 +84,34 @@ def test_the_configs_and_constructors_take_what_trls_do(name):
     assert [(one.name, one.default) for one in ours.values()] == [
         (one.name, one.default) for one in theirs.values()
     ]
+
+
+def test_a_parser_fills_a_subclass_of_a_config_and_a_script_of_trls_kind_runs(capsys):
+    @dataclasses.dataclass
+    class Mine(cohort.trl.GRPOConfig):
+        system_prompt: str = "unread"
+
+    Path("recipe.yaml").write_text(
+        "report_to: []\nmax_completion_length: 4\nsystem_prompt: mine\nmax_steps: 9"
+    )
+    words = [
+        "--config",
+        "recipe.yaml",
+        "--max_steps=1",
+        "--bf16=false",
+        '--model_init_kwargs={"dtype": "float32"}',
+    ]
+    args, _ = trl.TrlParser((Mine, trl.ModelConfig)).parse_args_and_config(words)
+    assert (args.system_prompt, args.model_init_kwargs) == ("mine", {"dtype": "float32"})
+    with args.main_process_first():
+        trainer = cohort.trl.GRPOTrainer(MODEL, by_length, args, TASKS)
+    trainer.accelerator.print(
+        trainer.train().global_step, args.device, args.to_dict()["max_completion_length"]
+    )
+    assert capsys.readouterr().out == "1 cpu 4\n"
+    config = Path("trainer_output/config.yaml").read_text()
+    assert "precision: f32" in config
+    assert "every: 500" in config
 
 
 def lora(**options):
@@ -247,7 +276,7 @@ def test_an_adapter_for_a_named_model_is_saved_for_peft_and_trains_on():
 
     trainer.args.learning_rate = 1e-5
     trainer.train()
-    assert saved("out-earlier-1").keys() == first.keys()
+    torch.testing.assert_close(saved("out-earlier-1/adapter"), first, atol=0, rtol=0)
     torch.testing.assert_close(saved("out/adapter"), first, atol=1e-4, rtol=0)
     torch.testing.assert_close(trainer.model(ids).logits, reloaded(ids).logits, atol=1e-2, rtol=0)
 
@@ -275,7 +304,7 @@ def test_a_reward_that_raises_saves_the_run_which_resumes_to_the_same_end():
 
     branch = grpo(options=options)
     assert branch.train(resume_from_checkpoint="out/checkpoint-2").global_step == 8
-    assert logged(branch, "reward") == logged(unbroken, "reward")[1:]
+    assert logged(branch, "reward") == logged(unbroken, "reward")
     assert torch.equal(branch.model.model.norm.weight, unbroken.model.model.norm.weight)
 
 
@@ -299,6 +328,28 @@ def test_early_stopping_ends_the_run_with_its_best_model():
     assert torch.equal(trainer.model.state_dict()[norm], at_best)
 
 
+def test_stages_can_share_a_folder_with_each_other_and_with_a_run_of_trls():
+    Path("out/checkpoint-4").mkdir(parents=True)
+    Path("out/checkpoint-4/trainer_state.json").write_text("{}")
+    Path("t.jinja").write_text("{% for m in messages %}{{ m.content }}{{ eos_token }}{% endfor %}")
+    args = cohort.trl.SFTConfig("out", **PLAIN, max_steps=4, chat_template_path="t.jinja")
+    supervised = cohort.trl.SFTTrainer(load_model(), args, train_dataset=CHATS)
+    supervised.train()
+    supervised.save_model()
+    assert Path("out-earlier-1/checkpoint-4/trainer_state.json").read_text() == "{}"
+    assert Path("out/checkpoint-4").is_symlink()
+    tokenizer = transformers.AutoTokenizer.from_pretrained("out")
+    assert tokenizer.apply_chat_template(TASKS[0]["prompt"], tokenize=False) == f"0 + 0?{tokenizer.eos_token}"
+
+    async def leaves_later(completions, trainer_state, **_):
+        return by_length(completions) if trainer_state.global_step < 2 else sys.exit(3)
+
+    with pytest.raises(SystemExit):
+        grpo(model="out", reward_funcs=leaves_later).train()
+    grpo(model="out", reward_funcs=leaves_later, options={"max_steps": 2}).train()
+    assert cohort.Run("out").rollouts == cohort.Run("out-earlier-3").rollouts
+
+
 class WatchesGradients(transformers.TrainerCallback):
     def on_pre_optimizer_step(self, *_, **__):
         pass
@@ -320,7 +371,20 @@ def partly_frozen():
     return model
 
 
+def uses_loaded_model():
+    model = load_model()
+    grpo(model=model, reward_funcs=lambda **_: model(torch.arange(3)[None])).train()
+
+
+def assigns_rewards():
+    trainer = grpo()
+    trainer.reward_funcs = [print]
+    trainer.train()
+
+
 REFUSED = {
+    "cannot be used from here": uses_loaded_model,
+    "trainer.reward_funcs": assigns_rewards,
     "sync_ref_model": lambda: grpo(options={"sync_ref_model": True}),
     "num_generations=3": lambda: grpo(options={"num_generations": 3}),
     "metric_for_best_model": lambda: grpo(options={"load_best_model_at_end": True}),

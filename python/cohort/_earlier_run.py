@@ -4,6 +4,7 @@ import contextlib
 import fcntl
 import itertools
 import os
+import shutil
 import weakref
 from collections.abc import Iterator
 from pathlib import Path
@@ -30,12 +31,10 @@ RUN_FILES = [
     "evaluations.jsonl",
     "warnings.jsonl",
 ]
-# What `cohort.trl` may have put beside them.
-OF_TRL = (
-    "*.safetensors *.safetensors.index.json config.json generation_config.json adapter_config.json "
-    "base_checksum.json tokenizer*.json special_tokens_map.json added_tokens.json chat_template.jinja "
-    f"checkpoint-* *_results.json {TRAINER_STATE}"
-).split()
+# What TRL's trainers put beside them, or in a folder of their own run.
+TRL_FILES = ["checkpoint-*", "*_results.json", TRAINER_STATE]
+# What `save_model` writes. It stays, since a script may start from it again.
+SAVED_MODEL = ["*.safetensors", "*.safetensors.index.json", "*config.json", "*token*.json", "*.jinja"]
 
 
 class Place:
@@ -57,26 +56,34 @@ def holds_run(folder: Path) -> bool:
 
 
 @contextlib.contextmanager
-def room_in(folder: Path, display: Display) -> Iterator[None]:
+def room_in(folder: Path, display: Display, is_for_trl: bool = False) -> Iterator[None]:
     """If the new run leaves nothing, as when its settings are refused, the earlier one comes back."""
-    if not holds_run(folder):
+    folder = Path(os.path.abspath(folder))
+    has_trls_run = is_for_trl and bool(matching(folder, [f"checkpoint-*/{TRAINER_STATE}"]))
+    if not holds_run(folder) and not has_trls_run:
         yield
         return
-    folder = Path(os.path.abspath(folder))
     check_is_idle(folder)
     # Beside the working directory may be no place to write.
     parent = folder if Path.cwd().is_relative_to(folder) else folder.parent
     names = (parent / f"{folder.name}-earlier-{number}" for number in itertools.count(1))
     aside = next(name for name in names if not name.exists())
     aside.mkdir()
-    move_run(folder, aside)
+    moved = matching(folder, RUN_FILES) if holds_run(folder) else set()
+    # The new run may start from the saved model, and needs it unchanged after the next `save_model`.
+    if (folder / TRAINER_STATE).exists() or has_trls_run:
+        if any(place.path == folder for place in list(Place.live)):
+            for name in matching(folder, SAVED_MODEL):
+                shutil.copyfile(folder / name, aside / name)
+        moved |= matching(folder, TRL_FILES)
+    move(moved, folder, aside)
     display.say(f"note: the earlier run in {folder} is now in {aside}")
     try:
         yield
     finally:
         if not holds_run(folder):
-            move_run(aside, folder)
-            aside.rmdir()
+            move(moved, aside, folder)
+            shutil.rmtree(aside)
             display.say(f"note: the earlier run is back in {folder}")
 
 
@@ -92,9 +99,7 @@ def check_is_idle(folder: Path) -> None:
         os.close(descriptor)
 
 
-def move_run(source: Path, target: Path) -> None:
-    patterns = RUN_FILES + (OF_TRL if (source / TRAINER_STATE).exists() else [])
-    names = {path.name for pattern in patterns for path in source.glob(pattern)}
+def move(names: set[str], source: Path, target: Path) -> None:
     for name in names:
         (source / name).rename(target / name)
     for place in list(Place.live):
@@ -102,3 +107,7 @@ def move_run(source: Path, target: Path) -> None:
             inside = place.path.relative_to(source)
             if not inside.parts or inside.parts[0] in names:
                 place.path = target / inside
+
+
+def matching(folder: Path, patterns: list[str]) -> set[str]:
+    return {path.name for pattern in patterns for path in folder.glob(pattern)}

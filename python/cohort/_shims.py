@@ -27,7 +27,14 @@ LOOP_START = threading.Lock()
 @functools.cache
 def start_loop() -> asyncio.AbstractEventLoop:
     loop = asyncio.new_event_loop()
-    threading.Thread(target=loop.run_forever, name="cohort-loop", daemon=True).start()
+
+    def run() -> None:
+        # These two leave the loop, after they have ended the task that raised them.
+        while True:
+            with contextlib.suppress(SystemExit, KeyboardInterrupt):
+                loop.run_forever()
+
+    threading.Thread(target=run, name="cohort-loop", daemon=True).start()
     return loop
 
 

@@ -22,6 +22,8 @@ class TrainerState:
     global_step: int = 0
     max_steps: int = 0
     logging_steps: int = 0
+    eval_steps: int = 0
+    save_steps: int = 0
     num_train_epochs: int = 0
     num_input_tokens_seen: int = 0
     log_history: list[dict[str, Any]] = field(default_factory=list)

@@ -25,6 +25,10 @@ def steps_saved(folder: Path) -> list[int]:
     return [int(path.name.removeprefix("step-")) for path in (folder / CHECKPOINTS).glob("step-[0-9]*")]
 
 
+def run_of(checkpoint: Path) -> Path:
+    return checkpoint.parents[1] if checkpoint.parent.name == CHECKPOINTS else checkpoint
+
+
 def origin(folder: Path, resume_from_checkpoint: Any) -> Place | None:
     """The checkpoint that a new run must branch off, or `None` if the run in `folder` itself goes on."""
     latest = max(steps_saved(folder), default=None) if holds_run(folder) else None

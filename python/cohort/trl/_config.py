@@ -1,11 +1,14 @@
 """TRL's configs, with the fields and defaults of version 1.20. docs/migrating.md says what each does here."""
 
-from dataclasses import KW_ONLY, dataclass, field
+import json
+from dataclasses import KW_ONLY, dataclass, field, fields
 from typing import Any
+
+from cohort.trl._one_process import OnlyProcess
 
 
 @dataclass
-class TrainingConfig:
+class TrainingConfig(OnlyProcess):
     """What the two have in common: mostly transformers' `TrainingArguments`."""
 
     output_dir: str | None = None
@@ -23,7 +26,8 @@ class TrainingConfig:
     adam_beta1: float = 0.9
     adam_beta2: float = 0.999
     adam_epsilon: float = 1e-08
-    optim_target_modules: str | list[str] | None = None
+    # HfArgumentParser needs None second in a union with a list.
+    optim_target_modules: str | None | list[str] = None  # noqa: RUF036
     gradient_accumulation_steps: int = 1
     average_tokens_across_devices: bool = True
     max_grad_norm: float = 1.0
@@ -55,7 +59,7 @@ class TrainingConfig:
     log_level: str = "passive"
     log_level_replica: str = "warning"
     disable_tqdm: bool | None = None
-    report_to: str | list[str] | None = "none"
+    report_to: str | None | list[str] = "none"  # noqa: RUF036
     run_name: str | None = None
     project: str = "huggingface"
     trackio_space_id: str | None = None
@@ -133,14 +137,22 @@ class TrainingConfig:
     overwrite_output_dir: bool = False
     group_by_length: bool = False
     # Cohort's own, such as {"num_processes": 4} or {"memory": "8GB"}.
-    cohort_settings: dict[str, Any] = field(default_factory=dict)
+    cohort_settings: dict[str, Any] | str | None = None
 
     def __post_init__(self) -> None:
         self.output_dir = self.output_dir or "trainer_output"
+        # On a command line, a dict is JSON.
+        for name, value in list(vars(self).items()):
+            if name.endswith(("_kwargs", "cohort_settings")) and isinstance(value, str):
+                setattr(self, name, json.loads(value))
         if self.load_best_model_at_end and self.metric_for_best_model is None:
             self.metric_for_best_model = "loss"
         if self.greater_is_better is None and self.metric_for_best_model is not None:
             self.greater_is_better = not self.metric_for_best_model.endswith("loss")
+
+    def to_dict(self) -> dict[str, Any]:
+        """Without the token, since scripts log this."""
+        return {one.name: getattr(self, one.name) for one in fields(self) if one.name != "hub_token"}
 
 
 @dataclass(kw_only=True)

@@ -30,7 +30,6 @@ class Course:
         self.losses: list[float] = []
         self.is_in_epoch = False
         self.has_new_best = False
-        self.evaluated_step: int | None = None
 
     def __call__(self, event: Event) -> Any:
         return getattr(self, f"on_{event.pop('event')}")(**event)
@@ -58,8 +57,9 @@ class Course:
             state.best_metric = state.best_global_step = state.best_model_checkpoint = None
         state.max_steps = steps * updates_per_step
         state.num_train_epochs = math.ceil(steps / steps_per_epoch)
-        every = self.args.logging_steps
-        state.logging_steps = math.ceil(every * state.max_steps if every < 1 else every)
+        state.logging_steps = in_updates(self.args.logging_steps, state.max_steps)
+        state.eval_steps = in_updates(self.args.eval_steps or self.args.logging_steps, state.max_steps)
+        state.save_steps = in_updates(self.args.save_steps, state.max_steps)
         self.save_state()
         self.trainer._tell("on_train_begin")
         self.control.should_evaluate |= self.args.eval_on_start
@@ -109,7 +109,6 @@ class Course:
 
     def on_evaluation(self, metrics: dict[str, Any], samples: list[dict[str, Any]]) -> None:
         self.trainer._end_batch()
-        self.evaluated_step = self.step
         figures = self.trainer._record_evaluation(metrics, samples, "eval", self.trainer.eval_dataset)
         if (name := self.args.metric_for_best_model) is None:
             return
@@ -161,6 +160,11 @@ class Course:
 
     def save_state(self) -> None:
         self.state.save_to_json(self.folder / TRAINER_STATE)
+
+
+def in_updates(interval: float, max_steps: int) -> int:
+    """Below 1, an interval is a share of the run."""
+    return math.ceil(interval * max_steps if interval < 1 else interval)
 
 
 def stored_state(run: Path) -> dict[str, Any]:

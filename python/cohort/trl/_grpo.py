@@ -16,6 +16,8 @@ from cohort.trl._trainer import Trainer
 
 # TRL waits for a reward or a tool however long it takes.
 LONGEST_WAIT = 1_000_000
+# Each takes one of the 1,024 files that a process may usually have open.
+MOST_WORKERS = 256
 NO_COLUMNS = ("prompt", "completion", "completion_ids")
 
 
@@ -97,13 +99,16 @@ class GRPOTrainer(Trainer):
         task = {
             "reward": self._panel.setting,
             "reward_timeout": LONGEST_WAIT,
+            "reward_retries": 0,
             "data.chat": False,
             "eval.samples": self.args.num_generations_eval or self.args.num_generations,
             "eval.temperature": self.args.temperature,
         }
-        return (
-            {**task, "workflow.tools": self._tools, "workflow.timeout": LONGEST_WAIT} if self._tools else task
-        )
+        if not self._tools:
+            return task
+        # TRL plays all the episodes of a batch at once. A worker is only a thread here.
+        workers = min(self._batch(), MOST_WORKERS)
+        return {**task, "workflow": {"tools": self._tools, "timeout": LONGEST_WAIT, "workers": workers}}
 
     def _rows(self, dataset: Any, name: str, is_for_training: bool) -> Iterator[Row]:
         steps = self.args.max_steps / self.args.num_iterations

@@ -18,6 +18,7 @@ KEPT_HERE = {
     "greater_is_better",
     "eval_on_start",
     "logging_strategy",
+    "logging_steps",
     "logging_first_step",
     "disable_tqdm",
     "hub_token",
@@ -61,10 +62,19 @@ def options(args: TrainingConfig, kind: type[TrainingConfig]) -> dict[str, Any]:
         }
     if args.save_strategy == "best":
         given["save_strategy"] = "no"
-    asks_for_checkpoints = "save_steps" in given or args.save_strategy == "epoch"
-    if asks_for_checkpoints and not args.save_total_limit:
-        given["save_total_limit"] = MOST_CHECKPOINTS
+    # A script may count on TRL's checkpoints, where Cohort would keep two and go by the clock.
+    if args.save_strategy == "steps":
+        given["save_steps"] = args.save_steps
+    if args.save_strategy in ("steps", "epoch"):
+        given["save_total_limit"] = args.save_total_limit or MOST_CHECKPOINTS
+    if args.eval_strategy == "steps":
+        given["eval_steps"] = args.eval_steps or args.logging_steps
     return {name: value for name, value in given.items() if value != {}}
+
+
+def as_dict(option: Any) -> dict[str, Any]:
+    """Of an option that is a dict or unset."""
+    return dict(option or {})
 
 
 def refuse(**arguments: Any) -> None:

@@ -1,9 +1,11 @@
 """The model under training. It is a name until somebody needs it as an object of transformers or PEFT."""
 
+import contextlib
 import dataclasses
 import math
 import os
 import shutil
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +13,7 @@ from cohort._binary import Error
 from cohort._earlier_run import Place
 from cohort._inputs import Inputs
 from cohort.trl import _loaded
+from cohort.trl._callbacks import elsewhere
 
 # Of a `LoraConfig`: those that become options, and those that change nothing here.
 KNOWN_LORA_FIELDS = {
@@ -88,10 +91,23 @@ class Policy:
             **({} if config.target_modules is None else {"lora_target_modules": config.target_modules}),
         }
 
+    @contextlib.contextmanager
+    def out_of_use(self) -> Iterator[None]:
+        """A script that holds the loaded model would take its weights for those under training."""
+        with contextlib.ExitStack() as hooks:
+            if self.loaded is not None:
+                first_layer = self.loaded.get_input_embeddings()
+                hooks.enter_context(first_layer.register_forward_pre_hook(lambda *_: elsewhere("model")))
+                hooks.enter_context(first_layer.register_state_dict_pre_hook(lambda *_: elsewhere("model")))
+            yield
+
     def take_from(self, trained: Path) -> None:
         """`trained` is the folder of a run's model or adapter."""
         if self.loaded is not None:
             _loaded.read_weights(self.loaded, trained)
+        # An option may have given the run another template.
+        if self.tokenizer is not None:
+            self.tokenizer.chat_template = _loaded.load_tokenizer(str(trained)).chat_template
         self.source = Place(trained)
         self.peft_config = None
 

@@ -11,6 +11,7 @@ from cohort._caller import Caller
 from cohort._settings import name_of, register
 from cohort._shims import Function, shared_loop
 from cohort.trl._config import GRPOConfig
+from cohort.trl._options import as_dict
 
 Keywords = dict[str, Any]
 Values = list[float | None]
@@ -53,7 +54,7 @@ class RewardModel:
         import transformers
 
         if isinstance(model, str):
-            loading = args.model_init_kwargs if isinstance(args.model_init_kwargs, dict) else {}
+            loading = as_dict(args.model_init_kwargs)
             model = transformers.AutoModelForSequenceClassification.from_pretrained(
                 model, num_labels=1, **loading
             )
@@ -63,7 +64,7 @@ class RewardModel:
         self.tokenizer.pad_token = self.tokenizer.pad_token or self.tokenizer.eos_token
         # It reads its verdict at the last token that is no padding.
         model.config.pad_token_id = self.tokenizer.pad_token_id
-        self.template_options: Any = args.chat_template_kwargs or {}
+        self.template_options = as_dict(args.chat_template_kwargs)
         self.batch_size = args.per_device_train_batch_size
 
     def __call__(self, prompts: list[Any], completions: list[Any], **_: Any) -> list[float]:

@@ -19,7 +19,8 @@ NO_TOOLS = ("reset", "get_reward")
 class Environments:
     """Lends an instance to each episode until its rewards are known, and then to a later one, as TRL does.
 
-    The trainer would drop an instance at its episode's end, so it gets a stand-in that passes each call on.
+    The trainer would reset an instance before the rewards have seen it, so it gets a stand-in that passes
+    each call on.
     """
 
     def __init__(self, factories: Any, caller: Caller, row_at: Callable[[str], Row]) -> None:

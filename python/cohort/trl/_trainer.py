@@ -1,7 +1,6 @@
 """What `GRPOTrainer` and `SFTTrainer` share: the methods of transformers' `Trainer` that scripts call."""
 
 import contextlib
-import fnmatch
 import functools
 import json
 import os
@@ -33,30 +32,10 @@ from cohort.trl._callbacks import (
 )
 from cohort.trl._config import TrainingConfig
 from cohort.trl._course import Course, stored_state
-from cohort.trl._options import adopt, options
+from cohort.trl._one_process import Accelerator
+from cohort.trl._options import adopt, as_dict, options
+from cohort.trl._overrides import refuse_overrides
 from cohort.trl._policy import Policy
-
-# TRL's trainers would call a subclass's version of these.
-METHODS_OF_THE_LOOP = [
-    "*compute_loss",
-    "training_step",
-    "prediction_step",
-    "evaluation_loop",
-    "create_optimizer*",
-    "create_scheduler",
-    "get_*_dataloader",
-    "_get_*_sampler",
-    "_prepare_inputs",
-    "_prepare_dataset",
-    "_generate*",
-    "_calculate_rewards",
-    "_get_per_token_logps*",
-    "_tool_call_loop",
-    "_save",
-    "_save_checkpoint",
-    "_maybe_log_save_evaluate",
-    "_inner_training_loop",
-]
 
 
 class TrainOutput(NamedTuple):
@@ -68,6 +47,7 @@ class TrainOutput(NamedTuple):
 class Trainer:
     _config: ClassVar[type[TrainingConfig]]
     _dialect: ClassVar[str]
+    accelerator = Accelerator()
 
     def __init__(
         self,
@@ -79,20 +59,17 @@ class Trainer:
         callbacks: Iterable[Any] | None,
         peft_config: Any,
     ) -> None:
-        refuse_overrides(type(self))
         if int(os.environ.get("WORLD_SIZE", 1)) > 1:
             raise Error('use no launcher. For N GPUs, give the config cohort_settings={"num_processes": N}')
         self.args = adopt(self._config(self._usual_output(model)) if args is None else args, self._config)
+        refuse_overrides(self, evaluates_in_the_loop=False)
         seed_generators(self.args.seed)
         self.train_dataset = train_dataset
         self.eval_dataset = eval_dataset
         self.state = TrainerState()
         self.control = TrainerControl()
         self._callbacks = [accept(callback) for callback in callbacks or []]
-        loading = self.args.model_init_kwargs
-        self._policy = Policy(
-            model, processing_class, peft_config, loading if isinstance(loading, dict) else {}
-        )
+        self._policy = Policy(model, processing_class, peft_config, as_dict(self.args.model_init_kwargs))
         self._caller = Caller()
         self._is_training = False
 
@@ -107,6 +84,7 @@ class Trainer:
 
     def train(self, resume_from_checkpoint: str | os.PathLike[str] | bool | None = None) -> TrainOutput:
         started = time.monotonic()
+        refuse_overrides(self, evaluates_in_the_loop=self.args.eval_strategy != "no")
         if self.args.eval_strategy != "no" and self.eval_dataset is None:
             raise Error("eval_strategy is set, but the trainer has no eval_dataset")
         folder = self._folder()
@@ -115,19 +93,28 @@ class Trainer:
         settings = {**self._settings(), **self._data(inputs, self.train_dataset, self.eval_dataset)}
         origin = _checkpoints.origin(folder, resume_from_checkpoint) if resume_from_checkpoint else None
         resumes = bool(resume_from_checkpoint) and origin is None
-        earlier_state = stored_state(folder) if resumes else {}
+        earlier_run = folder if origin is None else _checkpoints.run_of(origin.path)
+        earlier_state = stored_state(earlier_run) if resume_from_checkpoint else {}
         if origin is not None:
             settings["from"] = origin
         elif not resumes:
             settings |= self._policy.settings(inputs)
         course = Course(self, earlier_state)
-        with contextlib.nullcontext() if resumes else room_in(folder, display):
+        with contextlib.nullcontext() if resumes else room_in(folder, display, is_for_trl=True):
             self._follow(course, [*([f"--resume={folder}"] if resumes else []), *words(settings)], display)
 
         seconds = time.monotonic() - started
         loss = statistics.fmean(course.losses or [0])
         updates = len(course.losses) * course.updates_per_step
-        metrics = {"train_runtime": seconds, "train_steps_per_second": updates / seconds, "train_loss": loss}
+        per_update = (
+            self.args.per_device_train_batch_size * self.args.gradient_accumulation_steps * self._devices()
+        )
+        metrics = {
+            "train_runtime": seconds,
+            "train_samples_per_second": updates * per_update / seconds,
+            "train_steps_per_second": updates / seconds,
+            "train_loss": loss,
+        }
         self.log(metrics)
         course.save_state()
         self._tell("on_train_end")
@@ -140,7 +127,8 @@ class Trainer:
         self._is_training = True
         is_complete = False
         try:
-            self._caller.run(["train", *arguments], display, course)
+            with self._policy.out_of_use():
+                self._caller.run(["train", *arguments], display, course)
             is_complete = True
         finally:
             self._is_training = False
@@ -187,6 +175,15 @@ class Trainer:
     def add_callback(self, callback: Any) -> None:
         self._callbacks.append(accept(callback))
 
+    def remove_callback(self, callback: Any) -> None:
+        self._callbacks = [one for one in self._callbacks if callback not in (one, type(one))]
+
+    def is_world_process_zero(self) -> bool:
+        return True
+
+    def create_model_card(self, *_: Any, **__: Any) -> None:
+        make_display().say("note: no model card is written")
+
     def log(self, logs: dict[str, float], start_time: float | None = None) -> None:
         logs["epoch"] = self.state.epoch
         self.state.log_history.append({**logs, "step": self.state.global_step})
@@ -213,7 +210,7 @@ class Trainer:
         return Path(str(self.args.output_dir)).expanduser()
 
     def _devices(self) -> int:
-        return int(self.args.cohort_settings.get("num_processes", 1))
+        return int(as_dict(self.args.cohort_settings).get("num_processes", 1))
 
     def _finish_setup(self) -> None:
         """Has the trainer refuse what it lacks now, where TRL's constructor would refuse a mistake."""
@@ -225,7 +222,7 @@ class Trainer:
     def _settings(self) -> dict[str, Any]:
         """All but the model and the data."""
         own = {"dialect": self._dialect, **options(self.args, self._config), **self._task()}
-        return {**own, **self.args.cohort_settings}
+        return {**own, **as_dict(self.args.cohort_settings)}
 
     def _data(self, inputs: Inputs, train: Any, test: Any) -> dict[str, Any]:
         settings: dict[str, Any] = {}
@@ -287,15 +284,6 @@ class Warnings(Display):
     def say(self, line: str) -> None:
         if not line.startswith("note: "):
             self.display.say(line)
-
-
-def refuse_overrides(trainer: type) -> None:
-    for kind in trainer.__mro__:
-        for pattern in METHODS_OF_THE_LOOP:
-            for name in fnmatch.filter(vars(kind), pattern):
-                raise Error(
-                    f"{kind.__name__} overrides {name}, but the loop is Cohort's and would never call it"
-                )
 
 
 def seed_generators(seed: int) -> None:

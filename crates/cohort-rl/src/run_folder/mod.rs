@@ -87,9 +87,12 @@ impl RunFolder {
         let mut names =
             [CONFIG, PLAN, MODEL, BEST, ADAPTER, CHECKPOINTS, REPORT, TENSORBOARD].into_iter().chain(LOGS);
         if let Some(name) = names.find(|name| !has_started && path.join(name).symlink_metadata().is_ok()) {
-            return Err(refuse(&format!(
-                "already holds a run ({name}), which --resume continues but nothing overwrites"
-            )));
+            return Err(refuse(&match is_cohorts(path) {
+                true => {
+                    format!("already holds a run ({name}), which --resume continues but nothing overwrites")
+                }
+                false => format!("has its own {name}, which a run would overwrite"),
+            }));
         }
         let folder = Self { path: path.to_owned(), config, was_made, has_started, lock: Some(lock) };
         if !has_started {
