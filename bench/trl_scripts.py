@@ -102,10 +102,10 @@ def spread(values: list[float]) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("scripts", nargs="*", default=SCRIPTS)
-    parser.add_argument("--gsm8k", default="openai/gsm8k")
+    parser.add_argument("--gsm8k", help="a folder with its Parquet files, in place of the hub")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        names = {"openai/gsm8k": arguments.gsm8k}
+        names = {'"openai/gsm8k", "main"': repr(os.path.abspath(arguments.gsm8k))} if arguments.gsm8k else {}
         for script in arguments.scripts:
             # A result that is there is kept, so that the runs can be made in several sittings.
             path = RESULTS / f"script-{Path(script).stem}.json"

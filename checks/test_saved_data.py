@@ -100,6 +100,11 @@ def test_only_the_shards_of_the_split_are_read(tmp_path):
         "--json",
     )
     assert json.loads(outcome)["steps"] == 4
+    state = (saved / "test/state.json").read_text()
+    (saved / "test/state.json").write_text("")
+    with pytest.raises(AssertionError, match=r"state\.json is missing or damaged"):
+        seen_by_reward(tmp_path, saved)
+    (saved / "test/state.json").write_text(state)
     for name in ["dataset_dict.json", "test_notes.json"]:
         (saved / name).unlink()
     assert seen_by_reward(tmp_path, saved) == expected

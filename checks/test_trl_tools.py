@@ -2,6 +2,7 @@
 
 import sqlite3
 
+import peft
 import pytest
 import tokenizers
 import transformers
@@ -97,6 +98,18 @@ def model(tmp_path_factory):
         "steps": 200,
     }
     return str(cohort.train(model=folder, data=rows, output=folder / "run", **settings).model)
+
+
+def test_an_adapter_is_saved_with_the_tokenizer_that_the_run_left_alone(model, tmp_path):
+    args = cohort.trl.SFTConfig(tmp_path, max_steps=1)
+    rows = [{"text": "Halve 8"}]
+    for given in (None, transformers.AutoTokenizer.from_pretrained(model)):
+        trainer = cohort.trl.SFTTrainer(model, args, None, rows, None, given, peft_config=peft.LoraConfig())
+        trainer.train()
+        trainer.save_model(tmp_path / "saved")
+        assert not (tmp_path / "adapter/tokenizer.json").exists()
+        assert transformers.AutoTokenizer.from_pretrained(tmp_path / "saved").chat_template == TEMPLATE
+        assert trainer.processing_class.chat_template == TEMPLATE
 
 
 def task(question, **columns):

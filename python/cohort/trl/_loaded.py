@@ -38,17 +38,21 @@ def check(model: Any, peft_config: Any = None) -> None:
             raise Error(f"{name} is trainable, but beside a LoRA adapter Cohort trains nothing")
 
 
+def base_of(name: str) -> str | None:
+    """`None` unless `name` is an adapter's folder."""
+    config = Path(name, ADAPTER_CONFIG)
+    return str(json.loads(config.read_bytes())["base_model_name_or_path"]) if config.is_file() else None
+
+
 def load(name: str, loading: dict[str, Any]) -> Any:
     import transformers
 
     # As in TRL, the weights are in f32 unless the script says otherwise.
     loading = loading if loading.keys() & {"dtype", "torch_dtype"} else {"dtype": "float32", **loading}
-    adapter = Path(name, ADAPTER_CONFIG)
-    if not adapter.is_file():
+    if (base := base_of(name)) is None:
         return transformers.AutoModelForCausalLM.from_pretrained(name, **loading)
     import peft
 
-    base = json.loads(adapter.read_text(encoding="utf-8"))["base_model_name_or_path"]
     return peft.PeftModel.from_pretrained(load(base, loading), name, is_trainable=True)
 
 
@@ -63,6 +67,8 @@ def load_tokenizer(name: str) -> Any:
 
     if not name:
         raise Error("the model was not loaded from anywhere, so give its tokenizer as processing_class")
+    if not Path(name, "tokenizer.json").exists():
+        name = base_of(name) or name
     return transformers.AutoTokenizer.from_pretrained(name)
 
 

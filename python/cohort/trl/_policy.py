@@ -38,6 +38,7 @@ class Policy:
             self.source = Place(model) if os.path.exists(model) else os.fspath(model)
         self.loaded: Any = None if is_named else model
         self.tokenizer = tokenizer
+        self.tokenizer_source: Place | None = None
         # The adapter that is yet to be made.
         self.peft_config = peft_config
         self.loading = loading
@@ -62,14 +63,17 @@ class Policy:
 
     def load_tokenizer(self) -> Any:
         if self.tokenizer is None:
-            self.tokenizer = _loaded.load_tokenizer(self.name)
+            self.tokenizer = self.own_tokenizer()
         return self.tokenizer
+
+    def own_tokenizer(self) -> Any:
+        return _loaded.load_tokenizer(os.fspath(self.tokenizer_source or self.name))
 
     def settings(self, inputs: Inputs) -> dict[str, Any]:
         """They name the model as it is now, with whatever the script has done to it and to its tokenizer."""
         template = {}
         if self.loaded is None and self.tokenizer is not None:
-            own = _loaded.load_tokenizer(self.name)
+            own = self.own_tokenizer()
             if not _loaded.have_same_tokens(own, self.tokenizer):
                 self.load()
             elif self.tokenizer.chat_template != own.chat_template:
@@ -101,13 +105,15 @@ class Policy:
                 hooks.enter_context(first_layer.register_state_dict_pre_hook(lambda *_: elsewhere("model")))
             yield
 
-    def take_from(self, trained: Path) -> None:
-        """`trained` is the folder of a run's model or adapter."""
+    def take_from(self, model: Path, adapter: Path) -> None:
+        """The folders that a run has saved. Only the first always has the tokenizer."""
+        trained = adapter if adapter.is_dir() else model
+        self.tokenizer_source = Place(model)
         if self.loaded is not None:
             _loaded.read_weights(self.loaded, trained)
         # An option may have given the run another template.
         if self.tokenizer is not None:
-            self.tokenizer.chat_template = _loaded.load_tokenizer(str(trained)).chat_template
+            self.tokenizer.chat_template = _loaded.load_tokenizer(str(model)).chat_template
         self.source = Place(trained)
         self.peft_config = None
 
@@ -120,7 +126,8 @@ class Policy:
             # Otherwise an earlier model's shards, or its single file, might be read in place of these.
             for stale in [*folder.glob("model*.safetensors"), *folder.glob("model.safetensors.index.json")]:
                 stale.unlink()
-            for file in Path(self.name).iterdir():
+            of_model = Path(self.tokenizer_source or self.name)
+            for file in [*of_model.glob("*token*"), *of_model.glob("*.jinja"), *Path(self.name).iterdir()]:
                 if file.is_file():
                     shutil.copyfile(file, folder / file.name)
             if self.tokenizer is not None:

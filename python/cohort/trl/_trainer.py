@@ -137,7 +137,7 @@ class Trainer:
             model = course.folder / ("best" if wants_best else "model")
             adapter = model / "adapter" if wants_best else course.folder / "adapter"
             if course.has_begun and model.is_dir():
-                self._policy.take_from(adapter if adapter.is_dir() else model)
+                self._policy.take_from(model, adapter)
 
     def evaluate(
         self, eval_dataset: Any = None, ignore_keys: Any = None, metric_key_prefix: str = "eval"

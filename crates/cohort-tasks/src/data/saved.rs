@@ -5,6 +5,8 @@ use std::path::{Path, PathBuf};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
+use crate::error::{Error, Result};
+
 /// The `state.json` of a `Dataset`. Its folder may hold other Arrow files too, which are caches.
 #[derive(Deserialize)]
 struct State {
@@ -24,10 +26,17 @@ struct Splits {
 }
 
 /// The shards of all splits, relative to `folder`. Empty if it is no such folder.
-pub(super) fn shards(folder: &Path) -> Vec<PathBuf> {
-    match read::<Splits>(&folder.join("dataset_dict.json")) {
-        Some(Splits { splits }) => in_subfolders(folder, splits),
-        None => of_dataset(folder).collect(),
+pub(super) fn shards(folder: &Path) -> Result<Vec<PathBuf>> {
+    let Some(Splits { splits }) = read(&folder.join("dataset_dict.json")) else {
+        return Ok(of_dataset(folder).collect());
+    };
+    // Another split would take the place of one that is damaged.
+    let mut states = splits.iter().map(|split| folder.join(split).join("state.json"));
+    match states.find(|state| read::<State>(state).is_none()) {
+        Some(state) => {
+            Err(Error::input(format!("{} is missing or damaged; save the data set again", state.display())))
+        }
+        None => Ok(in_subfolders(folder, splits)),
     }
 }
 

@@ -103,7 +103,7 @@ fn shards(folder: &Path, split: Split) -> Result<Vec<PathBuf>> {
         let files = listing(files.iter().map(|file| file.display()));
         Error::input(format!("{} {problem}: {files}. Name the file or folder to use", folder.display()))
     };
-    let mut found = saved::shards(folder);
+    let mut found = saved::shards(folder)?;
     if found.is_empty() {
         find_data_files(folder, Path::new(""), &mut found)?;
     }

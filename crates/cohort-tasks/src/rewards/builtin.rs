@@ -120,6 +120,10 @@ impl Builtin {
         let batch_characters = &(lengths().min().unwrap_or(0)..=lengths().max().unwrap_or(0));
         let judge = |(task, episode): (&Task, &Episode)| {
             let (sampled, ids) = episode.completion();
+            // TRL's formulas count all that follows a tool user's prompt.
+            let is_whole = matches!(self, Self::Formula(_)) && episode.ending.tool_use.is_some();
+            let all_ids = is_whole.then(|| episode.ids_after_prompt());
+            let ids = all_ids.as_deref().unwrap_or(ids);
             let text = &episode.turns.last().map(Turn::whole_text).unwrap_or_default();
             guarded(|| Ok(self.judge(&Seen { task, text, sampled, ids, batch_characters })))
         };

@@ -9,7 +9,8 @@ use serde_json::{Map, Value, json};
 
 use super::{Job, Player, WorkflowOptions};
 use crate::child::{
-    Attempt, GRACE, Line, Program, PythonName, Resident, Setback, Timeout, command_words, spawn_command,
+    Attempt, Child, GRACE, Line, Program, PythonName, Resident, Setback, Timeout, command_words,
+    spawn_command,
 };
 use crate::endpoint::Endpoint;
 use crate::episode::{Ending, Role, Task, Turn};
@@ -48,6 +49,12 @@ enum Runner {
 struct AgentPlayer {
     runner: Runner,
     endpoint: Arc<Endpoint>,
+}
+
+impl Report {
+    fn is_bare(&self) -> bool {
+        self.success.is_none() && self.parts.is_empty()
+    }
 }
 
 impl AgentSpec {
@@ -151,22 +158,44 @@ impl Runner {
                 let mut child = spawn_command(words, variables)?;
                 child.send(format!("{task}\n"));
                 child.close_input();
-                let report = child.await_line(read_report, timeout.limit(), model_was_at_work(session), stop);
+                let report = await_report(&mut child, *timeout, session, stop);
                 let hint = |setback: Setback| {
                     setback.reworded(|cause| {
                         format!(r#"{cause}. A command answers with the line {{"reward": NUMBER}}"#)
                     })
                 };
-                let report =
-                    report.and_then(|report| report.ok_or_else(|| timeout.missed())).map_err(hint)?;
+                let report = report.map_err(hint)?;
                 // It should end now. If it goes on to another report, the first was only a log.
-                let differing = |line: &Line| read_report(line).filter(|other| *other != report);
+                let differing =
+                    |line: &Line| read_report(line).filter(|other| other.is_bare() && *other != report);
                 match child.await_line(differing, GRACE, model_was_at_work(session), stop) {
                     Ok(Some(_)) => {
                         Err("it printed two different rewards; print logs to standard error".into())
                     }
                     _ => Ok(report),
                 }
+            }
+        }
+    }
+}
+
+/// A line that has more than the reward may be a log, so it counts only if the command ends with no bare one.
+fn await_report(
+    child: &mut Child,
+    timeout: Timeout,
+    session: &Session,
+    stop: &dyn Fn() -> bool,
+) -> Attempt<Report> {
+    let mut latest = None;
+    loop {
+        match child.await_line(read_report, timeout.limit(), model_was_at_work(session), stop) {
+            Ok(Some(report)) if report.is_bare() => return Ok(report),
+            Ok(Some(report)) => latest = Some(report),
+            Ok(None) => return Err(timeout.missed()),
+            Err(setback) => {
+                return latest
+                    .filter(|_| child.finish().is_some_and(|status| status.success()))
+                    .ok_or(setback);
             }
         }
     }

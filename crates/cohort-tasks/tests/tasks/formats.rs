@@ -179,7 +179,7 @@ fn damaged_arrow_is_refused_without_a_panic() {
         }
     }
     assert!(refused > 100);
-    for len in [0, 5, 100, whole.len() - 20] {
+    for len in [0, 5, 100, whole.len() - 20, whole.len() - 8] {
         assert_refused(load("a.arrow", &whole[..len]), &["a.arrow", "cut short"]);
     }
 }

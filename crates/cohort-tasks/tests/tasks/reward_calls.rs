@@ -70,6 +70,25 @@ async def one(text):
 
 #[test]
 #[ignore = "needs Python"]
+fn calls_that_block_each_other_have_the_time_limit_each() {
+    let source = "
+import asyncio, time
+begun = []
+async def f(completions):
+    begun.append(1)
+    while len(begun) < 6:
+        await asyncio.sleep(0)
+    time.sleep(0.4)
+    await asyncio.sleep(0.1)
+    return [1]";
+    let folder = Folder::new();
+    let options = RewardOptions { timeout: Duration::from_secs(1), ..options() };
+    let mut rewards = function(&folder, source, json!({}), options);
+    assert_eq!(judge_groups(&mut rewards, &[&["a"][..]; 6]), all_scored(&[1; 6]));
+}
+
+#[test]
+#[ignore = "needs Python"]
 fn calls_that_queue_in_the_function_are_not_late_but_one_that_hangs_is() {
     let source = "
 import asyncio

@@ -48,6 +48,7 @@ def misbehave(how: str):
     """
     if how == "hang": time.sleep(1000)
     if how == "crash": os._exit(3)
+    if how == "digits": return 10 ** 5000
     if how == "exit": raise SystemExit("bye")
     return "x" * 3_000_000 if how == "flood" else [{"type": "text", "text": how}]
 
@@ -159,6 +160,15 @@ fn every_call_is_answered_and_each_turn_goes_on_from_the_sampled_ids() {
         added[0],
         "\n<|turn|>user\n<tool_response>\n1.5\n</tool_response><|end_of_turn|>\n<|turn|>assistant\n"
     );
+}
+
+#[test]
+#[ignore = "needs Python"]
+fn numbers_that_cannot_be_passed_exactly_are_mistakes() {
+    let calls = call("divide", json!({"a": 1e30, "b": 1})) + &call("misbehave", json!({"how": "digits"}));
+    let group = play("divide misbehave", options(3, None), &[vec![calls]]);
+    let results = results(&group.episodes[0]);
+    assert!(results[0].contains("a is too large") && results[1].contains("digits"), "{results:?}");
 }
 
 #[test]

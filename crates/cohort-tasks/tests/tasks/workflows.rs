@@ -229,6 +229,19 @@ fn a_command_agent_that_prints_two_rewards_gets_neither() {
     assert!(groups[0].failures[0].cause.contains("two different rewards"), "{groups:?}");
 }
 
+#[test]
+fn a_line_with_more_than_a_reward_is_a_report_only_at_a_clean_end() {
+    let no_call = "finished no call";
+    for (rest, cause) in [(r#"echo '{"reward": 1}'"#, no_call), ("true", no_call), ("false", "exited before")]
+    {
+        let script = format!(r#"echo '{{"reward": 0, "success": true}}'; {rest}"#);
+        let agent = WorkflowSpec::Agent(AgentSpec::parse(&json!(["sh", "-c", script])).unwrap());
+        let groups =
+            Script::new().play((agent, options(1, None)), &tasks([json!({})]), 1, |_, _| String::new());
+        assert!(groups[0].failures[0].cause.contains(cause), "{groups:?}");
+    }
+}
+
 /// `COHORT_ALFWORLD_GAMES=60` plays them all.
 #[test]
 #[ignore = "needs ALFWorld for Python, and its games in COHORT_SHARED"]

@@ -90,11 +90,8 @@ fn buffers<'a>(batch: Table, body: &'a [u8]) -> Option<Vec<&'a [u8]>> {
 }
 
 impl Message {
-    /// `None` at the end of the stream, which needs no marker.
-    fn read(stream: &mut impl BufRead) -> std::result::Result<Option<Self>, String> {
-        if stream.fill_buf().map_err(|cause| cause.to_string())?.is_empty() {
-            return Ok(None);
-        }
+    /// `None` at the marker that ends the stream. Without it, a file cut between two batches would pass.
+    fn read(stream: &mut impl Read) -> std::result::Result<Option<Self>, String> {
         let prefix = take(stream, 8)?;
         let length = size(&prefix, 4, 4).filter(|_| prefix.starts_with(&CONTINUATION)).ok_or(DAMAGED)?;
         if length == 0 {

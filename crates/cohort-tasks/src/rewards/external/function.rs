@@ -5,6 +5,7 @@
 
 use std::collections::BTreeMap;
 use std::mem;
+use std::time::Instant;
 
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
@@ -25,6 +26,8 @@ pub(super) struct FunctionReward {
     timeout: Timeout,
     /// Starts over when any call begins or ends, since calls may queue for the function's own semaphore.
     patience: Timer,
+    /// Whether its calls have been seen to block, as on a subprocess. Then each may hold up all the others.
+    has_blocked: bool,
 }
 
 struct OpenCall {
@@ -61,16 +64,26 @@ impl FunctionReward {
             calls_begun: 0,
             timeout,
             patience: Timer::new(options.timeout),
+            has_blocked: false,
         })
     }
 
     fn exchange(&mut self, request: Value, stop: &dyn Fn() -> bool) -> Vec<Ended> {
-        let verdicts: Vec<Verdict> = match self.resident.request(request, || false, stop) {
-            Ok(verdicts) => verdicts,
-            Err(setback) => return self.abandon(&setback),
-        };
+        let limit = self.timeout.limit();
+        // The reply comes only after every call that could run has had its turn.
+        let mut other_calls = Timer::new(limit * self.open.len().saturating_sub(1) as u32);
+        let started = Instant::now();
+        let verdicts: Vec<Verdict> =
+            match self.resident.request(request, || !other_calls.left().is_zero(), stop) {
+                Ok(verdicts) => verdicts,
+                Err(setback) => return self.abandon(&setback),
+            };
+        if !self.has_blocked && started.elapsed() > TICK + limit / 10 {
+            self.has_blocked = true;
+            self.renew_patience();
+        }
         for verdict in verdicts {
-            self.patience = Timer::new(self.timeout.limit());
+            self.renew_patience();
             match self.open.get_mut(&verdict.call) {
                 Some(open) => open.answers.push(verdict.answer()),
                 None => return self.abandon(&"it sent a reply to another request".into()),
@@ -78,6 +91,11 @@ impl FunctionReward {
         }
         let answered = self.open.extract_if(.., |_, open| open.answers.len() >= open.call.rows.len());
         answered.map(|(_, OpenCall { call, answers })| Ended { call, answers: Ok(answers) }).collect()
+    }
+
+    fn renew_patience(&mut self) {
+        let turns = if self.has_blocked { self.open.len() } else { 1 };
+        self.patience = Timer::new(self.timeout.limit() * turns as u32);
     }
 
     /// Ends the process, and every open call with it.
@@ -109,7 +127,7 @@ impl Process for FunctionReward {
             "kwargs": self.kwargs,
         });
         self.open.insert(self.calls_begun, OpenCall { call, answers: Vec::new() });
-        self.patience = Timer::new(self.timeout.limit());
+        self.renew_patience();
         self.exchange(request, stop)
     }
 

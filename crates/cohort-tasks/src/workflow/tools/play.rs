@@ -1,7 +1,7 @@
 //! One episode with tools. Each turn's prompt is the turn before, id for id, and then the results of its calls.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, Once};
 
 use cohort_verify::{Reply, ReplyReader, TOOL_CALL};
 use serde::Deserialize;
@@ -27,6 +27,7 @@ pub(in crate::workflow) struct ToolPlayer {
     toolbox: Arc<Toolbox>,
     max_turns: usize,
     max_tokens: usize,
+    warning: Arc<Once>,
 }
 
 #[derive(Deserialize)]
@@ -64,7 +65,22 @@ struct Conversation<'a> {
 
 impl ToolPlayer {
     pub fn new(toolbox: Arc<Toolbox>, options: &WorkflowOptions) -> Self {
-        Self { toolbox, max_turns: options.max_turns, max_tokens: options.max_tokens.unwrap_or(usize::MAX) }
+        Self {
+            toolbox,
+            max_turns: options.max_turns,
+            max_tokens: options.max_tokens.unwrap_or(usize::MAX),
+            warning: Arc::new(Once::new()),
+        }
+    }
+
+    /// Unlike `workflow.max_tokens`, this limit holds without anybody having set it.
+    fn warn_of_long_conversation(&self, longest: usize) {
+        self.warning.call_once(|| {
+            show(&format!(
+                "warning: the tools' results would make a conversation longer than {longest} tokens, so such an \
+                 episode ends without them. Return less, or raise rollout.max_prompt_tokens"
+            ));
+        });
     }
 }
 
@@ -136,7 +152,12 @@ impl Conversation<'_> {
             let longest = policy.limits.prompt.min(end - 1);
             let extended = policy.tokenizer.with_tool_results(ids, &results, &framing, longest);
             // With no room for them and a reply, the episode ends as the model left it.
-            let Some(extended) = extended.map_err(|error| error.to_string())? else { break };
+            let Some(extended) = extended.map_err(|error| error.to_string())? else {
+                if longest < end - 1 {
+                    self.player.warn_of_long_conversation(longest);
+                }
+                break;
+            };
             ids = extended;
             self.record.messages.extend(results);
         }

@@ -92,6 +92,15 @@ class Tools:
         """The call's value, something to await for it, or its exception."""
         if name not in self.offered:
             return MisuseError(f"Tool {name} not found.")
+        declared = self.offered[name].schema["function"]["parameters"]["properties"]
+        for key, value in arguments.items():
+            # Cohort reads a larger whole number as a float, which has lost its last digits.
+            if (
+                declared.get(key, {}).get("type") == "integer"
+                and isinstance(value, float)
+                and abs(value) >= 2**63
+            ):
+                return MisuseError(f"The argument {key} is too large.")
         try:
             return self.offered[name].function(**arguments)
         except (Exception, SystemExit) as error:
@@ -162,7 +171,11 @@ def tool_result(value: Any, longest: int) -> Row:
             f"one returned an environment. To mark it as a factory, annotate it `-> {type(value).__name__}`"
         )
     has_failed = isinstance(value, BaseException)
-    text = str({"error": str(value)}) if has_failed else as_text(value)
+    try:
+        text = str({"error": str(value)}) if has_failed else as_text(value)
+    except ValueError as error:
+        # As for a number with thousands of digits.
+        return tool_result(error, longest)
     # With no frame but ours, the model named a wrong tool or wrong arguments, and the tool never ran.
     frames = value.__traceback__ if has_failed else None
     return {
