@@ -1,6 +1,6 @@
 """Runs the scripts of examples/trl under TRL and under Cohort, with only the import changed.
 
-python bench/trl_scripts.py [--gsm8k FOLDER] [SCRIPT ...]
+python bench/trl_scripts.py [--gsm8k FOLDER] [--trl-seeds N] [SCRIPT ...]
 """
 
 import argparse
@@ -24,7 +24,7 @@ from scripts import SCRIPTS, SMALL_MODEL, TOOL_MODEL, source_of  # noqa: E402
 import cohort  # noqa: E402
 
 RESULTS = ROOT / "bench/results"
-SEEDS = {"trl": (0, 1), "cohort.trl": (0, 1, 2, 3)}
+COHORT_SEEDS = 4
 WINDOW = 4
 ENDING = "\nimport json\njson.dump(trainer.state.log_history, open('history.json', 'w'))\n"
 
@@ -103,15 +103,17 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("scripts", nargs="*", default=SCRIPTS)
     parser.add_argument("--gsm8k", help="a folder with its Parquet files, in place of the hub")
+    parser.add_argument("--trl-seeds", type=int, default=1, help="each takes up to a quarter of an hour")
     arguments = parser.parse_args()
+    seeds = {"cohort.trl": COHORT_SEEDS, "trl": arguments.trl_seeds}
     with tempfile.TemporaryDirectory() as scratch:
         names = {'"openai/gsm8k", "main"': repr(os.path.abspath(arguments.gsm8k))} if arguments.gsm8k else {}
         for script in arguments.scripts:
             # A result that is there is kept, so that the runs can be made in several sittings.
             path = RESULTS / f"script-{Path(script).stem}.json"
-            results = json.loads(path.read_text()) if path.exists() else {package: [] for package in SEEDS}
-            for package, seeds in reversed(SEEDS.items()):
-                for seed in seeds[len(results[package]) :]:
+            results = json.loads(path.read_text()) if path.exists() else {package: [] for package in seeds}
+            for package, count in seeds.items():
+                for seed in range(len(results[package]), count):
                     if script == "tool_user.py" and TOOL_MODEL not in names:
                         names[TOOL_MODEL] = tool_user(Path(scratch))
                     results[package].append(measure(script, package, seed, names))

@@ -103,6 +103,9 @@ def model(tmp_path_factory):
 def test_an_adapter_is_saved_with_the_tokenizer_that_the_run_left_alone(model, tmp_path):
     args = cohort.trl.SFTConfig(tmp_path, max_steps=1)
     rows = [{"text": "Halve 8"}]
+    earlier_model = tmp_path / "saved/model.safetensors"
+    earlier_model.parent.mkdir()
+    earlier_model.touch()
     for given in (None, transformers.AutoTokenizer.from_pretrained(model)):
         trainer = cohort.trl.SFTTrainer(model, args, None, rows, None, given, peft_config=peft.LoraConfig())
         trainer.train()
@@ -110,6 +113,7 @@ def test_an_adapter_is_saved_with_the_tokenizer_that_the_run_left_alone(model, t
         assert not (tmp_path / "adapter/tokenizer.json").exists()
         assert transformers.AutoTokenizer.from_pretrained(tmp_path / "saved").chat_template == TEMPLATE
         assert trainer.processing_class.chat_template == TEMPLATE
+        assert earlier_model.exists()
 
 
 def task(question, **columns):

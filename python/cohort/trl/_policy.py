@@ -124,8 +124,10 @@ class Policy:
             self.load_tokenizer().save_pretrained(folder)
         elif not folder.samefile(self.name):
             # Otherwise an earlier model's shards, or its single file, might be read in place of these.
-            for stale in [*folder.glob("model*.safetensors"), *folder.glob("model.safetensors.index.json")]:
-                stale.unlink()
+            # An adapter replaces no model, so it leaves them.
+            if _loaded.base_of(self.name) is None:
+                for stale in folder.glob("model*.safetensors*"):
+                    stale.unlink()
             of_model = Path(self.tokenizer_source or self.name)
             for file in [*of_model.glob("*token*"), *of_model.glob("*.jinja"), *Path(self.name).iterdir()]:
                 if file.is_file():
