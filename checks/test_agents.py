@@ -85,7 +85,7 @@ def test_agent_quickstart_learns(seed, smollm2, tmp_path):
         "guess/game.py",
         "guess/recipe.yaml",
         "review/recipe.yaml",
-        "tools/arithmetic.py",
+        "tools/calculate.py",
         "tools/recipe.yaml",
         "openenv/digits_client.py",
     ],
