@@ -218,6 +218,15 @@ def test_running_again_keeps_the_earlier_run(by_command_line):
     assert len(train(resume=first, steps=4).metrics) == 4
 
 
+@pytest.fixture
+def ctrl_c_heard():
+    """A shell starts its background jobs with Ctrl-C ignored."""
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, inherited)
+
+
+@pytest.mark.usefixtures("ctrl_c_heard")
 def test_ctrl_c_in_a_reward_saves_and_the_run_goes_on_to_the_same_weights(by_command_line, capsys):
     def interrupted(completions, level, trainer_state):
         if trainer_state.global_step == 2:
