@@ -1,6 +1,8 @@
 """Runs the scripts of examples/trl under TRL and under Cohort, with only the import changed.
 
 python bench/trl_scripts.py [--gsm8k FOLDER] [--trl-seeds N] [SCRIPT ...]
+
+Unless scripts are named, it then times the same run from Python and from the command line.
 """
 
 import argparse
@@ -123,7 +125,8 @@ def main() -> None:
                 last = spread([statistics.fmean(run["rewards"][-WINDOW:]) for run in runs])
                 seconds = statistics.median(run["seconds"] for run in runs)
                 print(f"| {script} | {package} | {first} | {last} | {seconds:.0f} s |", flush=True)
-        compare_step_times(Path(scratch))
+        if arguments.scripts == SCRIPTS:
+            compare_step_times(Path(scratch))
 
 
 if __name__ == "__main__":
