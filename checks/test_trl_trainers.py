@@ -114,6 +114,31 @@ def test_a_parser_fills_a_subclass_of_a_config_and_a_script_of_trls_kind_runs(ca
     assert "every: 500" in config
 
 
+@pytest.mark.parametrize(
+    "options", [{}, {"beta": 0.1, "loss_type": "grpo"}, {"loss_type": "dr_grpo"}], ids=str
+)
+def test_trl_learns_the_same_weights_from_the_same_completions(options):
+    ours = grpo(options=options)
+    ours.train()
+    ours.save_model("ours")
+    rollouts = cohort.Run("out").rollouts
+
+    def replay(prompts, trainer):
+        rows = [row for row in rollouts if row["step"] == trainer.state.global_step + 1]
+        return {
+            "logprobs": None,
+            **{name: [row[name] for row in rows] for name in ("prompt_ids", "completion_ids")},
+        }
+
+    theirs = grpo(trl, {**options, "output_dir": "theirs"}, rollout_func=replay)
+    theirs.train()
+    assert logged(ours, "grad_norm") == pytest.approx(logged(theirs, "grad_norm"), rel=1e-3)
+    before = load_model().state_dict()
+    wanted = theirs.model.state_dict()
+    for name, weight in saved("ours").items():
+        assert (weight - wanted[name]).norm() < 0.01 * (wanted[name] - before[name]).norm(), name
+
+
 def lora(**options):
     return peft.LoraConfig(r=4, task_type="CAUSAL_LM", **options)
 
