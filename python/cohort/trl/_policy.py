@@ -113,7 +113,7 @@ class Policy:
             _loaded.read_weights(self.loaded, trained)
         # An option may have given the run another template.
         if self.tokenizer is not None:
-            self.tokenizer.chat_template = _loaded.load_tokenizer(str(model)).chat_template
+            self.tokenizer.chat_template = self.own_tokenizer().chat_template
         self.source = Place(trained)
         self.peft_config = None
 
