@@ -1,11 +1,11 @@
 //! The operations a device provides.
 
 use crate::{
-    Activations, AdamState, AdamStep, Dither, Floats, Matrix, PagedCache, Profile, Qkv, Ranks, Result,
-    StackedTensor, Start, Tree, Words,
+    Activations, AdamState, AdamStep, Delta, Dither, Floats, Gated, Matrix, PagedCache, Past, Profile, Qkv,
+    Ranks, Result, Routing, StackedTensor, Start, Tree, Words,
 };
 
-/// [`Backend::pack`] takes a matrix in pieces that begin at multiples of this many rows.
+/// [`Backend::pack`] takes a matrix in pieces that begin at multiples of this many rows, counted within an expert.
 pub const PACK_ROWS: usize = 64;
 
 /// A device that runs a decoder.
@@ -32,7 +32,7 @@ pub trait Backend: Send {
     fn alloc_floats(&mut self, len: usize) -> Result<Floats>;
     fn alloc_words(&mut self, len: usize) -> Result<Words>;
     fn alloc_activations(&mut self, len: usize) -> Result<Activations>;
-    fn alloc_matrix(&mut self, rows: usize, cols: usize) -> Result<Matrix>;
+    fn alloc_matrix(&mut self, rows: usize, cols: usize, experts: usize) -> Result<Matrix>;
     /// The memory of a whole buffer, as activations. Writing either spoils the other.
     fn lend(&mut self, floats: Floats) -> Activations {
         Activations::whole(floats.buffer, floats.len())
@@ -56,8 +56,8 @@ pub trait Backend: Send {
 
     /// Sets the rows of `matrix` from `first_row` on, in the compute precision. `stack` covers the whole matrix.
     fn pack(&mut self, from: Floats, matrix: Matrix, first_row: usize, stack: &[StackedTensor]);
-    /// Copies a vector of weights, in the compute precision.
-    fn round(&mut self, from: Floats, to: Floats, dither: Dither);
+    /// Copies a vector of weights, in the compute precision if there is a `dither`, and then adds `plus` to each.
+    fn round(&mut self, from: Floats, to: Floats, dither: Option<Dither>, plus: f32);
 
     /// `out[i] = table[tokens[i]]`.
     fn embed(&mut self, table: Matrix, tokens: Words, out: Activations);
@@ -68,6 +68,11 @@ pub trait Backend: Send {
     fn gather(&mut self, x: Activations, rows: Words, out: Activations);
     /// Adds to `d_x`.
     fn gather_backward(&mut self, rows: Words, d_out: Activations, d_x: Activations);
+
+    /// Deals out the runs of `width` columns in `x`: the first to `halves[0]`, the second to `halves[1]`, and so on.
+    fn unzip(&mut self, x: Activations, width: usize, halves: [Activations; 2]);
+    /// Undoes [`Self::unzip`], and so is its backward too.
+    fn zip(&mut self, halves: [Activations; 2], width: usize, x: Activations);
 
     /// Normalises each run of `weight.len()` columns: a whole row, or one head.
     fn rms_norm(&mut self, x: Activations, weight: Floats, eps: f32, out: Activations);
@@ -91,15 +96,14 @@ pub trait Backend: Send {
     /// Adds to `d_bias`.
     fn linear_backward_bias(&mut self, d_out: Activations, d_bias: Floats);
 
-    /// Row `i` of `out` is the cosines, then the sines, of `positions[i] * frequencies`.
-    fn rotations(&mut self, positions: Words, frequencies: Floats, out: Floats);
-    /// Turns every head of `x` in place, pairing its first half with its second.
-    fn rope(&mut self, x: Activations, rotations: Floats);
-    fn rope_backward(&mut self, d_x: Activations, rotations: Floats);
+    /// Row `i` of `out` is the cosines, then the sines, of `positions[i] * frequencies`, each times `factor`.
+    fn rotations(&mut self, positions: Words, frequencies: Floats, factor: f32, out: Floats);
+    /// Turns the first `rotations.cols` values of every head of `x` in place, pairing their first half with their second.
+    fn rope(&mut self, x: Activations, head_dim: usize, rotations: Floats);
+    fn rope_backward(&mut self, d_x: Activations, head_dim: usize, rotations: Floats);
 
-    /// `out = silu(gate) * up`, where a row of `gate_up` is `gate`, then `up`.
-    fn swiglu(&mut self, gate_up: Activations, out: Activations);
-    fn swiglu_backward(&mut self, gate_up: Activations, d_out: Activations, d_gate_up: Activations);
+    fn gate(&mut self, gated: Gated, out: Activations);
+    fn gate_backward(&mut self, gated: Gated, d_out: Activations, d_gate: Activations, d_x: Activations);
 
     /// Each row attends to itself and its ancestors. `log_sums`, `[rows, heads]`, is kept for the backward.
     fn tree_attention(&mut self, qkv: Qkv, tree: Tree, out: Activations, log_sums: Floats);
@@ -114,6 +118,63 @@ pub trait Backend: Send {
     );
     /// Stores the rows' keys and values in the cache; each row then attends to its sequence so far.
     fn paged_attention(&mut self, qkv: Qkv, cache: PagedCache, out: Activations);
+
+    /// A causal convolution of each column, and then SiLU. `taps` is `[columns, width]`, and its last column meets the
+    /// row itself. A state is `width - 1` rows of `x`.
+    fn convolve(&mut self, x: Activations, taps: Floats, past: Past, out: Activations);
+    /// Spoils `d_out`, and adds to `d_taps` if there is one.
+    fn convolve_backward(
+        &mut self,
+        x: Activations,
+        taps: Floats,
+        tree: Tree,
+        d_out: Activations,
+        d_x: Activations,
+        d_taps: Option<Floats>,
+    );
+    /// A state has [`Delta::state_floats`] values.
+    fn delta_rule(&mut self, delta: Delta, past: Past, out: Activations);
+    /// Adds to `d_delta.decay`.
+    fn delta_rule_backward(&mut self, delta: Delta, tree: Tree, d_out: Activations, d_delta: Delta);
+
+    /// Chooses each token's experts by its `logits`, groups the choices, and writes `weights`, `[rows, 1]`.
+    fn route(&mut self, logits: Activations, routing: Routing, weights: Activations);
+    /// For the choices and groups that [`Self::route`] has left.
+    fn route_backward(
+        &mut self,
+        logits: Activations,
+        routing: Routing,
+        d_weights: Activations,
+        d_logits: Activations,
+    );
+    /// A token's row of `out` is `start`, which is no bias, and the rows of `x` that its choices have.
+    fn sum_choices(&mut self, x: Activations, row_of_choice: Words, start: Start, out: Activations);
+    /// The three products of a linear layer, with each expert's matrix for its own rows. `starts` is as in
+    /// [`Groups`](crate::Groups), and `start` is `Zero` or `Output`.
+    fn expert_linear(
+        &mut self,
+        x: Activations,
+        weight: Matrix,
+        starts: Words,
+        start: Start,
+        out: Activations,
+    );
+    fn expert_linear_backward_input(
+        &mut self,
+        weight: Matrix,
+        starts: Words,
+        d_out: Activations,
+        start: Start,
+        d_x: Activations,
+    );
+    /// Adds to `d_weight`, which has the rows of all experts.
+    fn expert_linear_backward_weight(
+        &mut self,
+        x: Activations,
+        starts: Words,
+        d_out: Activations,
+        d_weight: Floats,
+    );
 
     /// Writes a [`Score`](crate::Score) for `tokens[i]` under `softmax(logits[i] * scale)`.
     fn log_probs(&mut self, logits: Activations, tokens: Words, scale: f32, scores: Floats);

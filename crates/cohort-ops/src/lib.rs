@@ -9,19 +9,23 @@ mod dither;
 mod operands;
 mod profile;
 mod ranks;
+mod recurrent;
 mod reference;
+mod routing;
 pub mod timing;
 mod view;
 
 pub use backend::{Backend, PACK_ROWS};
 pub use dither::{Dither, StackedTensor};
 pub use operands::{
-    AdamState, AdamStep, Branch, Draw, PAGE_TOKENS, PagedCache, Precision, Qkv, Score, Slope, Span, Start,
-    Tree,
+    AdamState, AdamStep, Branch, Draw, Gated, Nonlinearity, PAGE_TOKENS, PagedCache, Precision, Qkv, Score,
+    Slope, Span, Start, Tree,
 };
 pub use profile::Profile;
 pub use ranks::{Collective, Failure, Ranks};
+pub use recurrent::{Delta, Past, StateCache, StateSlots};
 pub use reference::Reference;
+pub use routing::{Groups, MOST_CHOICES, MOST_EXPERTS, Routing, UNCHOSEN};
 pub use view::{Activations, Floats, Matrix, View, Words};
 
 #[derive(Clone, Debug, thiserror::Error)]

@@ -49,6 +49,32 @@ pub enum Start {
     Output,
 }
 
+/// `f(gate) * x`. The gate has the shape of `x`, or one column, which then opens the whole row.
+#[derive(Clone, Copy, Debug)]
+pub struct Gated {
+    pub f: Nonlinearity,
+    pub gate: Activations,
+    pub x: Activations,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u32)]
+pub enum Nonlinearity {
+    Identity,
+    Sigmoid,
+    Silu,
+    /// In the form with tanh.
+    Gelu,
+}
+
+impl Gated {
+    /// For rows that hold the gates, and then the values that they open.
+    pub fn of_halves(f: Nonlinearity, both: Activations) -> Self {
+        let width = both.cols / 2;
+        Self { f, gate: both.columns(0..width), x: both.columns(width..both.cols) }
+    }
+}
+
 /// Queries `[tokens, heads * head_dim]`, keys and values `[tokens, kv_heads * head_dim]`.
 #[derive(Clone, Copy, Debug)]
 pub struct Qkv {
@@ -58,6 +84,8 @@ pub struct Qkv {
     pub head_dim: usize,
     /// Multiplies the products of queries and keys.
     pub scale: f32,
+    /// How many of the latest tokens a token sees, itself included. `None` is all.
+    pub window: Option<usize>,
 }
 
 impl Qkv {
@@ -74,6 +102,11 @@ impl Qkv {
         self.q.cols / self.k.cols
     }
 
+    /// The first position that a token at `position` sees.
+    pub fn first_seen(&self, position: usize) -> usize {
+        self.window.map_or(0, |window| (position + 1).saturating_sub(window))
+    }
+
     /// The `scale` of most models.
     pub fn usual_scale(head_dim: usize) -> f32 {
         (head_dim as f32).sqrt().recip()
@@ -85,8 +118,10 @@ impl Qkv {
 pub struct Tree {
     /// [`Branch`] records that cover the rows in order: what each row sees.
     pub branches: Words,
-    /// Row `j` is seen by exactly the rows `j..subtree_ends[j]`.
+    /// Row `j` and its descendants are exactly the rows `j..subtree_ends[j]`.
     pub subtree_ends: Words,
+    /// How many ancestors each row has.
+    pub positions: Words,
 }
 
 /// Rows `start..end`, each the child of the one before. The first is the child of row `fork - 1`, which lies

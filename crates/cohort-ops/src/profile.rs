@@ -12,6 +12,8 @@ pub struct Profile {
     /// Whether what waits in the host's memory takes none of the device's.
     pub has_own_memory: bool,
     pub largest_head: usize,
+    /// Of the keys and of the values of the gated delta rule.
+    pub largest_recurrent_head: usize,
     /// How far apart rows of this many activations should begin.
     pub stride: fn(usize) -> usize,
     /// Memory for all that the plan does not list.
@@ -42,6 +44,11 @@ impl Profile {
         (self.chunk_logits / vocabulary).clamp(64, self.chunk_targets)
     }
 
+    /// How many activations take the room of that many f32 values.
+    pub fn activations_in(&self, floats: usize) -> usize {
+        floats * size_of::<f32>() / self.activations.bytes()
+    }
+
     pub fn cpu(precision: Precision) -> Self {
         Self {
             precision,
@@ -49,6 +56,7 @@ impl Profile {
             is_exact: true,
             has_own_memory: false,
             largest_head: usize::MAX,
+            largest_recurrent_head: usize::MAX,
             // Rows begin on a cache line. With a round stride, a column would fall in a single cache set.
             stride: |cols| cols.next_multiple_of(16) + if cols.is_multiple_of(256) { 16 } else { 0 },
             // The program, the tokenizer, the data and the backend's working space.

@@ -30,6 +30,14 @@ pub struct Matrix {
     pub buffer: usize,
     pub rows: usize,
     pub cols: usize,
+    /// Above 1, it is a stack of that many experts' matrices, each with an equal part of the rows.
+    pub experts: usize,
+}
+
+impl Matrix {
+    pub fn rows_per_expert(self) -> usize {
+        self.rows / self.experts
+    }
 }
 
 impl<T: Copy> View<T> {
@@ -75,6 +83,16 @@ impl<T: Copy> View<T> {
     pub fn shaped(self, start: usize, rows: usize, cols: usize) -> Self {
         assert!(self.is_contiguous() && start + rows * cols <= self.len(), "shape exceeds the view");
         Self { offset: self.offset + start, rows, cols, stride: cols, ..self }
+    }
+
+    /// Every `count` rows as one, with the gaps between them.
+    pub fn folded(self, count: usize) -> Self {
+        Self { rows: self.rows / count, cols: count * self.stride, stride: count * self.stride, ..self }
+    }
+
+    /// Undoes [`Self::folded`], for rows that had `cols` columns.
+    pub fn unfolded(self, count: usize, cols: usize) -> Self {
+        self.shaped(0, self.rows * count, self.cols / count).columns(0..cols)
     }
 
     /// A range of a contiguous view, as one row.

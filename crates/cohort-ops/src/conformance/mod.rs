@@ -1,14 +1,35 @@
 //! Runs every operation on a backend and on [`Reference`] with the same random inputs, and compares them.
 
+mod attention;
 mod cases;
+mod experts;
+mod recurrent;
 
 use std::fmt;
 
-use self::cases::CASES;
+use bytemuck::cast_slice;
+
 use crate::{
-    Activations, Backend, Dither, Floats, Matrix, PACK_ROWS, Precision, Qkv, Reference, Result,
-    StackedTensor, Words,
+    Activations, Backend, Branch, Dither, Floats, Matrix, PACK_ROWS, Precision, Qkv, Reference, Result,
+    StackedTensor, Tree, Words,
 };
+
+const CASES: &[fn(&mut Trial) -> Result<()>] = &[
+    cases::linear,
+    cases::lookups,
+    cases::rms_norm,
+    cases::rope,
+    cases::gate,
+    attention::tree_attention,
+    attention::paged_attention,
+    attention::replay,
+    recurrent::over_tree,
+    recurrent::over_states,
+    experts::routing,
+    experts::products,
+    cases::head,
+    cases::adamw,
+];
 
 /// For what is computed and stored in f32.
 const TOLERANCE: f32 = 2e-5;
@@ -54,8 +75,7 @@ pub fn check_briefly(backend: &mut dyn Backend) -> Result<Vec<Agreement>> {
 fn compare(strides: &[fn(usize) -> usize], backend: &mut dyn Backend) -> Result<Vec<Agreement>> {
     let mut worst = Vec::<Agreement>::new();
     let pads = backend.profile().row_multiple > 1;
-    for (case, &stride) in CASES.into_iter().flat_map(|case| strides.iter().map(move |stride| (case, stride)))
-    {
+    for (case, &stride) in CASES.iter().flat_map(|case| strides.iter().map(move |stride| (case, stride))) {
         let outputs = |backend: &mut dyn Backend| {
             let mut trial =
                 Trial { backend, stride, pads, random: fastrand::Rng::with_seed(7), outputs: Vec::new() };
@@ -130,14 +150,21 @@ impl Trial<'_> {
     }
 
     fn matrix(&mut self, rows: usize, cols: usize) -> Result<Matrix> {
+        self.expert_matrices(1, rows, cols)
+    }
+
+    fn expert_matrices(&mut self, experts: usize, height: usize, cols: usize) -> Result<Matrix> {
+        let rows = experts * height;
         let master = self.floats(rows, cols)?;
-        let matrix = self.backend.alloc_matrix(rows, cols)?;
+        let matrix = self.backend.alloc_matrix(rows, cols, experts)?;
         let stack = [
             StackedTensor { rows: 0..rows / 3, dither: Dither::of_tensor("first") },
             StackedTensor { rows: rows / 3..rows, dither: Dither::of_tensor("second") },
         ];
-        for first in (0..rows).step_by(PACK_ROWS) {
-            self.backend.pack(master.rows(first..rows.min(first + PACK_ROWS)), matrix, first, &stack);
+        // The first expert in pieces, and the others at once.
+        let pieces = (0..height).step_by(PACK_ROWS).map(|first| first..height.min(first + PACK_ROWS));
+        for piece in pieces.chain((experts > 1).then_some(height..rows)) {
+            self.backend.pack(master.rows(piece.clone()), matrix, piece.start, &stack);
         }
         Ok(matrix)
     }
@@ -147,7 +174,35 @@ impl Trial<'_> {
         let k = self.activations(rows, kv_heads * head_dim)?;
         let v = self.activations(rows, kv_heads * head_dim)?;
         // Not the usual scale, which a backend might work out for itself.
-        Ok(Qkv { q, k, v, head_dim, scale: 0.9 * Qkv::usual_scale(head_dim) })
+        Ok(Qkv { q, k, v, head_dim, scale: 0.9 * Qkv::usual_scale(head_dim), window: None })
+    }
+
+    /// A long trunk, forks at its middle, near its start and twice at its end, a fork of a fork, and a second root.
+    fn tree(&mut self) -> Result<Tree> {
+        let branches = [
+            (0, 140, 0, 0),
+            (140, 148, 0, 140),
+            (148, 150, 0, 140),
+            (150, 171, 0, 40),
+            (171, 172, 3, 151),
+            (172, 180, 0, 2),
+            (180, 185, 0, 0),
+        ]
+        .map(|(start, end, parent, fork)| Branch { start, end, parent, fork });
+        let mut ends = [0; 185];
+        let mut positions = ends;
+        for branch in &branches {
+            let path = branch.path(&branches, branch.end as usize).into_iter().flatten();
+            for (position, row) in (0..).zip(path) {
+                ends[row] = branch.end;
+                positions[row] = position;
+            }
+        }
+        Ok(Tree {
+            branches: self.words(cast_slice(&branches))?,
+            subtree_ends: self.words(&ends)?,
+            positions: self.words(&positions)?,
+        })
     }
 
     /// Records a view made by [`Self::activations`], margins included.
@@ -175,6 +230,12 @@ impl Trial<'_> {
 
     fn record_floats(&mut self, operation: &'static str, x: Floats) -> Result<()> {
         self.backend.read_floats(x).map(|values| self.record_values(operation, values))
+    }
+
+    fn record_words(&mut self, operation: &'static str, x: Words) -> Result<()> {
+        let words = self.backend.read_words(x)?;
+        self.record_values(operation, words.into_iter().map(|word| word as f32).collect());
+        Ok(())
     }
 
     fn record_values(&mut self, operation: &'static str, values: Vec<f32>) {

@@ -1,6 +1,8 @@
 //! The mathematics of each operation, for one row at a time.
 
-use crate::{Draw, Score, Slope};
+use std::f64::consts::FRAC_2_PI;
+
+use crate::{Draw, Nonlinearity, Score, Slope};
 
 pub type Rows = Vec<Vec<f64>>;
 
@@ -20,11 +22,11 @@ pub fn weighted_sum(weights: &[f64], rows: &Rows) -> Vec<f64> {
     sum
 }
 
-fn scaled(factor: f64, x: &[f64]) -> Vec<f64> {
+pub fn scaled(factor: f64, x: &[f64]) -> Vec<f64> {
     x.iter().map(|x| factor * x).collect()
 }
 
-fn product(a: &[f64], b: &[f64]) -> Vec<f64> {
+pub fn product(a: &[f64], b: &[f64]) -> Vec<f64> {
     a.iter().zip(b).map(|(a, b)| a * b).collect()
 }
 
@@ -47,10 +49,10 @@ pub fn rms_norm_backward(x: &[f64], weight: &[f64], eps: f64, d_out: &[f64]) -> 
 }
 
 /// A rotation's backward is the rotation the other way: `direction` is 1 or -1.
-pub fn rope(x: &[f64], rotation: &[f64], direction: f64) -> Vec<f64> {
+pub fn rope(x: &[f64], head_dim: usize, rotation: &[f64], direction: f64) -> Vec<f64> {
     let half = rotation.len() / 2;
     let mut out = x.to_vec();
-    for head in out.chunks_mut(2 * half) {
+    for head in out.chunks_mut(head_dim) {
         for i in 0..half {
             let cos = rotation[i];
             let sin = direction * rotation[half + i];
@@ -61,21 +63,52 @@ pub fn rope(x: &[f64], rotation: &[f64], direction: f64) -> Vec<f64> {
     out
 }
 
-fn sigmoid(x: f64) -> f64 {
+pub fn sigmoid(x: f64) -> f64 {
     1.0 / (1.0 + (-x).exp())
 }
 
-pub fn swiglu(gate_up: &[f64]) -> Vec<f64> {
-    let (gate, up) = gate_up.split_at(gate_up.len() / 2);
-    gate.iter().zip(up).map(|(&gate, up)| gate * sigmoid(gate) * up).collect()
+const GELU_CUBIC: f64 = 0.044_715;
+
+fn gelu_tanh(x: f64) -> f64 {
+    (FRAC_2_PI.sqrt() * (x + GELU_CUBIC * x.powi(3))).tanh()
 }
 
-pub fn swiglu_backward(gate_up: &[f64], d_out: &[f64]) -> Vec<f64> {
-    let (gate, up) = gate_up.split_at(d_out.len());
-    let silu_slope = |x: f64| sigmoid(x) * (1.0 + x * (1.0 - sigmoid(x)));
-    let d_gate = (0..gate.len()).map(|i| d_out[i] * up[i] * silu_slope(gate[i]));
-    let d_up = (0..gate.len()).map(|i| d_out[i] * gate[i] * sigmoid(gate[i]));
-    d_gate.chain(d_up).collect()
+pub fn activate(f: Nonlinearity, x: f64) -> f64 {
+    match f {
+        Nonlinearity::Identity => x,
+        Nonlinearity::Sigmoid => sigmoid(x),
+        Nonlinearity::Silu => x * sigmoid(x),
+        Nonlinearity::Gelu => x * (1.0 + gelu_tanh(x)) / 2.0,
+    }
+}
+
+pub fn slope(f: Nonlinearity, x: f64) -> f64 {
+    match f {
+        Nonlinearity::Identity => 1.0,
+        Nonlinearity::Sigmoid => sigmoid(x) * (1.0 - sigmoid(x)),
+        Nonlinearity::Silu => sigmoid(x) * (1.0 + x * (1.0 - sigmoid(x))),
+        Nonlinearity::Gelu => {
+            let inner_slope = FRAC_2_PI.sqrt() * (1.0 + 3.0 * GELU_CUBIC * x * x);
+            (1.0 + gelu_tanh(x) + x * (1.0 - gelu_tanh(x).powi(2)) * inner_slope) / 2.0
+        }
+    }
+}
+
+/// A single gate serves all of `x`.
+pub fn gate(f: Nonlinearity, gates: &[f64], x: &[f64]) -> Vec<f64> {
+    gates.iter().cycle().zip(x).map(|(&gate, x)| activate(f, gate) * x).collect()
+}
+
+pub fn gate_backward_gates(f: Nonlinearity, gates: &[f64], x: &[f64], d_out: &[f64]) -> Vec<f64> {
+    let mut d_gates = vec![0.0; gates.len()];
+    for i in 0..x.len() {
+        d_gates[i % gates.len()] += d_out[i] * x[i] * slope(f, gates[i % gates.len()]);
+    }
+    d_gates
+}
+
+pub fn softmax(x: &[f64]) -> Vec<f64> {
+    exp(&log_softmax(x).0)
 }
 
 /// The log-softmax of `x`, and the logarithm of its denominator.

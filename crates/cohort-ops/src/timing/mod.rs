@@ -1,12 +1,14 @@
 //! Times a backend's main operations at the shapes of a real model.
 
+mod blocks;
+
 use std::time::Instant;
 
 use bytemuck::{Pod, cast_slice};
 
 use crate::{
-    Activations, AdamState, AdamStep, Backend, Branch, Draw, Floats, Matrix, PACK_ROWS, PAGE_TOKENS,
-    PagedCache, Qkv, Result, Span, Start, Tree, Words,
+    Activations, AdamState, AdamStep, Backend, Branch, Draw, Floats, Gated, Matrix, Nonlinearity, PACK_ROWS,
+    PAGE_TOKENS, PagedCache, Qkv, Result, Span, Start, Tree, Words,
 };
 
 const GROUP: usize = 8;
@@ -77,6 +79,8 @@ pub fn measure(backend: &mut dyn Backend, shape: Shape) -> Result<Vec<Timing>> {
     bench.tree_attention()?;
     bench.decoding()?;
     bench.rows()?;
+    bench.recurrent()?;
+    bench.experts()?;
     Ok(bench.timings)
 }
 
@@ -133,8 +137,13 @@ impl Bench<'_> {
     }
 
     fn matrix(&mut self, rows: usize, cols: usize) -> Result<Matrix> {
+        self.expert_matrices(1, rows, cols)
+    }
+
+    fn expert_matrices(&mut self, experts: usize, height: usize, cols: usize) -> Result<Matrix> {
+        let rows = experts * height;
         let piece = self.floats(PACK_ROWS, cols)?;
-        let matrix = self.backend.alloc_matrix(rows, cols)?;
+        let matrix = self.backend.alloc_matrix(rows, cols, experts)?;
         self.backend.write_floats(piece, &random(piece.len()));
         let stack = [crate::StackedTensor { rows: 0..rows, dither: crate::Dither::of_tensor("timed") }];
         (0..rows).step_by(PACK_ROWS).for_each(|first| self.backend.pack(piece, matrix, first, &stack));
@@ -150,6 +159,7 @@ impl Bench<'_> {
             v: of(kv_heads)?,
             head_dim,
             scale: Qkv::usual_scale(head_dim),
+            window: None,
         })
     }
 
@@ -183,30 +193,44 @@ impl Bench<'_> {
         Ok(())
     }
 
-    fn tree_attention(&mut self) -> Result<()> {
-        let (rows, completion, [heads, ..]) =
-            (self.shape.tokens(), self.shape.completion, self.shape.attention);
+    /// One micro-batch: groups of completions, each behind its prompt.
+    fn tree(&mut self) -> Result<Tree> {
+        let completion = self.shape.completion;
         let mut branches = Vec::new();
         let mut ends = Vec::new();
+        let mut positions = Vec::new();
         for _ in 0..self.shape.groups {
             let [start, parent, fork] = [ends.len(), branches.len(), ends.len() + PROMPT].map(|x| x as u32);
             branches.push(Branch { start, end: fork, parent: 0, fork: 0 });
             ends.resize(fork as usize, fork + (GROUP * completion) as u32);
+            positions.extend(0..PROMPT as u32);
             for _ in 0..GROUP {
                 let [start, end] = [ends.len(), ends.len() + completion].map(|x| x as u32);
                 branches.push(Branch { start, end, parent, fork });
                 ends.resize(end as usize, end);
+                positions.extend(PROMPT as u32..(PROMPT + completion) as u32);
             }
         }
-        let tree = Tree { branches: self.words(&branches)?, subtree_ends: self.words(&ends)? };
+        Ok(Tree {
+            branches: self.words(&branches)?,
+            subtree_ends: self.words(&ends)?,
+            positions: self.words(&positions)?,
+        })
+    }
+
+    fn tree_attention(&mut self) -> Result<()> {
+        let rows = self.shape.tokens();
+        let [heads, ..] = self.shape.attention;
+        let tree = self.tree()?;
         let qkv = self.qkv(rows)?;
         let d_qkv = self.qkv(rows)?;
         let log_sums = self.floats(rows, heads)?;
         let out = self.activations(rows, qkv.q.cols)?;
         let d_out = self.activations(rows, qkv.q.cols)?;
         // Two products forward and four back; what the backward pass recomputes does not count.
+        let positions = self.backend.read_words(tree.positions)?;
         let product =
-            2 * qkv.q.cols * ends.iter().enumerate().map(|(row, &end)| end as usize - row).sum::<usize>();
+            2 * qkv.q.cols * positions.into_iter().map(|position| position as usize + 1).sum::<usize>();
         self.time("tree_attention", Work::Flops(2 * product), |b| {
             b.tree_attention(qkv, tree, out, log_sums)
         })?;
@@ -268,7 +292,9 @@ impl Bench<'_> {
         let (rows, Shape { hidden, intermediate, .. }) = (self.shape.tokens(), self.shape);
         let gate_up = self.activations(rows, 2 * intermediate)?;
         let gated = self.activations(rows, intermediate)?;
-        self.time("swiglu", self.bytes(3 * gated.len()), |b| b.swiglu(gate_up, gated))?;
+        self.time("swiglu", self.bytes(3 * gated.len()), |b| {
+            b.gate(Gated::of_halves(Nonlinearity::Silu, gate_up), gated)
+        })?;
         let x = gate_up.columns(0..hidden);
         let out = gated.columns(0..hidden);
         let weight = self.floats(1, hidden)?;
