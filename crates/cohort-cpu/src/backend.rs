@@ -2,8 +2,9 @@
 
 use bytemuck::Pod;
 use cohort_ops::{
-    Activations, AdamState, AdamStep, Backend, Dither, Draw, Floats, Matrix, PagedCache, Profile, Qkv, Ranks,
-    Result, Score, Slope, StackedTensor, Start, Tree, Words,
+    Activations, AdamState, AdamStep, Backend, Delta, Dither, Draw, Floats, Gated, Groups, Matrix,
+    PagedCache, Past, Profile, Qkv, Ranks, Result, Routing, Score, Slope, StackedTensor, Start, StateCache,
+    Tree, Words,
 };
 
 use crate::attention::Heads;
@@ -12,8 +13,10 @@ use crate::isa::vectorised;
 use crate::memory::{Region, Scratch};
 use crate::packing::Panels;
 use crate::product::Right;
+use crate::recurrent::{Convolution, DeltaGradients, DeltaHeads, sequences};
+use crate::routing::{self, Routed, busy_experts};
 use crate::tile::{Factor, Sum};
-use crate::{Cpu, head, math};
+use crate::{Cpu, gate, head, math};
 
 /// Values of a flat array in one task.
 const FLAT_BLOCK: usize = 1 << 14;
@@ -21,6 +24,8 @@ const FLAT_BLOCK: usize = 1 << 14;
 const COLUMN_BLOCK: usize = 64;
 /// Rows whose share of a norm weight's gradient is summed in one task.
 const NORM_BLOCK: usize = 32;
+/// Rows in one task of a gate's backward pass.
+const GATE_BLOCK: usize = 4;
 
 /// Names the views' memory by the same names: `borrow!(self, [inputs] -> [outputs])`.
 macro_rules! borrow {
@@ -32,6 +37,7 @@ macro_rules! borrow {
     (@name $name:ident) => { $name };
 }
 
+#[derive(Clone, Copy)]
 enum Direction {
     Forward,
     Backward,
@@ -41,7 +47,7 @@ impl Cpu {
     /// A matrix's layout, and its memory with one panel in each row.
     fn panels(&self, matrix: Matrix) -> (Panels, Floats) {
         let panels = Panels::new(&self.workers.weights, matrix);
-        let count = panels.count();
+        let count = matrix.experts * panels.count();
         let words = panels.words();
         (panels, Floats::whole(matrix.buffer, count * words).shaped(0, count, words))
     }
@@ -79,12 +85,11 @@ impl Cpu {
     fn by_weights(
         &mut self,
         x: Activations,
-        weight: Matrix,
+        (panels, stored): (Panels, Floats),
         direction: Direction,
         start: Start,
         out: Activations,
     ) {
-        let (panels, stored) = self.panels(weight);
         let addend: Region = match start {
             Start::Zero | Start::Output => x.into(),
             Start::Bias(bias) => bias.into(),
@@ -104,10 +109,27 @@ impl Cpu {
         self.workers.product(Factor::Plain(x), right, sum, out);
     }
 
-    fn rotate(&mut self, x: Activations, rotations: Floats, direction: f32) {
+    /// The same, with each expert's weights for its own rows.
+    fn by_experts(
+        &mut self,
+        [x, out]: [Activations; 2],
+        weight: Matrix,
+        starts: Words,
+        direction: Direction,
+        start: Start,
+    ) {
+        let (panels, stored) = self.panels(weight);
+        for (expert, rows) in busy_experts(&self.read(starts.into())) {
+            let own = stored.rows(panels.of_expert(expert));
+            self.by_weights(x.rows(rows.clone()), (panels, own), direction, start, out.rows(rows));
+        }
+    }
+
+    fn rotate(&mut self, x: Activations, head_dim: usize, rotations: Floats, direction: f32) {
         borrow!(self, [rotations] -> [x]);
         let isa = self.workers.isa;
-        self.workers.pool.each_row(x, |i, x| vectorised!(isa, math::rope(x, rotations.row(i), direction)));
+        let turn = |i, x: &mut [f32]| vectorised!(isa, math::rope(x, head_dim, rotations.row(i), direction));
+        self.workers.pool.each_row(x, turn);
     }
 }
 
@@ -128,9 +150,10 @@ impl Backend for Cpu {
         self.memory.alloc(len)
     }
 
-    fn alloc_matrix(&mut self, rows: usize, cols: usize) -> Result<Matrix> {
-        let (_, stored) = self.panels(Matrix { buffer: 0, rows, cols });
-        Ok(Matrix { buffer: self.alloc_floats(stored.len())?.buffer, rows, cols })
+    fn alloc_matrix(&mut self, rows: usize, cols: usize, experts: usize) -> Result<Matrix> {
+        let shape = Matrix { buffer: 0, rows, cols, experts };
+        let (_, stored) = self.panels(shape);
+        Ok(Matrix { buffer: self.alloc_floats(stored.len())?.buffer, ..shape })
     }
 
     fn write_floats(&mut self, to: Floats, values: &[f32]) {
@@ -182,14 +205,17 @@ impl Backend for Cpu {
     }
 
     fn pack(&mut self, from: Floats, matrix: Matrix, first_row: usize, stack: &[StackedTensor]) {
-        let ((panels, stored), isa) = (self.panels(matrix), self.workers.isa);
-        assert!(first_row.is_multiple_of(cohort_ops::PACK_ROWS) && from.cols == matrix.cols);
-        let stored = stored.rows(first_row / panels.width..(first_row + from.rows).div_ceil(panels.width));
+        let (panels, stored) = self.panels(matrix);
+        let isa = self.workers.isa;
+        let end_row = first_row + from.rows;
+        let first_panel = panels.holding(first_row);
+        assert!(panels.rows_in(first_panel).start == first_row && from.cols == matrix.cols);
+        let stored = stored.rows(first_panel..panels.holding(end_row - 1) + 1);
         borrow!(self, [from] -> [stored]);
         self.workers.pool.each_row(stored, |index, panel| {
-            let rows = piece(index, panels.width, from.rows());
-            let dither = |row| StackedTensor::dither_of_row(stack, first_row + rows.start + row, matrix.cols);
-            let master = from.row_range(rows.clone());
+            let rows = panels.rows_in(first_panel + index);
+            let dither = |row| StackedTensor::dither_of_row(stack, rows.start + row, matrix.cols);
+            let master = from.row_range(rows.start - first_row..rows.end.min(end_row) - first_row);
             Scratch::of_thread(|scratch| {
                 let [space] = scratch.take([panel.len()]);
                 vectorised!(isa, panels.pack(master, dither, panel, space));
@@ -197,10 +223,10 @@ impl Backend for Cpu {
         });
     }
 
-    fn round(&mut self, from: Floats, to: Floats, dither: Dither) {
+    fn round(&mut self, from: Floats, to: Floats, dither: Option<Dither>, plus: f32) {
         borrow!(self, [from] -> [mut to]);
         for (i, (to, &from)) in to.records().iter_mut().zip(from.records()).enumerate() {
-            *to = self.precision.round_weight(from, dither.skip(i));
+            *to = plus + dither.map_or(from, |dither| self.precision.round_weight(from, dither.skip(i)));
         }
     }
 
@@ -225,6 +251,25 @@ impl Backend for Cpu {
     fn gather_backward(&mut self, rows: Words, d_out: Activations, d_x: Activations) {
         let rows = self.read(rows.into());
         self.add_rows(d_out, &rows, d_x.into());
+    }
+
+    fn unzip(&mut self, x: Activations, width: usize, halves: [Activations; 2]) {
+        for (half, out) in halves.into_iter().enumerate() {
+            borrow!(self, [x] -> [out]);
+            self.workers.pool.each_row(out, |i, out| {
+                let runs = x.row(i).chunks(width).skip(half).step_by(2);
+                out.chunks_mut(width).zip(runs).for_each(|(out, run)| out.copy_from_slice(run));
+            });
+        }
+    }
+
+    fn zip(&mut self, [first, second]: [Activations; 2], width: usize, x: Activations) {
+        borrow!(self, [first, second] -> [x]);
+        self.workers.pool.each_row(x, |i, x| {
+            for (run, to) in x.chunks_mut(width).enumerate() {
+                to.copy_from_slice(&[first, second][run % 2].row(i)[run / 2 * width..][..width]);
+            }
+        });
     }
 
     fn rms_norm(&mut self, x: Activations, weight: Floats, eps: f32, out: Activations) {
@@ -265,11 +310,11 @@ impl Backend for Cpu {
     }
 
     fn linear(&mut self, x: Activations, weight: Matrix, start: Start, out: Activations) {
-        self.by_weights(x, weight, Direction::Forward, start, out);
+        self.by_weights(x, self.panels(weight), Direction::Forward, start, out);
     }
 
     fn linear_backward_input(&mut self, weight: Matrix, d_out: Activations, start: Start, d_x: Activations) {
-        self.by_weights(d_out, weight, Direction::Backward, start, d_x);
+        self.by_weights(d_out, self.panels(weight), Direction::Backward, start, d_x);
     }
 
     fn linear_backward_weight(&mut self, x: Activations, d_out: Activations, d_weight: Floats) {
@@ -281,7 +326,7 @@ impl Backend for Cpu {
         self.add_rows(d_out, &vec![0; d_out.rows], d_bias.into());
     }
 
-    fn rotations(&mut self, positions: Words, frequencies: Floats, out: Floats) {
+    fn rotations(&mut self, positions: Words, frequencies: Floats, factor: f32, out: Floats) {
         borrow!(self, [positions, frequencies] -> [out]);
         let positions: &[u32] = positions.records();
         self.workers.pool.each_row(out, |i, out| {
@@ -289,28 +334,35 @@ impl Backend for Cpu {
             for ((cos, sin), frequency) in cosines.iter_mut().zip(sines).zip(frequencies.row(0)) {
                 (*sin, *cos) = (positions[i] as f32 * frequency).sin_cos();
             }
+            out.iter_mut().for_each(|turn| *turn *= factor);
         });
     }
 
-    fn rope(&mut self, x: Activations, rotations: Floats) {
-        self.rotate(x, rotations, 1.0);
+    fn rope(&mut self, x: Activations, head_dim: usize, rotations: Floats) {
+        self.rotate(x, head_dim, rotations, 1.0);
     }
 
-    fn rope_backward(&mut self, d_x: Activations, rotations: Floats) {
-        self.rotate(d_x, rotations, -1.0);
+    fn rope_backward(&mut self, d_x: Activations, head_dim: usize, rotations: Floats) {
+        self.rotate(d_x, head_dim, rotations, -1.0);
     }
 
-    fn swiglu(&mut self, gate_up: Activations, out: Activations) {
-        borrow!(self, [gate_up] -> [out]);
+    fn gate(&mut self, Gated { f, gate, x }: Gated, out: Activations) {
+        borrow!(self, [gate, x] -> [out]);
         let isa = self.workers.isa;
-        self.workers.pool.each_row(out, |i, out| vectorised!(isa, math::swiglu(gate_up.row(i), out)));
+        self.workers
+            .pool
+            .each_row(out, |i, out| vectorised!(isa, gate::forward(f, gate.row(i), x.row(i), out)));
     }
 
-    fn swiglu_backward(&mut self, gate_up: Activations, d_out: Activations, d_gate_up: Activations) {
-        borrow!(self, [gate_up, d_out] -> [d_gate_up]);
+    fn gate_backward(&mut self, gated: Gated, d_out: Activations, d_gate: Activations, d_x: Activations) {
+        let Gated { f, gate, x } = gated;
+        borrow!(self, [gate, x, d_out] -> [d_gate, d_x]);
         let isa = self.workers.isa;
-        self.workers.pool.each_row(d_gate_up, |i, d_gate_up| {
-            vectorised!(isa, math::swiglu_backward(gate_up.row(i), d_out.row(i), d_gate_up));
+        self.workers.pool.row_blocks([d_gate, d_x], GATE_BLOCK, |rows, [mut d_gate, mut d_x]| {
+            for (i, row) in rows.enumerate() {
+                let inputs = [gate, x, d_out].map(|grid| grid.row(row));
+                vectorised!(isa, gate::backward(f, inputs, d_gate.row(i), d_x.row(i)));
+            }
         });
     }
 
@@ -334,12 +386,20 @@ impl Backend for Cpu {
         d_out: Activations,
         d_qkv: Qkv,
     ) {
-        let (Qkv { q, k, v, .. }, Tree { branches, subtree_ends }) = (qkv, tree);
+        let Qkv { q, k, v, .. } = qkv;
+        let Tree { branches, subtree_ends, positions } = tree;
         let Qkv { q: d_q, k: d_k, v: d_v, .. } = d_qkv;
-        borrow!(self, [q, k, v, branches, subtree_ends, out, log_sums, d_out] -> [d_q, d_k, d_v]);
+        borrow!(self, [q, k, v, branches, subtree_ends, positions, out, log_sums, d_out] -> [d_q, d_k, d_v]);
         let heads = Heads::new([q, k, v], qkv, self.workers.isa);
-        let tree = (branches.records(), subtree_ends.records());
-        heads.over_tree_backward(&mut self.workers, tree, [out, log_sums, d_out], [d_q, d_k, d_v]);
+        let by_row = [subtree_ends.records(), positions.records()];
+        let gradients = [d_q, d_k, d_v];
+        heads.over_tree_backward(
+            &mut self.workers,
+            branches.records(),
+            by_row,
+            [out, log_sums, d_out],
+            gradients,
+        );
     }
 
     fn paged_attention(
@@ -352,6 +412,174 @@ impl Backend for Cpu {
         borrow!(self, [q, k, v, spans, tables] -> [pages, out]);
         let heads = Heads::new([q, k, v], qkv, self.workers.isa);
         heads.over_pages(&mut self.workers.pool, spans.records(), tables.records(), pages, out);
+    }
+
+    fn convolve(&mut self, x: Activations, taps: Floats, past: Past, out: Activations) {
+        let isa = self.workers.isa;
+        let pool = &mut self.workers.pool;
+        match past {
+            Past::Tree(Tree { branches, .. }) => {
+                borrow!(self, [x, taps, branches] -> [out]);
+                Convolution::new(x, taps, isa).over_tree(pool, branches.records(), out);
+            }
+            Past::Cache(StateCache { states, spans, slots }) => {
+                borrow!(self, [x, taps, spans, slots] -> [states, out]);
+                let sequences = sequences(spans.records(), slots.records());
+                Convolution::new(x, taps, isa).over_states(pool, &sequences, states, out);
+            }
+        }
+    }
+
+    fn convolve_backward(
+        &mut self,
+        x: Activations,
+        taps: Floats,
+        Tree { branches, .. }: Tree,
+        d_out: Activations,
+        d_x: Activations,
+        d_taps: Option<Floats>,
+    ) {
+        let isa = self.workers.isa;
+        let pool = &mut self.workers.pool;
+        match d_taps {
+            Some(d_taps) => {
+                borrow!(self, [x, taps, branches] -> [d_out, d_x, d_taps]);
+                Convolution::new(x, taps, isa).over_tree_backward(
+                    pool,
+                    branches.records(),
+                    d_out,
+                    d_x,
+                    Some(d_taps),
+                );
+            }
+            None => {
+                borrow!(self, [x, taps, branches] -> [d_out, d_x]);
+                Convolution::new(x, taps, isa).over_tree_backward(pool, branches.records(), d_out, d_x, None);
+            }
+        }
+    }
+
+    fn delta_rule(&mut self, shape: Delta, past: Past, out: Activations) {
+        let Delta { q, k, v, a, b, decay, .. } = shape;
+        let isa = self.workers.isa;
+        let pool = &mut self.workers.pool;
+        match past {
+            Past::Tree(Tree { branches, .. }) => {
+                borrow!(self, [q, k, v, a, b, decay, branches] -> [out]);
+                DeltaHeads { q, k, v, a, b, decay: decay.row(0), shape, isa }.over_tree(
+                    pool,
+                    branches.records(),
+                    out,
+                );
+            }
+            Past::Cache(StateCache { states, spans, slots }) => {
+                borrow!(self, [q, k, v, a, b, decay, spans, slots] -> [states, out]);
+                let sequences = sequences(spans.records(), slots.records());
+                DeltaHeads { q, k, v, a, b, decay: decay.row(0), shape, isa }
+                    .over_states(pool, &sequences, states, out);
+            }
+        }
+    }
+
+    fn delta_rule_backward(&mut self, shape: Delta, tree: Tree, d_out: Activations, d_delta: Delta) {
+        let Delta { q, k, v, a, b, decay, .. } = shape;
+        let Delta { q: d_q, k: d_k, v: d_v, a: d_a, b: d_b, decay: d_decay, .. } = d_delta;
+        let branches = tree.branches;
+        borrow!(self, [q, k, v, a, b, decay, branches, d_out] -> [d_q, d_k, d_v, d_a, d_b, mut d_decay]);
+        let heads = DeltaHeads { q, k, v, a, b, decay: decay.row(0), shape, isa: self.workers.isa };
+        let gradients = DeltaGradients { q: d_q, k: d_k, v: d_v, a: d_a, b: d_b };
+        heads.over_tree_backward(
+            &mut self.workers.pool,
+            branches.records(),
+            d_out,
+            gradients,
+            d_decay.row(0),
+        );
+    }
+
+    fn route(&mut self, logits: Activations, routing: Routing, weights: Activations) {
+        let Routing { choices, keeps_choices, renormalises, groups } = routing;
+        let Groups { starts, row_of_choice, choice_of_row, token_of_row } = groups;
+        borrow!(self, [logits] -> [mut choices, mut starts, mut row_of_choice, mut choice_of_row, mut token_of_row, weights]);
+        let choose = |token, choices: &mut [f32]| routing::choose(logits.row(token), keeps_choices, choices);
+        self.workers.pool.each_row(choices.reborrow(), choose);
+        let choices = choices.as_grid();
+        let mut groups = routing::Groups {
+            starts: starts.records(),
+            row_of_choice: row_of_choice.records(),
+            choice_of_row: choice_of_row.records(),
+            token_of_row: token_of_row.records(),
+        };
+        routing::group(choices, &mut groups);
+        Routed { logits, choices, row_of_choice: groups.row_of_choice, renormalises }.weigh(weights);
+    }
+
+    fn route_backward(
+        &mut self,
+        logits: Activations,
+        routing: Routing,
+        d_weights: Activations,
+        d_logits: Activations,
+    ) {
+        let Routing { choices, renormalises, groups: Groups { row_of_choice, .. }, .. } = routing;
+        borrow!(self, [logits, choices, row_of_choice, d_weights] -> [d_logits]);
+        let routed = Routed { logits, choices, row_of_choice: row_of_choice.records(), renormalises };
+        self.workers
+            .pool
+            .each_row(d_logits, |token, d_logits| routed.weigh_backward(token, d_weights, d_logits));
+    }
+
+    fn sum_choices(&mut self, x: Activations, row_of_choice: Words, start: Start, out: Activations) {
+        match start {
+            Start::Zero => self.clear(out),
+            Start::Residual(residual) => self.copy(residual, out),
+            Start::Output => {}
+            Start::Bias(_) => panic!("experts have no bias"),
+        }
+        borrow!(self, [x, row_of_choice] -> [out]);
+        let isa = self.workers.isa;
+        let rows: &[u32] = row_of_choice.records();
+        let choices = rows.len() / out.rows();
+        self.workers.pool.each_row(out, |token, out| {
+            for &row in &rows[token * choices..][..choices] {
+                vectorised!(isa, math::add(out, x.row(row as usize)));
+            }
+        });
+    }
+
+    fn expert_linear(
+        &mut self,
+        x: Activations,
+        weight: Matrix,
+        starts: Words,
+        start: Start,
+        out: Activations,
+    ) {
+        self.by_experts([x, out], weight, starts, Direction::Forward, start);
+    }
+
+    fn expert_linear_backward_input(
+        &mut self,
+        weight: Matrix,
+        starts: Words,
+        d_out: Activations,
+        start: Start,
+        d_x: Activations,
+    ) {
+        self.by_experts([d_out, d_x], weight, starts, Direction::Backward, start);
+    }
+
+    fn expert_linear_backward_weight(
+        &mut self,
+        x: Activations,
+        starts: Words,
+        d_out: Activations,
+        d_weight: Floats,
+    ) {
+        for (expert, rows) in busy_experts(&self.read(starts.into())) {
+            let own = d_weight.rows(piece(expert, d_out.cols, d_weight.rows));
+            self.linear_backward_weight(x.rows(rows.clone()), d_out.rows(rows), own);
+        }
     }
 
     fn log_probs(&mut self, logits: Activations, tokens: Words, scale: f32, scores: Floats) {

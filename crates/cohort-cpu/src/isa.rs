@@ -80,6 +80,11 @@ impl Isa {
         }
     }
 
+    /// Whether it multiplies and adds in one instruction. Without one, `mul_add` is a slow call.
+    pub(crate) fn fuses(self) -> bool {
+        self.0 != Level::Portable
+    }
+
     pub(crate) fn level(self) -> Level {
         self.0
     }

@@ -5,13 +5,14 @@
 //! result depends on the number of threads.
 //!
 //! `backend` maps each operation to its kernel: `product` over `packing` and `tile` for the linear layers,
-//! `attention`, `head` and `math`. They share `memory` through `grid`s, and threads through the `pool`.
+//! `attention`, `recurrent`, `routing`, `gate`, `head` and `math`. They share `memory` through `grid`s, and threads through the `pool`.
 
 #![expect(unsafe_code, reason = "vector instructions, and threads that write different parts of one buffer")]
 
 mod attention;
 mod backend;
 mod bf16;
+mod gate;
 mod grid;
 mod head;
 mod isa;
@@ -21,6 +22,8 @@ mod memory;
 mod packing;
 mod pool;
 mod product;
+mod recurrent;
+mod routing;
 mod tile;
 
 use cohort_ops::{Precision, Result};

@@ -78,6 +78,11 @@ pub fn add(sum: &mut [f32], x: &[f32]) {
 }
 
 #[inline(always)]
+pub fn add_products(sum: &mut [f32], a: &[f32], b: &[f32]) {
+    sum.iter_mut().zip(a).zip(b).for_each(|((sum, a), b)| *sum += a * b);
+}
+
+#[inline(always)]
 pub fn scale(x: &[f32], factor: f32, out: &mut [f32]) {
     out.iter_mut().zip(x).for_each(|(out, x)| *out = x * factor);
 }
@@ -122,9 +127,9 @@ pub fn rms_norm_backward(
 
 /// `direction` is 1, or -1 for the backward pass.
 #[inline(always)]
-pub fn rope(x: &mut [f32], rotation: &[f32], direction: f32) {
+pub fn rope(x: &mut [f32], head_dim: usize, rotation: &[f32], direction: f32) {
     let (cosines, sines) = rotation.split_at(rotation.len() / 2);
-    for head in x.chunks_exact_mut(rotation.len()) {
+    for head in x.chunks_exact_mut(head_dim) {
         let (first, second) = head.split_at_mut(cosines.len());
         for ((a, b), (cos, sin)) in first.iter_mut().zip(second).zip(cosines.iter().zip(sines)) {
             (*a, *b) = (*a * cos - *b * (direction * sin), *b * cos + *a * (direction * sin));
@@ -133,28 +138,8 @@ pub fn rope(x: &mut [f32], rotation: &[f32], direction: f32) {
 }
 
 #[inline(always)]
-fn sigmoid(x: f32) -> f32 {
+pub fn sigmoid(x: f32) -> f32 {
     1.0 / (1.0 + exp(-x))
-}
-
-#[inline(always)]
-pub fn swiglu(gate_up: &[f32], out: &mut [f32]) {
-    let (gate, up) = gate_up.split_at(out.len());
-    for ((out, &gate), up) in out.iter_mut().zip(gate).zip(up) {
-        *out = gate * sigmoid(gate) * up;
-    }
-}
-
-#[inline(always)]
-pub fn swiglu_backward(gate_up: &[f32], d_out: &[f32], d_gate_up: &mut [f32]) {
-    let ((gate, up), (d_gate, d_up)) = (gate_up.split_at(d_out.len()), d_gate_up.split_at_mut(d_out.len()));
-    for (((d_gate, d_up), (&gate, up)), d_out) in
-        d_gate.iter_mut().zip(d_up).zip(gate.iter().zip(up)).zip(d_out)
-    {
-        let open = sigmoid(gate);
-        *d_gate = d_out * up * open * (1.0 + gate * (1.0 - open));
-        *d_up = d_out * gate * open;
-    }
 }
 
 #[inline(always)]

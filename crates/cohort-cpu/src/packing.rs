@@ -12,7 +12,8 @@ use crate::grid::{Grid, GridMut, piece};
 use crate::memory::LINE;
 use crate::tile::Multiplier;
 
-/// How a weight matrix `[outputs, inputs]` is stored: as the right factor of the forward product.
+/// How a weight matrix `[outputs, inputs]` is stored: as the right factor of the forward product. In a stack, each
+/// expert's matrix has panels of its own.
 #[derive(Clone, Copy)]
 pub struct Panels {
     pub outputs: usize,
@@ -23,10 +24,10 @@ pub struct Panels {
 }
 
 impl Panels {
-    pub fn new(multiplier: &Multiplier, Matrix { rows, cols, .. }: Matrix) -> Self {
+    pub fn new(multiplier: &Multiplier, matrix: Matrix) -> Self {
         Self {
-            outputs: rows,
-            inputs: cols,
+            outputs: matrix.rows_per_expert(),
+            inputs: matrix.cols,
             width: multiplier.width(),
             values: multiplier.format().right_values(),
         }
@@ -34,6 +35,23 @@ impl Panels {
 
     pub fn count(&self) -> usize {
         self.outputs.div_ceil(self.width)
+    }
+
+    /// The panels of one expert, among those of its stack.
+    pub fn of_expert(&self, expert: usize) -> Range<usize> {
+        expert * self.count()..(expert + 1) * self.count()
+    }
+
+    /// The panel that holds a row of a stack.
+    pub fn holding(&self, row: usize) -> usize {
+        row / self.outputs * self.count() + row % self.outputs / self.width
+    }
+
+    /// The rows of a stack that a panel holds.
+    pub fn rows_in(&self, panel: usize) -> Range<usize> {
+        let first = panel / self.count() * self.outputs;
+        let own = piece(panel % self.count(), self.width, self.outputs);
+        first + own.start..first + own.end
     }
 
     /// Words in one panel.

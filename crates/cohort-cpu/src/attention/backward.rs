@@ -20,6 +20,7 @@ const BLOCK_ROWS: usize = 48;
 
 struct Backward<'a> {
     heads: Heads<'a>,
+    positions: &'a [u32],
     d_out: Grid<'a>,
     /// `[rows, heads]`, like the next.
     log_sums: Grid<'a>,
@@ -31,7 +32,8 @@ impl Heads<'_> {
     pub fn over_tree_backward(
         &self,
         Workers { pool, scratch, .. }: &mut Workers,
-        (branches, subtree_ends): (&[Branch], &[u32]),
+        branches: &[Branch],
+        [subtree_ends, positions]: [&[u32]; 2],
         [out, log_sums, d_out]: [Grid; 3],
         [d_q, d_k, d_v]: [GridMut; 3],
     ) {
@@ -47,7 +49,7 @@ impl Heads<'_> {
                 }
             }
         });
-        let backward = Backward { heads: *self, d_out, log_sums, means: Grid::new(means, heads) };
+        let backward = Backward { heads: *self, positions, d_out, log_sums, means: Grid::new(means, heads) };
 
         let tasks = self.branch_tasks(branches);
         pool.run(tasks.len(), |index| {
@@ -94,22 +96,23 @@ impl Backward<'_> {
             let queries = vectorised!(heads.isa, heads.stack(heads.q, &block, 1.0, queries));
             let d_out = vectorised!(heads.isa, heads.stack(self.d_out, &block, 1.0, d_out));
             let count = queries.rows();
-            let context = block.context();
-            let padded = context.next_multiple_of(LINE);
-            let transposed = [&*keys_t, &*values_t].map(|x| Grid::new(x, width).columns(0..padded));
+            let first_key = heads.first_key(block.position);
+            let context = first_key - branch.first_key..block.context() - branch.first_key;
+            let padded = context.start..context.end.next_multiple_of(LINE);
+            let transposed = [&*keys_t, &*values_t].map(|x| Grid::new(x, width).columns(padded.clone()));
             let [mut scores, mut d_scores] = self.recompute([queries, d_out], transposed, [scores, d_scores]);
             for query in 0..count {
                 let token = query / group;
                 let head = heads.group(task.kv_head).start + query % group;
-                let last = (block.position + token) as u32;
+                let position = block.position + token;
+                let [first, last] =
+                    [heads.shape.first_seen(position), position].map(|key| (key - first_key) as u32);
+                let sees = |key: usize| (first <= key as u32) & (key as u32 <= last);
                 let rows = [scores.row(query), d_scores.row(query)];
-                vectorised!(
-                    heads.isa,
-                    self.softmax_backward(block.rows.start + token, head, rows, |key| key as u32 <= last)
-                );
+                vectorised!(heads.isa, self.softmax_backward(block.rows.start + token, head, rows, sees));
             }
-            let d_scores = d_scores.as_grid().columns(0..context);
-            let keys = Grid::new(keys, head_dim).row_range(0..context);
+            let d_scores = d_scores.as_grid().columns(0..context.len());
+            let keys = Grid::new(keys, head_dim).row_range(context);
             let d_queries = &mut d_queries[..count * head_dim];
             heads.multiplier.multiply(
                 Factor::Plain(d_scores),
@@ -142,8 +145,13 @@ impl Backward<'_> {
         // Key `j` is seen by the rows `starts[j]..ends[j]`, and a padding key by none.
         let starts: [u32; TASK_KEYS] = std::array::from_fn(|j| (keys.start + j) as u32);
         let ends: [u32; TASK_KEYS] = std::array::from_fn(|j| ends.get(j).copied().unwrap_or(0));
+        let positions: [u32; TASK_KEYS] =
+            std::array::from_fn(|j| self.positions[(keys.start + j).min(keys.end - 1)]);
+        let latest = positions.into_iter().max().unwrap_or(0);
+        let first_seen = |row: usize| heads.shape.first_seen(self.positions[row] as usize) as u32;
+        let blocks = pieces(keys.start..ends.into_iter().max().unwrap_or(0) as usize, BLOCK_ROWS);
         let mut sum = Sum::Alone;
-        for rows in pieces(keys.start..ends.into_iter().max().unwrap_or(0) as usize, BLOCK_ROWS) {
+        for rows in blocks.filter(|rows| rows.clone().any(|row| first_seen(row) <= latest)) {
             for head in heads.group(kv_head) {
                 let [queries, d_out] =
                     [heads.q, self.d_out].map(|x| x.part(rows.clone(), heads.columns(head)));
@@ -151,7 +159,10 @@ impl Backward<'_> {
                     self.recompute([queries, d_out], transposed, [scores, d_scores]);
                 vectorised!(heads.isa, {
                     for (i, row) in rows.clone().enumerate() {
-                        let sees = |j: usize| (starts[j] <= row as u32) & ((row as u32) < ends[j]);
+                        let first = first_seen(row);
+                        let sees = |j: usize| {
+                            (starts[j] <= row as u32) & ((row as u32) < ends[j]) & (first <= positions[j])
+                        };
                         let scores = [&mut scores.row(i)[..TASK_KEYS], &mut d_scores.row(i)[..TASK_KEYS]];
                         self.softmax_backward(row, head, scores, sees);
                     }

@@ -54,10 +54,16 @@ struct Strand<'a> {
     runs: &'a [Run<'a>],
 }
 
-impl Strand<'_> {
-    /// Each run, with the tokens before `end` that it holds.
-    fn spans(&self, end: usize) -> impl Iterator<Item = (Range<usize>, &Run<'_>)> {
-        pieces(self.context.start..end, self.runs.first().map_or(1, |run| run.keys.cols())).zip(self.runs)
+impl<'a> Strand<'a> {
+    /// Each run that holds some of the `wanted` tokens, with those, and without any tokens before them.
+    fn spans(&self, wanted: Range<usize>) -> impl Iterator<Item = (Range<usize>, Run<'a>)> {
+        let held = pieces(self.context.start..wanted.end, self.runs.first().map_or(1, |run| run.keys.cols()));
+        held.zip(self.runs).filter(move |(held, _)| held.end > wanted.start).map(move |(held, run)| {
+            let skipped = wanted.start.saturating_sub(held.start);
+            let keys = run.keys.columns(skipped..run.keys.cols());
+            let values = run.values.row_range(skipped..run.values.rows());
+            (held.start + skipped..held.end, Run { keys, values })
+        })
     }
 }
 
@@ -100,6 +106,12 @@ impl<'a> Heads<'a> {
         heads.start * self.shape.head_dim..heads.end * self.shape.head_dim
     }
 
+    /// Where the work for a token at `position` begins. It is a whole number of lines, so that leaving out what lies
+    /// before a window changes no sum.
+    fn first_key(&self, position: usize) -> usize {
+        self.shape.first_seen(position) / LINE * LINE
+    }
+
     /// A task in pieces that are scored together.
     fn blocks(&self, task: &Task) -> impl Iterator<Item = Task> + use<> {
         Task::split(task.rows.clone(), task.position, self.block_tokens(), task.kv_head..task.kv_head + 1)
@@ -126,7 +138,8 @@ impl<'a> Heads<'a> {
         Grid::new(space, self.shape.head_dim)
     }
 
-    /// Writes the task's part of the output, and tells `log_sum` each (row, head of the group, value).
+    /// Writes the task's part of the output, and tells `log_sum` each (row, head of the group, value). The runs begin
+    /// with the task's first key.
     fn attend(
         &self,
         task: &Task,
@@ -140,7 +153,7 @@ impl<'a> Heads<'a> {
             let rows = block.rows.len();
             self.attend_block(
                 (&block, |row| block.position + row + 1),
-                &[Strand { rows: 0..rows, context: 0..block.context(), runs }],
+                &[Strand { rows: 0..rows, context: self.first_key(task.position)..block.context(), runs }],
                 [queries, scores, mixed],
                 out.part(first..first + rows, 0..out.cols()),
                 |row, head, value| log_sum(first + row, head, value),
@@ -148,7 +161,7 @@ impl<'a> Heads<'a> {
         }
     }
 
-    /// Row `i` of the block sees `seen(i)` tokens, which the strands give it in order.
+    /// Row `i` of the block is the last of `seen(i)` tokens, which the strands give it in order.
     fn attend_block(
         &self,
         (block, seen): (&Task, impl Fn(usize) -> usize),
@@ -165,10 +178,11 @@ impl<'a> Heads<'a> {
         let mut scores = GridMut::new(&mut scores[..count * padded], padded);
         let mut mixed = GridMut::new(&mut mixed[..count * head_dim], head_dim);
         let queries_of = |strand: &Strand| strand.rows.start * group..strand.rows.end * group;
+        let first = (0..block.rows.len()).map(|row| self.first_key(seen(row) - 1)).min().unwrap_or(0);
 
         for strand in strands {
             let left = Factor::Plain(queries.row_range(queries_of(strand)));
-            for (tokens, run) in strand.spans(strand.context.end.next_multiple_of(LINE)) {
+            for (tokens, run) in strand.spans(first..strand.context.end.next_multiple_of(LINE)) {
                 let keys = run.keys.columns(0..tokens.len());
                 let scores = scores.part(queries_of(strand), tokens);
                 self.multiplier.multiply_fetching(left, keys, Sum::Alone, scores, run.values.records());
@@ -176,13 +190,15 @@ impl<'a> Heads<'a> {
         }
         let mut totals = Vec::with_capacity(count);
         for query in 0..count {
-            let (max, total) = vectorised!(self.isa, exponentiate(scores.row(query), seen(query / group)));
+            let end = seen(query / group);
+            let visible = self.shape.first_seen(end - 1) - first..end - first;
+            let (max, total) = vectorised!(self.isa, exponentiate(&mut scores.row(query)[first..], visible));
             log_sum(query / group, query % group, max + total.ln());
             totals.push(total);
         }
         for strand in strands {
-            for (tokens, run) in strand.spans(strand.context.end) {
-                let sum = if tokens.start == 0 { Sum::Alone } else { Sum::Continued };
+            for (tokens, run) in strand.spans(first..strand.context.end) {
+                let sum = if tokens.start == first { Sum::Alone } else { Sum::Continued };
                 let values = run.values.row_range(0..tokens.len());
                 let weights = Factor::Plain(scores.as_grid().part(queries_of(strand), tokens));
                 self.multiplier.multiply(weights, values, sum, mixed.part(queries_of(strand), 0..head_dim));
@@ -195,10 +211,11 @@ impl<'a> Heads<'a> {
     }
 }
 
-/// Turns the first `seen` scores into unnormalised weights and the rest into 0. Returns their maximum and sum.
+/// Turns the `visible` scores into unnormalised weights and the rest into 0. Returns their maximum and sum.
 #[inline(always)]
-fn exponentiate(scores: &mut [f32], seen: usize) -> (f32, f32) {
-    scores[seen..].fill(f32::NEG_INFINITY);
+fn exponentiate(scores: &mut [f32], visible: Range<usize>) -> (f32, f32) {
+    scores[..visible.start].fill(f32::NEG_INFINITY);
+    scores[visible.end..].fill(f32::NEG_INFINITY);
     let max = math::max(scores);
     for score in scores.iter_mut() {
         *score = math::exp(*score - max);

@@ -61,7 +61,8 @@ impl Heads<'_> {
             Scratch::of_thread(|scratch| {
                 let space = scratch.take([block, scores, block]);
                 if let [span] = family {
-                    let runs = Vec::from_iter(table(span, task.context()).iter().map(run));
+                    let pages = &table(span, task.context())[self.first_key(task.position) / PAGE_TOKENS..];
+                    let runs = Vec::from_iter(pages.iter().map(run));
                     return self.attend(task, &runs, space, out, |_, _, _| ());
                 }
                 let seen = |row: usize| family[row].position as usize + 1;

@@ -13,19 +13,21 @@ const TASK_TOKENS: usize = 128;
 /// A task and the branch that it lies in.
 pub(super) struct BranchTask<'a> {
     pub task: Task,
+    /// The position at which its context begins.
+    pub first_key: usize,
     branch: &'a Branch,
     branches: &'a [Branch],
 }
 
 impl BranchTask<'_> {
-    /// The rows that the task's last row sees, root first.
+    /// The rows that the task's rows see, the earliest first.
     pub fn context(&self) -> impl Iterator<Item = usize> + Clone + use<> {
-        self.branch.path(self.branches, self.task.rows.end).into_iter().flatten()
+        self.branch.path(self.branches, self.task.rows.end).into_iter().flatten().skip(self.first_key)
     }
 
     /// Columns for the transposed context: an odd number of lines, so that rows fall in different cache sets.
     pub fn width(&self) -> usize {
-        (self.task.context().div_ceil(LINE) | 1) * LINE
+        ((self.task.context() - self.first_key).div_ceil(LINE) | 1) * LINE
     }
 }
 
@@ -40,7 +42,12 @@ impl Heads<'_> {
             covered = rows.end;
             let position = branch.path(branches, rows.start).iter().map(ExactSizeIterator::len).sum();
             let split = Task::split(rows, position, TASK_TOKENS, 0..self.shape.kv_heads());
-            tasks.extend(split.map(|task| BranchTask { task, branch, branches }));
+            tasks.extend(split.map(|task| BranchTask {
+                first_key: self.first_key(task.position),
+                task,
+                branch,
+                branches,
+            }));
         }
         tasks
     }

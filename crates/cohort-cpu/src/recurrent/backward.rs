@@ -1,0 +1,231 @@
+//! The delta rule's backward pass, which keeps no state for each token.
+//!
+//! With `P` the decayed state, `u = v - Pᵀk`, `S = P + k (βu)ᵀ` and `G` the gradient by `S`, four sweeps give all:
+//!
+//! | over strips of | going | finds |
+//! |---|---|---|
+//! | `S` | forward | `u` |
+//! | `G` | backward | `Gᵀk`, which gives `d_v` and `d_β` |
+//! | `Sᵀ` | forward | `d_q = S d_out`, and `-P d_v`, a part of `d_k` |
+//! | `Gᵀ` | backward | `G βu`, the other part |
+//!
+//! The gradient by a token's log-decay is that of its children, plus `q·d_q - k·(P d_v + G βu)`. Those terms nearly
+//! cancel, so the sum starts afresh at the end of every segment, where it is the product of `S` and its gradient.
+
+use cohort_ops::{Branch, Delta};
+
+use super::delta::{DeltaHeads, Head, SegmentStrips, columns, inverse_length};
+use super::sweep::{Factors, lanes, plus, set_lanes};
+use super::{Segment, Subtree, subtrees};
+use crate::grid::{Grid, GridMut};
+use crate::isa::vectorised;
+use crate::math;
+use crate::memory::{LINE, Scratch};
+use crate::pool::Pool;
+
+/// The most rows over which the rounding errors of the log-decay's gradient add up.
+const SEGMENT_ROWS: usize = 32;
+
+pub struct DeltaGradients<'a> {
+    pub q: GridMut<'a>,
+    pub k: GridMut<'a>,
+    pub v: GridMut<'a>,
+    pub a: GridMut<'a>,
+    pub b: GridMut<'a>,
+}
+
+/// One value head of one subtree.
+struct Backward<'a> {
+    head: Head<'a>,
+    segments: &'a [Segment],
+    d_out: Grid<'a>,
+}
+
+/// What the sweeps over the columns find.
+struct ByValue {
+    /// For each row.
+    d_betas: Vec<f32>,
+    /// For each segment: the sum of its children's gradients by their first log-decay.
+    d_later_decays: Vec<f32>,
+}
+
+impl DeltaHeads<'_> {
+    /// A task has one key head of one subtree, since all its value heads add to the gradients by its queries and keys.
+    pub fn over_tree_backward(
+        &self,
+        pool: &mut Pool,
+        branches: &[Branch],
+        d_out: Grid,
+        gradients: DeltaGradients,
+        d_decay: &mut [f32],
+    ) {
+        let subtrees = subtrees(branches, SEGMENT_ROWS);
+        let shape = self.shape;
+        let key_heads = shape.key_heads();
+        let shares = pool.map(subtrees.len() * key_heads, |task| {
+            let subtree = &subtrees[task / key_heads];
+            let key_head = task % key_heads;
+            // SAFETY: no two tasks have the same row and key head.
+            let claim =
+                |grid, width| unsafe { GridMut::claim(grid, subtree.rows.clone(), columns(key_head, width)) };
+            let own = DeltaGradients {
+                q: claim(&gradients.q, shape.key_dim),
+                k: claim(&gradients.k, shape.key_dim),
+                v: claim(&gradients.v, shape.group() * shape.value_dim()),
+                a: claim(&gradients.a, shape.group()),
+                b: claim(&gradients.b, shape.group()),
+            };
+            Scratch::of_thread(|scratch| self.key_head_backward(subtree, key_head, d_out, own, scratch))
+        });
+        shares.iter().for_each(|share| math::add(d_decay, share));
+    }
+
+    /// Gives its share of the gradient by [`Delta::decay`].
+    fn key_head_backward(
+        &self,
+        subtree: &Subtree,
+        key_head: usize,
+        d_out: Grid,
+        mut gradients: DeltaGradients,
+        scratch: &mut Scratch,
+    ) -> Vec<f32> {
+        let Delta { key_dim, .. } = self.shape;
+        let value_dim = self.shape.value_dim();
+        let rows = subtree.rows.len();
+        let strips = subtree.segments.len() * key_dim.max(value_dim) * LINE;
+        let [units, written, states, d_states] =
+            scratch.take([2 * rows * key_dim, rows * value_dim, strips, strips]);
+        for row in 0..rows {
+            gradients.q.row(row).fill(0.0);
+            gradients.k.row(row).fill(0.0);
+        }
+
+        let mut d_decay = vec![0.0; self.decay.len()];
+        for (member, number) in columns(key_head, self.shape.group()).enumerate() {
+            let backward = Backward {
+                head: self.head(subtree.rows.clone(), number, units),
+                segments: &subtree.segments,
+                d_out: d_out.part(subtree.rows.clone(), columns(number, value_dim)),
+            };
+            let mut written = GridMut::new(written, value_dim);
+            let mut d_v = gradients.v.part(0..rows, columns(member, value_dim));
+            let by_value = backward.by_value([states, d_states], &mut written, &mut d_v);
+            let mut d_log_decays = backward.by_key(
+                states,
+                written.as_grid(),
+                d_v.as_grid(),
+                [&mut gradients.q, &mut gradients.k],
+            );
+            for (segment, mut later) in subtree.segments.iter().zip(by_value.d_later_decays) {
+                for d_log_decay in d_log_decays[segment.rows.clone()].iter_mut().rev() {
+                    later += *d_log_decay;
+                    *d_log_decay = later;
+                }
+            }
+
+            for (i, row) in subtree.rows.clone().enumerate() {
+                let beta = backward.head.betas[i];
+                let d_a = d_log_decays[i] * self.rate(number) * math::sigmoid(self.biased(row, number));
+                gradients.a.row(i)[member] = d_a;
+                gradients.b.row(i)[member] = by_value.d_betas[i] * beta * (1.0 - beta);
+                d_decay[number] += d_log_decays[i] * self.log_decay(row, number);
+                d_decay[self.shape.value_heads() + number] += d_a;
+            }
+        }
+
+        for (x, factor, d_x) in
+            [(self.q, self.query_scale(), &mut gradients.q), (self.k, 1.0, &mut gradients.k)]
+        {
+            let x = x.part(subtree.rows.clone(), columns(key_head, key_dim));
+            (0..rows).for_each(|row| vectorised!(self.isa, unit_backward(x.row(row), factor, d_x.row(row))));
+        }
+        d_decay
+    }
+}
+
+impl Backward<'_> {
+    /// The first two sweeps. They fill `written` with `βu`, and `d_v`.
+    fn by_value(&self, spaces: [&mut [f32]; 2], written: &mut GridMut, d_v: &mut GridMut) -> ByValue {
+        let Head { q, k, ref betas, .. } = self.head;
+        let isa = self.head.sweep().isa;
+        let [mut states, mut d_states] = spaces.map(|space| SegmentStrips::new(space, k.cols()));
+        let overlaps =
+            Vec::from_iter((0..k.rows()).map(|row| vectorised!(isa, math::dot(q.row(row), k.row(row)))));
+        let mut found =
+            ByValue { d_betas: vec![0.0; k.rows()], d_later_decays: vec![0.0; self.segments.len()] };
+        let mut errors = vec![[0.0; LINE]; k.rows()];
+        for strip in 0..self.head.strips() {
+            states.descend(self.segments, |state, rows| {
+                self.head.advance(state, strip, rows, |row, error| errors[row] = error, |_, _| ());
+            });
+            d_states.ascend(self.segments, |d_state, segment| {
+                found.d_later_decays[segment] +=
+                    vectorised!(isa, math::dot(d_state.as_flattened(), states.of(segment).as_flattened()));
+                let write = |row: usize, probed| {
+                    let d_out = lanes(self.d_out.row(row), strip);
+                    let d_written = plus(probed, overlaps[row], d_out);
+                    let by_value = d_written.map(|lane| betas[row] * lane);
+                    found.d_betas[row] += math::dot(&d_written, &errors[row]);
+                    set_lanes(d_v.row(row), strip, by_value);
+                    set_lanes(written.row(row), strip, errors[row].map(|lane| betas[row] * lane));
+                    [d_out, by_value.map(|lane| -lane)]
+                };
+                let factors = Factors { probes: k, columns: [q, k] };
+                self.head.sweep().backward(d_state, self.segments[segment].rows.clone(), factors, write);
+            });
+        }
+        found
+    }
+
+    /// The last two. They add to the gradients by the unit queries and keys, and give each row's own term of that by
+    /// its log-decay.
+    fn by_key(&self, space: &mut [f32], written: Grid, d_v: Grid, [d_q, d_k]: [&mut GridMut; 2]) -> Vec<f32> {
+        let Head { q, k, .. } = self.head;
+        let sweep = self.head.sweep();
+        let mut states = SegmentStrips::new(space, d_v.cols());
+        let overlap = |row| vectorised!(sweep.isa, math::dot(self.d_out.row(row), written.row(row)));
+        let overlaps = Vec::from_iter((0..k.rows()).map(overlap));
+        let mut terms = vec![0.0; k.rows()];
+        let mut recalled = vec![[0.0; LINE]; k.rows()];
+        for strip in 0..k.cols().div_ceil(LINE) {
+            let add = |to: &mut [f32], term| set_lanes(to, strip, plus(lanes(to, strip), 1.0, term));
+            states.descend(self.segments, |state, rows| {
+                let write = |row: usize, probed| {
+                    recalled[row] = probed;
+                    lanes(k.row(row), strip)
+                };
+                let emit = |row: usize, by_query| {
+                    add(d_q.row(row), by_query);
+                    terms[row] += math::dot(&lanes(q.row(row), strip), &by_query);
+                };
+                sweep.forward(
+                    state,
+                    rows,
+                    Factors { probes: d_v, columns: [written, self.d_out] },
+                    write,
+                    emit,
+                );
+            });
+            states.ascend(self.segments, |d_state, segment| {
+                let write = |row: usize, probed| {
+                    let [query, key] = [q, k].map(|x| lanes(x.row(row), strip));
+                    let by_writing = plus(probed, overlaps[row], query);
+                    add(d_k.row(row), plus(by_writing, -1.0, recalled[row]));
+                    terms[row] -= math::dot(&key, &plus(by_writing, 1.0, recalled[row]));
+                    [query, key.map(|lane| -lane)]
+                };
+                let factors = Factors { probes: written, columns: [self.d_out, d_v] };
+                sweep.backward(d_state, self.segments[segment].rows.clone(), factors, write);
+            });
+        }
+        terms
+    }
+}
+
+/// Turns the gradient by `factor * unit(x)` into that by `x`.
+#[inline(always)]
+fn unit_backward(x: &[f32], factor: f32, gradient: &mut [f32]) {
+    let inverse = inverse_length(x);
+    let along = math::dot(gradient, x) * inverse * inverse;
+    gradient.iter_mut().zip(x).for_each(|(d, x)| *d = (*d - along * x) * (factor * inverse));
+}

@@ -1,0 +1,149 @@
+//! Takes a strip of a state through the tokens of a segment.
+//!
+//! A strip is sixteen columns of the state, or of its transpose. No strip depends on another, and one fits in the first
+//! cache. Each token costs one pass over it, which also reads what the next token will need.
+
+use std::ops::Range;
+
+use crate::grid::Grid;
+use crate::isa::{Isa, vectorised};
+use crate::memory::LINE;
+
+/// One row of a strip.
+pub type Lanes = [f32; LINE];
+
+#[derive(Clone, Copy)]
+pub struct Sweep<'a> {
+    /// What each token multiplies the state by.
+    pub decays: &'a [f32],
+    pub isa: Isa,
+}
+
+/// Each has a row for every token, with a value for every row of the strip.
+#[derive(Clone, Copy)]
+pub struct Factors<'a> {
+    /// Reads the strip before the token changes it.
+    pub probes: Grid<'a>,
+    /// Going forward, the first writes and the second then reads. Going backward, both write.
+    pub columns: [Grid<'a>; 2],
+}
+
+impl Sweep<'_> {
+    /// For each token, the strip decays, `write` turns what the probe reads into lanes, the strip gains the outer
+    /// product of the first column and those, and `emit` gets what the second column reads.
+    #[inline(always)]
+    pub fn forward(
+        self,
+        strip: &mut [Lanes],
+        tokens: Range<usize>,
+        Factors { probes, columns: [writers, readers] }: Factors,
+        mut write: impl FnMut(usize, Lanes) -> Lanes,
+        mut emit: impl FnMut(usize, Lanes),
+    ) {
+        let [mut probed] = self.pass(strip, 1.0, [], [probes.row(tokens.start)]);
+        for token in tokens.clone() {
+            let decay = self.decays[token];
+            let written = write(token, probed.map(|lane| decay * lane));
+            let next = probes.row((token + 1).min(tokens.end - 1));
+            let read;
+            [read, probed] =
+                self.pass(strip, decay, [(writers.row(token), written)], [readers.row(token), next]);
+            emit(token, read);
+        }
+    }
+
+    /// For each token from the last, `write` turns what the probe reads into lanes for the two columns, and the strip
+    /// gains both outer products and then decays.
+    #[inline(always)]
+    pub fn backward(
+        self,
+        strip: &mut [Lanes],
+        tokens: Range<usize>,
+        Factors { probes, columns }: Factors,
+        mut write: impl FnMut(usize, Lanes) -> [Lanes; 2],
+    ) {
+        let [mut probed] = self.pass(strip, 1.0, [], [probes.row(tokens.end - 1)]);
+        for token in tokens.clone().rev() {
+            let decay = self.decays[token];
+            let written = write(token, probed);
+            let products = [0, 1].map(|i| (columns[i].row(token), written[i].map(|lane| decay * lane)));
+            let next = probes.row(token.saturating_sub(1).max(tokens.start));
+            [probed] = self.pass(strip, decay, products, [next]);
+        }
+    }
+
+    #[inline(never)]
+    fn pass<const WRITES: usize, const READS: usize>(
+        self,
+        strip: &mut [Lanes],
+        decay: f32,
+        products: [(&[f32], Lanes); WRITES],
+        readers: [&[f32]; READS],
+    ) -> [Lanes; READS] {
+        match self.isa.fuses() {
+            true => vectorised!(self.isa, pass::<true, WRITES, READS>(strip, decay, products, readers)),
+            false => pass::<false, WRITES, READS>(strip, decay, products, readers),
+        }
+    }
+}
+
+/// If there are outer `products`, the strip decays and gains them. Then each reader weighs its rows, in their order.
+#[inline(always)]
+#[expect(clippy::needless_range_loop, reason = "constant bounds unroll, which keeps the sums in registers")]
+fn pass<const FUSED: bool, const WRITES: usize, const READS: usize>(
+    strip: &mut [Lanes],
+    decay: f32,
+    products: [(&[f32], Lanes); WRITES],
+    readers: [&[f32]; READS],
+) -> [Lanes; READS] {
+    assert!(products.iter().all(|(column, _)| column.len() >= strip.len()));
+    assert!(readers.iter().all(|reader| reader.len() >= strip.len()));
+    let mut sums = [[0.0; LINE]; READS];
+    for i in 0..strip.len() {
+        let mut row = strip[i];
+        if WRITES > 0 {
+            for lane in 0..LINE {
+                row[lane] *= decay;
+            }
+            for write in 0..WRITES {
+                add_scaled::<FUSED>(&mut row, products[write].0[i], &products[write].1);
+            }
+            strip[i] = row;
+        }
+        for read in 0..READS {
+            add_scaled::<FUSED>(&mut sums[read], readers[read][i], &row);
+        }
+    }
+    sums
+}
+
+#[inline(always)]
+fn add_scaled<const FUSED: bool>(sum: &mut Lanes, factor: f32, x: &Lanes) {
+    for lane in 0..LINE {
+        sum[lane] = if FUSED { factor.mul_add(x[lane], sum[lane]) } else { factor * x[lane] + sum[lane] };
+    }
+}
+
+/// Strip number `strip` of a row. Past the row's end it is 0.
+#[inline(always)]
+pub fn lanes(row: &[f32], strip: usize) -> Lanes {
+    let rest = &row[strip * LINE..];
+    rest.first_chunk()
+        .copied()
+        .unwrap_or_else(|| std::array::from_fn(|i| rest.get(i).copied().unwrap_or(0.0)))
+}
+
+#[inline(always)]
+pub fn set_lanes(row: &mut [f32], strip: usize, lanes: Lanes) {
+    let rest = &mut row[strip * LINE..];
+    match rest.first_chunk_mut() {
+        Some(whole) => *whole = lanes,
+        None => rest.copy_from_slice(&lanes[..rest.len()]),
+    }
+}
+
+/// `a + factor * b`.
+#[inline(always)]
+pub fn plus(a: Lanes, factor: f32, b: Lanes) -> Lanes {
+    std::array::from_fn(|i| a[i] + factor * b[i])
+}
