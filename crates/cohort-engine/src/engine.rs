@@ -9,12 +9,12 @@ use crate::decoder::Inputs;
 use crate::limits::RowLimits;
 use crate::memory::{Arenas, Workspace};
 use crate::model::{Parameters, ReferencePlace, STATE_FILES, Saver};
-use crate::sampler::SamplerRunner;
+use crate::sampler::{ForTrainer, SamplerRunner};
 use crate::stash::Stash;
 use crate::trainer::{Learning, Trainer};
 use crate::{
-    AdamW, Error, MemoryPlan, ModelConfig, Result, Sampler, Scores, Slopes, TokenRow, Update, Vocabulary,
-    Weights,
+    AdamW, Error, ExpertLoad, MemoryPlan, ModelConfig, Result, Routes, Sampler, Scores, Slopes, TokenRow,
+    Update, Vocabulary, Weights,
 };
 
 /// With several ranks, all of them must apply gradients, save, and score under the reference together, though a rank
@@ -45,6 +45,8 @@ pub struct Engine {
     sampler: SamplerRunner,
     trainer: Trainer,
     stash: Stash,
+    routes: Routes,
+    expert_load: ExpertLoad,
 }
 
 /// The engine while it adds up the gradient of one update. Dropping it discards that.
@@ -53,7 +55,7 @@ pub struct Gradient<'a> {
     sum: Floats,
 }
 
-/// Arrays by the names that the model's files use.
+/// Arrays by the names of their tensors.
 pub type NamedArrays = BTreeMap<String, Vec<f32>>;
 
 impl Engine {
@@ -84,6 +86,11 @@ impl Engine {
             sampler: SamplerRunner::alloc(backend, &plan, spaces.sampler, vocabulary)?,
             trainer: Trainer::alloc(backend, decoder, &plan, spaces.trainer)?,
             stash: Stash::new(spaces.stash),
+            routes: Routes::default(),
+            expert_load: ExpertLoad {
+                experts: decoder.needs.routing.map_or(0, |shape| shape.experts),
+                tokens: Vec::new(),
+            },
             inputs: Inputs::alloc(backend, decoder, plan.tree_tokens().max(plan.profile.pass_tokens))?,
             config,
             plan,
@@ -110,6 +117,26 @@ impl Engine {
         self.stash.reused_tokens
     }
 
+    /// Whether [`Self::sampler_for_update`] notes the experts that tokens go to, and the policy's passes in the trainer
+    /// send those tokens to the same. A backend that is exact would choose them again in any case.
+    pub fn replays_routes(&self) -> bool {
+        self.inputs.routing.is_some() && !self.plan.profile.is_exact
+    }
+
+    pub fn routes(&self) -> &Routes {
+        &self.routes
+    }
+
+    /// Gives the routes that it had. They outlast updates, so the caller takes them away once a batch is done.
+    pub fn replace_routes(&mut self, routes: Routes) -> Routes {
+        std::mem::replace(&mut self.routes, routes)
+    }
+
+    /// Of the tokens that this rank has learnt from since the last call.
+    pub fn take_expert_load(&mut self) -> ExpertLoad {
+        ExpertLoad { experts: self.expert_load.experts, tokens: std::mem::take(&mut self.expert_load.tokens) }
+    }
+
     /// How many updates have reached the weights.
     pub fn updates(&self) -> i32 {
         self.parameters.optimizer.as_ref().map_or(0, |optimizer| optimizer.updates)
@@ -129,8 +156,12 @@ impl Engine {
             optimizer.lend_buffer();
         }
         let limits = RowLimits { config: &self.config, plan: &self.plan };
-        let stash = is_for_update.then(|| self.stash.open());
-        Sampler::new(self.parameters.policy(&self.inputs), &self.sampler, limits, stash)
+        let for_trainer = match is_for_update {
+            false => ForTrainer::Nothing,
+            true if self.replays_routes() => ForTrainer::Routes(&mut self.routes),
+            true => ForTrainer::Activations(self.stash.open()),
+        };
+        Sampler::new(self.parameters.policy(&self.inputs), &self.sampler, limits, for_trainer)
     }
 
     /// The trainer's forward pass alone. A temperature of 0 means 1, as for the sampler's log-probabilities.
@@ -138,10 +169,13 @@ impl Engine {
         self.limits().check_rows(rows)?;
         self.stash.mark_spent();
         match weights {
-            Weights::Policy => self.trainer.score(self.parameters.policy(&self.inputs), rows, temperature),
-            Weights::Reference => self
-                .parameters
-                .with_reference(&self.inputs, |model| self.trainer.score(model, rows, temperature)),
+            Weights::Policy => {
+                self.trainer.score(self.parameters.policy(&self.inputs), rows, temperature, &self.routes)
+            }
+            // The reference is another model, with routers of its own.
+            Weights::Reference => self.parameters.with_reference(&self.inputs, |model| {
+                self.trainer.score(model, rows, temperature, &Routes::default())
+            }),
         }
     }
 
@@ -219,7 +253,7 @@ impl Engine {
         let whole = self.gather(array)?;
         let Parameters { backend, decoder, base, .. } = &mut self.parameters;
         let read_trained = &mut |range| Ok(backend.read_floats(whole.flat(range))?);
-        let mut saver = Saver { config: &self.config, decoder, base, read_trained };
+        let mut saver = Saver { config: &self.config, decoder, base: Some(base), read_trained };
         folder.map_or(Ok(()), |folder| write(&mut saver, folder))
     }
 
@@ -248,7 +282,13 @@ impl Gradient<'_> {
     ) -> Result<()> {
         let engine = &mut *self.engine;
         engine.limits().check_rows(rows)?;
-        let learning = Learning { gradient: self.sum, stash: &mut engine.stash, slopes: &mut slopes };
+        let learning = Learning {
+            gradient: self.sum,
+            stash: &mut engine.stash,
+            routes: &engine.routes,
+            expert_load: &mut engine.expert_load,
+            slopes: &mut slopes,
+        };
         engine.trainer.learn(engine.parameters.policy(&engine.inputs), rows, temperature, learning)
     }
 

@@ -8,6 +8,7 @@ from cohort._binary import Error
 from cohort._inputs import Inputs
 
 ADAPTER_CONFIG = "adapter_config.json"
+ADAPTER_WEIGHTS = "adapter_model.safetensors"
 
 
 def is_peft(model: Any) -> bool:
@@ -50,7 +51,11 @@ def load(name: str, loading: dict[str, Any]) -> Any:
     # As in TRL, the weights are in f32 unless the script says otherwise.
     loading = loading if loading.keys() & {"dtype", "torch_dtype"} else {"dtype": "float32", **loading}
     if (base := base_of(name)) is None:
-        return transformers.AutoModelForCausalLM.from_pretrained(name, **loading)
+        # As in TRL, a model keeps its vision tower, and an adapter's names then fit it.
+        config = transformers.AutoConfig.from_pretrained(name, revision=loading.get("revision", "main"))
+        has_vision = hasattr(config, "vision_config")
+        kind = transformers.AutoModelForImageTextToText if has_vision else transformers.AutoModelForCausalLM
+        return kind.from_pretrained(name, **loading)
     import peft
 
     return peft.PeftModel.from_pretrained(load(base, loading), name, is_trainable=True)
@@ -103,7 +108,7 @@ def store(model: Any, tokenizer: Any, inputs: Inputs) -> dict[str, Any]:
     def write_base(folder: Path) -> None:
         # PEFT has wrapped each adapted projection in a layer of its own.
         weights = {
-            name.replace(".base_layer.", "."): weight
+            name.replace(".base_layer", ""): weight
             for name, weight in base.state_dict().items()
             if ".lora_" not in name
         }
@@ -132,12 +137,12 @@ def read_weights(model: Any, folder: Path) -> None:
         weights = {
             name.replace(f".{adapter}.weight", ".weight"): weight for name, weight in model.named_parameters()
         }
-    else:
-        weights = model.state_dict()
-    with torch.no_grad():
-        for file in folder.glob("*.safetensors"):
-            for name, trained in safetensors.torch.load_file(file).items():
+        with torch.no_grad():
+            for name, trained in safetensors.torch.load_file(folder / ADAPTER_WEIGHTS).items():
                 weights[name].copy_(trained)
+    else:
+        # A file may name and split its tensors otherwise than the object does, in ways that transformers knows.
+        model.load_state_dict(type(model).from_pretrained(folder, dtype="auto").state_dict())
     # The token that ends the template's turns may have become an end token.
     generation = folder / "generation_config.json"
     if generation.is_file() and (ends := json.loads(generation.read_bytes()).get("eos_token_id")) is not None:

@@ -17,7 +17,7 @@ from cohort.trl._callbacks import elsewhere
 
 # Of a `LoraConfig`: those that become options, and those that change nothing here.
 KNOWN_LORA_FIELDS = {
-    *("r", "lora_alpha", "target_modules", "lora_dropout", "use_rslora"),
+    *("r", "lora_alpha", "target_modules", "target_parameters", "lora_dropout", "use_rslora"),
     *(
         "task_type",
         "peft_type",
@@ -151,6 +151,8 @@ def check_is_plain_lora(config: Any) -> None:
 
 
 def needs_peft_to_find_targets(config: Any) -> bool:
-    """As a regular expression does, or a module's path."""
+    """As a regular expression does, a module's path, or the parameters of experts."""
+    if getattr(config, "target_parameters", None):
+        return True
     targets = config.target_modules or []
     return targets != "all-linear" if isinstance(targets, str) else any("." in name for name in targets)

@@ -1,16 +1,15 @@
 //! Grouped-query attention: over the token tree for the trainer, and over the paged cache for the sampler.
 
-use std::sync::Arc;
-
 use cohort_ops::{Activations, Floats, PAGE_TOKENS, PagedCache, Qkv, Start, Tree};
 
 use super::block::{Block, BlockSpec, Output};
 use super::builder::Builder;
 use super::linear::{Linear, Projection};
 use super::norm::Norm;
+use super::output_gate::OutputGate;
 use super::space::Buffer;
-use super::{AttendsTo, Carver, Gradients, LayerSpace, Lifetime, Pass};
-use crate::weights::VectorParam;
+use super::{AttendsTo, Carver, Gradients, LayerSpace, Lifetime, Pass, Rope};
+use crate::weights::{Form, VectorParam};
 
 #[derive(Clone, Debug)]
 pub struct AttentionSpec {
@@ -19,8 +18,19 @@ pub struct AttentionSpec {
     pub scale: f32,
     pub qkv_bias: bool,
     pub norm: Option<QueryKeyNorm>,
-    /// The frequencies of the rotary embedding, if it has one.
-    pub rope: Option<Arc<[f32]>>,
+    pub rope: Option<Rope>,
+    /// How many of the latest tokens a token sees, itself included. `None` is all.
+    pub window: Option<usize>,
+    pub projections: QkvProjections,
+}
+
+/// How the files hold the projections to queries, keys and values.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum QkvProjections {
+    Apart,
+    Fused,
+    /// Apart, and that of the queries also gives the gates of an [`OutputGate`].
+    WithGates,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -40,12 +50,14 @@ pub enum QueryKeyNorm {
 struct Attention {
     shape: AttentionShape,
     scale: f32,
+    window: Option<usize>,
     /// Its number among the attention layers, which finds its cache and its log-sums.
     index: usize,
     rope: Option<usize>,
     qkv: Linear,
     bias: Option<VectorParam>,
     norms: Option<Norms>,
+    gate: Option<OutputGate>,
     out: Linear,
     /// Queries, keys and values, side by side. Without norms, RoPE turns them in place.
     projected: Buffer,
@@ -71,16 +83,20 @@ pub struct KvCache {
 }
 
 impl AttentionShape {
-    fn q_width(&self) -> usize {
+    pub(super) fn q_width(&self) -> usize {
         self.heads * self.head_dim
     }
 
-    fn kv_width(&self) -> usize {
+    pub(super) fn kv_width(&self) -> usize {
         self.kv_heads * self.head_dim
     }
 
     fn qk_width(&self) -> usize {
         self.q_width() + self.kv_width()
+    }
+
+    pub(super) fn qkv_width(&self) -> usize {
+        self.qk_width() + self.kv_width()
     }
 
     /// The queries' columns, and the keys'.
@@ -104,28 +120,44 @@ impl KvCache {
     }
 }
 
+impl QkvProjections {
+    fn of(self, shape: AttentionShape) -> Vec<Projection> {
+        let q_outputs = match self {
+            Self::Fused => {
+                return vec![Projection { module: "self_attn.qkv_proj", outputs: shape.qkv_width() }];
+            }
+            Self::Apart => shape.q_width(),
+            Self::WithGates => 2 * shape.q_width(),
+        };
+        vec![
+            Projection { module: "self_attn.q_proj", outputs: q_outputs },
+            Projection { module: "self_attn.k_proj", outputs: shape.kv_width() },
+            Projection { module: "self_attn.v_proj", outputs: shape.kv_width() },
+        ]
+    }
+}
+
 impl BlockSpec for AttentionSpec {
     fn build(&self, builder: &mut Builder) -> Box<dyn Block> {
         let shape = self.shape;
         let hidden = builder.hidden;
-        let projected_width = shape.qk_width() + shape.kv_width();
-        let qkv = [
-            Projection { module: "self_attn.q_proj", outputs: shape.q_width() },
-            Projection { module: "self_attn.k_proj", outputs: shape.kv_width() },
-            Projection { module: "self_attn.v_proj", outputs: shape.kv_width() },
-        ];
+        let projected_width = shape.qkv_width();
+        let qkv = self.projections.of(shape);
         let out = [Projection { module: "self_attn.o_proj", outputs: hidden }];
-        let biases = qkv.map(|projection| projection.part(builder, "bias"));
+        let bias = |projection: &Projection| projection.part(builder, "bias").into_vector(Form::BIAS);
+        let biases = Vec::from_iter(qkv.iter().map(bias));
         let index = builder.needs.attention_layers.len();
         builder.needs.attention_layers.push(shape);
         Box::new(Attention {
             shape,
             scale: self.scale,
+            window: self.window,
             index,
-            rope: self.rope.as_ref().map(|frequencies| builder.rope(frequencies)),
+            rope: self.rope.as_ref().map(|rope| builder.rope(rope)),
             qkv: Linear::new(builder, &qkv, hidden),
             bias: self.qkv_bias.then(|| builder.base_params.vector(biases)),
             norms: self.norm.map(|span| Norms::new(builder, shape, span)),
+            gate: (self.projections == QkvProjections::WithGates).then(|| OutputGate::new(builder, shape)),
             out: Linear::new(builder, &out, shape.q_width()),
             projected: builder.buffer(projected_width, Lifetime::Stashed),
             d_projected: builder.buffer(projected_width, Lifetime::Gradient),
@@ -156,18 +188,24 @@ impl Block for Attention {
     fn forward(&self, pass: &mut Pass, x: Activations, space: &LayerSpace, output: Option<Output>) {
         let projected = space[self.projected];
         let start = self.bias.map_or(Start::Zero, |bias| Start::Bias(pass.weights.vector(bias)));
-        self.qkv.forward(pass, x, Output { start, to: projected });
+        let to = self.gate.as_ref().map_or(projected, |gate| space[gate.zipped]);
+        self.qkv.forward(pass, x, Output { start, to });
+        if let Some(gate) = &self.gate {
+            gate.unzip(pass, space, projected);
+        }
 
         let turned = self.turned(space);
         for (part, norm) in self.norms.iter().flat_map(|norms| &norms.weights).enumerate() {
             norm.forward(pass, self.shape.split(projected)[part], self.shape.split(turned)[part]);
         }
         if let Some(rope) = self.rope {
-            pass.backend.rope(turned, pass.rotations(rope));
+            pass.backend.rope(turned, self.shape.head_dim, pass.rotations(rope));
         }
         self.attend(pass, space);
         if let Some(output) = output {
-            self.out.forward(pass, space[self.attended], output);
+            let attended = space[self.attended];
+            let gated = self.gate.as_ref().map_or(attended, |gate| gate.forward(pass, space, attended));
+            self.out.forward(pass, gated, output);
         }
     }
 
@@ -188,12 +226,12 @@ impl Block for Attention {
         let AttendsTo::Tree { tree, log_sums } = pass.attends_to else {
             panic!("the sampler has no backward pass")
         };
-        self.out.backward(pass, space[self.attended], d_out, space[self.d_attended], gradients);
+        self.output_backward(pass, space, d_out, gradients);
         self.attend_backward(pass, space, tree, log_sums[self.index].top(pass.tokens));
 
         let d_turned = self.d_turned(space);
         if let Some(rope) = self.rope {
-            pass.backend.rope_backward(d_turned, pass.rotations(rope));
+            pass.backend.rope_backward(d_turned, self.shape.head_dim, pass.rotations(rope));
         }
         let d_projected = space[self.d_projected];
         for (part, norm) in self.norms.iter().flat_map(|norms| &norms.weights).enumerate() {
@@ -207,6 +245,7 @@ impl Block for Attention {
                 gradients,
             );
         }
+        let d_projected = self.gate.as_ref().map_or(d_projected, |gate| gate.zip(pass, space, d_projected));
         if let Some(d_bias) = self.bias.and_then(|bias| gradients.of_vector(bias)) {
             pass.backend.linear_backward_bias(d_projected, d_bias);
         }
@@ -215,6 +254,17 @@ impl Block for Attention {
 }
 
 impl Attention {
+    /// From the gradient by the block's output to `d_attended`.
+    fn output_backward(&self, pass: &mut Pass, space: &LayerSpace, d_out: Activations, gradients: Gradients) {
+        let attended = space[self.attended];
+        let Some(gate) = &self.gate else {
+            return self.out.backward(pass, attended, d_out, space[self.d_attended], gradients);
+        };
+        let gated = gate.forward(pass, space, attended);
+        self.out.backward(pass, gated, d_out, gated, gradients);
+        gate.backward(pass, space, attended, space[self.d_attended]);
+    }
+
     fn attend(&self, pass: &mut Pass, space: &LayerSpace) {
         let qkv = self.operands(self.turned(space), space[self.projected]);
         let out = space[self.attended];
@@ -222,7 +272,7 @@ impl Attention {
             AttendsTo::Tree { tree, log_sums } => {
                 pass.backend.tree_attention(qkv, tree, out, log_sums[self.index].top(pass.tokens));
             }
-            AttendsTo::Cache { cache, spans, tables } => {
+            AttendsTo::Cache { cache, spans, tables, .. } => {
                 let pages = cache.pages_of_layer(self.index);
                 pass.backend.paged_attention(qkv, PagedCache { pages, spans, tables }, out);
             }
@@ -250,6 +300,6 @@ impl Attention {
     fn operands(&self, turned: Activations, projected: Activations) -> Qkv {
         let [q, k] = self.shape.split(turned);
         let v = projected.columns(self.shape.qk_width()..projected.cols);
-        Qkv { q, k, v, head_dim: self.shape.head_dim, scale: self.scale }
+        Qkv { q, k, v, head_dim: self.shape.head_dim, scale: self.scale, window: self.window }
     }
 }

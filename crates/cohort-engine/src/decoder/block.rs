@@ -44,4 +44,8 @@ impl Output {
     pub fn to(to: Activations) -> Self {
         Self { start: Start::Zero, to }
     }
+
+    pub fn added_to(to: Activations) -> Self {
+        Self { start: Start::Output, to }
+    }
 }

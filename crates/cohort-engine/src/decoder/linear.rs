@@ -4,11 +4,11 @@
 
 use std::ops::Range;
 
-use cohort_ops::{Activations, Start};
+use cohort_ops::{Activations, Floats, Matrix, Words};
 
 use super::block::Output;
 use super::builder::Builder;
-use super::{Gradients, Pass};
+use super::{Gradients, Pass, RoutingShape};
 use crate::weights::{Adapter, ComputeWeights, MatrixParam, Part};
 
 /// One `nn.Linear` of the model's files.
@@ -22,6 +22,16 @@ pub struct Projection {
 pub struct Linear {
     weight: MatrixParam,
     low_rank: Option<LowRank>,
+    products: Products,
+}
+
+/// Which matrix a row meets.
+#[derive(Clone, Copy)]
+enum Products {
+    /// There is only one.
+    Dense,
+    /// That of the expert in whose group the row is. `layer` counts those with experts.
+    ByExpert { layer: usize },
 }
 
 /// Matrices of the adapter's own layout.
@@ -53,26 +63,43 @@ impl Linear {
         Self {
             weight: builder.base_params.matrix(parts, inputs),
             low_rank: LowRank::new(builder, projections, inputs),
+            products: Products::Dense,
+        }
+    }
+
+    /// One projection of all experts of a routed `layer`. Its rows are choices, grouped by expert.
+    pub fn of_experts(
+        builder: &mut Builder,
+        layer: usize,
+        weight: Part,
+        inputs: usize,
+        shape: RoutingShape,
+    ) -> Self {
+        Self {
+            low_rank: LowRank::of_experts(builder, &weight, inputs, shape),
+            weight: builder.base_params.expert_matrices(weight, inputs, shape.experts),
+            products: Products::ByExpert { layer },
         }
     }
 
     /// A matrix that no adapter changes.
     pub fn unadapted(weight: MatrixParam) -> Self {
-        Self { weight, low_rank: None }
+        Self { weight, low_rank: None, products: Products::Dense }
+    }
+
+    /// Whether the backward pass reads `x`.
+    pub fn is_trained(&self, gradients: Gradients) -> bool {
+        self.low_rank.is_some() || gradients.of_matrix(self.weight).is_some()
     }
 
     pub fn forward(&self, pass: &mut Pass, x: Activations, output: Output) {
-        pass.backend.linear(x, pass.weights.matrix(self.weight), output.start, output.to);
+        let products = self.products;
+        products.forward(pass, x, pass.weights.matrix(self.weight), output);
         if let Some((low_rank, adapter)) = self.low_rank.as_ref().zip(pass.adapter) {
-            let low = low_rank.project_down(pass, adapter, x);
+            let low = low_rank.project_down(pass, products, adapter, x);
             for up in &low_rank.ups {
-                let out = output.to.columns(up.outputs.clone());
-                pass.backend.linear(
-                    low.columns(up.inputs.clone()),
-                    adapter.matrix(up.weight),
-                    Start::Output,
-                    out,
-                );
+                let output = Output::added_to(output.to.columns(up.outputs.clone()));
+                products.forward(pass, low.columns(up.inputs.clone()), adapter.matrix(up.weight), output);
             }
         }
     }
@@ -89,18 +116,19 @@ impl Linear {
         let Some((low_rank, adapter)) = self.low_rank.as_ref().zip(pass.adapter) else {
             return self.base_backward(pass, x, d_out, d_x, gradients);
         };
+        let products = self.products;
         // Each part of `low` is used, and then overwritten by its own gradient.
-        let low = low_rank.project_down(pass, adapter, x);
+        let low = low_rank.project_down(pass, products, adapter, x);
         for up in &low_rank.ups {
             let low = low.columns(up.inputs.clone());
             let d_out = d_out.columns(up.outputs.clone());
-            pass.backend.linear_backward_weight(low, d_out, gradients.of_adapter(up.weight));
-            pass.backend.linear_backward_input(adapter.matrix(up.weight), d_out, Start::Zero, low);
+            products.backward_weight(pass, low, d_out, gradients.of_adapter(up.weight));
+            products.backward_input(pass, adapter.matrix(up.weight), d_out, Output::to(low));
         }
         pass.scale(low, low_rank.scale);
-        pass.backend.linear_backward_weight(x, low, gradients.of_adapter(low_rank.down));
+        products.backward_weight(pass, x, low, gradients.of_adapter(low_rank.down));
         self.base_backward(pass, x, d_out, d_x, gradients);
-        pass.backend.linear_backward_input(adapter.matrix(low_rank.down), low, Start::Output, d_x);
+        products.backward_input(pass, adapter.matrix(low_rank.down), low, Output::added_to(d_x));
     }
 
     fn base_backward(
@@ -112,9 +140,40 @@ impl Linear {
         gradients: Gradients,
     ) {
         if let Some(d_weight) = gradients.of_matrix(self.weight) {
-            pass.backend.linear_backward_weight(x, d_out, d_weight);
+            self.products.backward_weight(pass, x, d_out, d_weight);
         }
-        pass.backend.linear_backward_input(pass.weights.matrix(self.weight), d_out, Start::Zero, d_x);
+        self.products.backward_input(pass, pass.weights.matrix(self.weight), d_out, Output::to(d_x));
+    }
+}
+
+impl Products {
+    /// Where each expert's rows begin.
+    fn starts(self, pass: &Pass) -> Option<Words> {
+        let Self::ByExpert { layer } = self else { return None };
+        Some(pass.routing_buffers().groups(layer, pass.tokens).starts)
+    }
+
+    fn forward(self, pass: &mut Pass, x: Activations, weight: Matrix, out: Output) {
+        match self.starts(pass) {
+            None => pass.backend.linear(x, weight, out.start, out.to),
+            Some(starts) => pass.backend.expert_linear(x, weight, starts, out.start, out.to),
+        }
+    }
+
+    fn backward_input(self, pass: &mut Pass, weight: Matrix, d_out: Activations, d_x: Output) {
+        match self.starts(pass) {
+            None => pass.backend.linear_backward_input(weight, d_out, d_x.start, d_x.to),
+            Some(starts) => {
+                pass.backend.expert_linear_backward_input(weight, starts, d_out, d_x.start, d_x.to)
+            }
+        }
+    }
+
+    fn backward_weight(self, pass: &mut Pass, x: Activations, d_out: Activations, d_weight: Floats) {
+        match self.starts(pass) {
+            None => pass.backend.linear_backward_weight(x, d_out, d_weight),
+            Some(starts) => pass.backend.expert_linear_backward_weight(x, starts, d_out, d_weight),
+        }
     }
 }
 
@@ -126,9 +185,9 @@ impl LowRank {
         let mut adapted = Vec::new();
         let mut first_output = 0;
         for projection in projections {
-            let module = builder.full_name(projection.module);
-            if adapter.adapts(&module) {
-                adapted.push((module, first_output..first_output + projection.outputs));
+            let weight = projection.part(builder, "weight").name;
+            if adapter.adapts(&weight) {
+                adapted.push((weight, first_output..first_output + projection.outputs));
             }
             first_output += projection.outputs;
         }
@@ -136,21 +195,42 @@ impl LowRank {
             return None;
         }
         let downs =
-            adapted.iter().map(|(module, _)| Part { name: Adapter::factor_name(module, 'A'), len: rank });
+            adapted.iter().map(|(weight, _)| Part { name: Adapter::factor_name(weight, 'A'), len: rank });
         let down = builder.adapter_params.matrix(downs, inputs);
-        builder.needs.low_rank_width = builder.needs.low_rank_width.max(down.rows);
-        let ups = adapted.into_iter().enumerate().map(|(index, (module, outputs))| {
-            let part = Part { name: Adapter::factor_name(&module, 'B'), len: outputs.len() };
+        builder.needs.keep_low_rank(1, down.rows);
+        let ups = adapted.into_iter().enumerate().map(|(index, (weight, outputs))| {
+            let part = Part { name: Adapter::factor_name(&weight, 'B'), len: outputs.len() };
             let weight = builder.adapter_params.matrix([part], rank);
             Up { weight, inputs: index * rank..(index + 1) * rank, outputs }
         });
         Some(Self { down, ups: ups.collect(), scale: adapter.scale() })
     }
 
+    /// Each expert has factors of its own.
+    fn of_experts(builder: &mut Builder, weight: &Part, inputs: usize, shape: RoutingShape) -> Option<Self> {
+        let adapter = builder.adapter.filter(|adapter| adapter.adapts(&weight.name))?;
+        let rank = adapter.rank;
+        builder.needs.keep_low_rank(shape.choices, rank);
+        let mut factor = |letter, len, cols| {
+            let part = Part { name: Adapter::factor_name(&weight.name, letter), len };
+            builder.adapter_params.expert_matrices(part, cols, shape.experts)
+        };
+        let down = factor('A', rank, inputs);
+        let up = Up { weight: factor('B', weight.len, rank), inputs: 0..rank, outputs: 0..weight.len };
+        Some(Self { down, ups: vec![up], scale: adapter.scale() })
+    }
+
     /// `scale * A x`, for each adapted projection side by side.
-    fn project_down(&self, pass: &mut Pass, adapter: &ComputeWeights, x: Activations) -> Activations {
-        let low = pass.low_rank.columns(0..self.down.rows);
-        pass.backend.linear(x, adapter.matrix(self.down), Start::Zero, low);
+    fn project_down(
+        &self,
+        pass: &mut Pass,
+        products: Products,
+        adapter: &ComputeWeights,
+        x: Activations,
+    ) -> Activations {
+        let down = adapter.matrix(self.down);
+        let low = pass.low_rank.top(x.rows).columns(0..down.rows_per_expert());
+        products.forward(pass, x, down, Output::to(low));
         pass.scale(low, self.scale);
         low
     }

@@ -4,7 +4,7 @@ use cohort_ops::Activations;
 
 use super::builder::Builder;
 use super::{Gradients, Pass};
-use crate::weights::{Part, VectorParam};
+use crate::weights::{Form, Part, VectorParam};
 
 pub struct Norm {
     weight: VectorParam,
@@ -12,10 +12,15 @@ pub struct Norm {
 }
 
 impl Norm {
+    /// In the form that the model's norms have.
     pub fn new(builder: &mut Builder, module: &str, width: usize) -> Self {
-        let name = format!("{}.weight", builder.full_name(module));
-        builder.needs.widest_norm = builder.needs.widest_norm.max(width);
-        Self { weight: builder.base_params.vector([Part { name, len: width }]), eps: builder.norm_eps }
+        Self::in_form(builder.norm_form, builder, module, width)
+    }
+
+    pub fn in_form(form: Form, builder: &mut Builder, module: &str, width: usize) -> Self {
+        let part = Part { name: format!("{}.weight", builder.full_name(module)), len: width };
+        builder.needs.discard(width);
+        Self { weight: builder.base_params.vector([part.into_vector(form)]), eps: builder.norm_eps }
     }
 
     pub fn forward(&self, pass: &mut Pass, x: Activations, out: Activations) {

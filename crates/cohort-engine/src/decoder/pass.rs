@@ -1,9 +1,10 @@
 //! What the parts of a decoder compute with: a device, weights, and the tokens of one pass.
 
 use bytemuck::{Pod, cast_slice};
-use cohort_ops::{Activations, Backend, Floats, Tree, Words};
+use cohort_ops::{Activations, Backend, Floats, Routing, Tree, Words};
 
-use super::{Decoder, KvCache};
+use super::rope::Rotations;
+use super::{Decoder, KvCache, RecurrentStates, RoutingBuffers};
 use crate::Result;
 use crate::weights::{ComputeWeights, MatrixParam, VectorParam};
 
@@ -26,7 +27,9 @@ pub struct Pass<'a> {
     pub tokens: usize,
     /// Scratch for what lies between the two factors of an adapter.
     pub low_rank: Activations,
-    inputs: &'a Inputs,
+    pub inputs: &'a Inputs,
+    /// Whether tokens go to the experts that [`Self::follow_routes`] was given.
+    follows_routes: bool,
 }
 
 /// Where the tokens of a pass find those that came before them.
@@ -34,21 +37,17 @@ pub struct Pass<'a> {
 pub enum AttendsTo<'a> {
     /// Among the rows of the pass. Each attention layer has a place for its `log_sums`, `[tokens, heads]`.
     Tree { tree: Tree, log_sums: &'a [Floats] },
-    /// In the sampler's cache. `spans` and `tables` are as in [`cohort_ops::PagedCache`].
-    Cache { cache: KvCache, spans: Words, tables: Words },
+    /// In the sampler's caches. `spans` and `tables` are as in [`cohort_ops::PagedCache`], and `slots` as in
+    /// [`cohort_ops::StateCache`].
+    Cache { cache: KvCache, states: &'a RecurrentStates, spans: Words, tables: Words, slots: Words },
 }
 
-/// Buffers that the host fills for each pass.
+/// Buffers that describe the tokens of a pass.
 pub struct Inputs {
     tokens: Words,
     positions: Words,
-    ropes: Vec<Rope>,
-}
-
-struct Rope {
-    frequencies: Floats,
-    /// The cosines and sines for each token of the pass.
-    rotations: Floats,
+    ropes: Vec<Rotations>,
+    pub routing: Option<RoutingBuffers>,
 }
 
 /// Where the gradients by parameters are added up.
@@ -58,7 +57,7 @@ pub struct Gradients {
     flat: Floats,
     /// Its part for the model's vectors. `None` under an adapter, which freezes all of the model's own weights.
     vectors: Option<Floats>,
-    /// Takes the gradient of a frozen norm, which is never read.
+    /// Takes the gradient of a frozen vector, which is never read.
     discarded: Floats,
 }
 
@@ -69,17 +68,22 @@ pub const fn words_in<R>() -> usize {
 
 impl Inputs {
     pub fn alloc(backend: &mut dyn Backend, decoder: &Decoder, tokens: usize) -> Result<Self> {
-        let mut ropes = Vec::new();
-        for values in &decoder.needs.ropes {
-            let frequencies = backend.alloc_floats(values.len())?;
-            backend.write_floats(frequencies, values);
-            let width = 2 * values.len();
-            ropes.push(Rope {
-                frequencies,
-                rotations: backend.alloc_floats(tokens * width)?.shaped(0, tokens, width),
-            });
-        }
-        Ok(Self { tokens: backend.alloc_words(tokens)?, positions: backend.alloc_words(tokens)?, ropes })
+        let needs = &decoder.needs;
+        Ok(Self {
+            ropes: needs
+                .ropes
+                .iter()
+                .map(|rope| Rotations::alloc(backend, rope, tokens))
+                .collect::<Result<_>>()?,
+            tokens: backend.alloc_words(tokens)?,
+            positions: backend.alloc_words(tokens)?,
+            routing: needs.routing.map(|shape| RoutingBuffers::alloc(backend, shape, tokens)).transpose()?,
+        })
+    }
+
+    /// Where a pass of that many tokens has their positions.
+    pub fn positions(&self, tokens: usize) -> Words {
+        self.positions.flat(0..tokens)
     }
 }
 
@@ -112,8 +116,9 @@ impl Model<'_> {
             adapter: self.adapter,
             attends_to,
             tokens: tokens.len(),
-            low_rank: low_rank.top(tokens.len()),
+            low_rank,
             inputs: self.inputs,
+            follows_routes: false,
         }
     }
 }
@@ -129,14 +134,42 @@ impl Pass<'_> {
 
     /// Works out, once for all layers, how far each token's queries and keys are turned.
     pub fn compute_rotations(&mut self) {
-        let positions = self.inputs.positions.flat(0..self.tokens);
         for rope in &self.inputs.ropes {
-            self.backend.rotations(positions, rope.frequencies, rope.rotations.top(self.tokens));
+            rope.compute(self.backend, self.inputs.positions(self.tokens));
         }
     }
 
     pub(super) fn rotations(&self, rope: usize) -> Floats {
-        self.inputs.ropes[rope].rotations.top(self.tokens)
+        self.inputs.ropes[rope].of(self.tokens)
+    }
+
+    /// Gives each token its experts in all layers. One whose first is [`cohort_ops::UNCHOSEN`] chooses its own.
+    pub fn follow_routes(&mut self, routes: &[u32]) {
+        self.backend.write_words(self.routing_buffers().routes(self.tokens), routes);
+        self.follows_routes = true;
+    }
+
+    /// `layer` counts those with experts.
+    pub(super) fn routing(&self, layer: usize, renormalises: bool) -> Routing {
+        let buffers = self.routing_buffers();
+        Routing {
+            choices: buffers.choices(layer, self.tokens),
+            keeps_choices: self.follows_routes,
+            renormalises,
+            groups: buffers.groups(layer, self.tokens),
+        }
+    }
+
+    pub(super) fn routing_buffers(&self) -> &RoutingBuffers {
+        self.inputs.routing.as_ref().expect("a model with experts has buffers to route in")
+    }
+
+    /// For a backward pass.
+    pub(super) fn tree(&self) -> Tree {
+        let AttendsTo::Tree { tree, .. } = self.attends_to else {
+            panic!("the sampler has no backward pass")
+        };
+        tree
     }
 
     /// Multiplies `x` in place. Most factors are 1, which costs nothing.

@@ -20,11 +20,29 @@ pub enum Lifetime {
 pub struct BufferSpec {
     pub width: usize,
     pub lifetime: Lifetime,
+    /// For a [`ChoiceBuffer`].
+    pub choices: Option<usize>,
 }
 
 /// Some activations of a layer, as a block refers to them.
 #[derive(Clone, Copy)]
 pub struct Buffer(pub(super) usize);
+
+/// Activations with a row for each expert that a token chooses. A token's rows lie together, so that the layer's space
+/// and the stash can treat them as one.
+#[derive(Clone, Copy)]
+pub struct ChoiceBuffer {
+    pub(super) folded: Buffer,
+    pub(super) choices: usize,
+    pub(super) width: usize,
+}
+
+impl ChoiceBuffer {
+    /// `[tokens * choices, width]`.
+    pub fn of(self, space: &LayerSpace) -> Activations {
+        space[self.folded].unfolded(self.choices, self.width)
+    }
+}
 
 /// Places for some or all of one layer's buffers.
 #[derive(Clone)]
@@ -38,8 +56,11 @@ impl LayerSpace {
         lifetimes: &[Lifetime],
         tokens: usize,
     ) -> Self {
-        let place =
-            |spec: &BufferSpec| lifetimes.contains(&spec.lifetime).then(|| carver.take(tokens, spec.width));
+        let mut take = |spec: &BufferSpec| match spec.choices {
+            None => carver.take(tokens, spec.width),
+            Some(choices) => carver.take(tokens * choices, spec.width).folded(choices),
+        };
+        let place = |spec: &BufferSpec| lifetimes.contains(&spec.lifetime).then(|| take(spec));
         Self(buffers.iter().map(place).collect())
     }
 

@@ -50,12 +50,25 @@ impl ConfigFile {
         within(key, self.optional(key)?.unwrap_or(otherwise), limit)
     }
 
+    pub fn positive(&self, key: &str, otherwise: f32) -> Result<f32> {
+        match self.optional::<f32>(key)?.unwrap_or(otherwise) {
+            number if number.is_normal() && number > 0.0 => Ok(number),
+            _ => Err(format!("`{key}` must be a positive number")),
+        }
+    }
+
     pub fn refuse_if_on(&self, key: &str) -> Result<()> {
         if self.is_on(key)? { Err(unsupported(&format!("`{key}`"))) } else { Ok(()) }
     }
 
+    /// For a field that transformers does not read, or that the decoder cannot follow, unless it is one of `values`.
+    pub fn refuse_unless(&self, key: &str, values: &[Value]) -> Result<()> {
+        let other = self.optional::<Value>(key)?.filter(|value| !values.contains(value));
+        other.map_or(Ok(()), |value| Err(unsupported(&format!("`{key}` {value}"))))
+    }
+
     /// For a field that holds a list of names.
-    pub fn refuse_names(&self, key: &str, is_supported: fn(&str) -> bool) -> Result<()> {
+    pub fn refuse_names(&self, key: &str, is_supported: impl Fn(&str) -> bool) -> Result<()> {
         let names: Vec<String> = self.optional(key)?.unwrap_or_default();
         let other = names.iter().find(|name| !is_supported(name));
         other.map_or(Ok(()), |name| Err(unsupported(&format!("`{key}` {name:?}"))))

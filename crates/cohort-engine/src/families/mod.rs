@@ -2,13 +2,18 @@
 //! layers have. An option that the decoder would ignore is refused.
 
 mod config_file;
+mod experts;
+mod gemma3;
 mod granite;
 mod initial;
 mod llama;
 mod mistral;
 mod olmo2;
+mod phi3;
 mod qwen2;
 mod qwen3;
+mod qwen3_5;
+mod qwen3_moe;
 mod rope;
 mod smollm3;
 
@@ -16,32 +21,101 @@ use serde_json::{Map, Value, json};
 
 use self::config_file::{ConfigFile, Result};
 use crate::decoder::Architecture;
-use crate::weights::RandomWeights;
+use crate::weights::spelling::{GRANITE_EXPERTS, NESTED, PREFIXED};
+use crate::weights::{RandomWeights, Spelling};
+
+pub const TIED: &str = "tie_word_embeddings";
+/// Where a model with a vision tower describes its text model.
+pub const TEXT_CONFIG: &str = "text_config";
 
 struct Family {
     model_type: &'static str,
+    /// Is given the config of the text model.
     read: fn(ConfigFile) -> Result<Architecture>,
     /// For a config that leaves out `pad_token_id`.
     padding_token: Option<u32>,
+    spelling: Spelling,
 }
 
+const LLAMA: Family =
+    Family { model_type: "llama", read: llama::read, padding_token: None, spelling: Spelling::PLAIN };
+const WITH_UNTRAINED: Spelling = Spelling { has_untrained: true, ..Spelling::PLAIN };
+const QWEN_WITH_VISION: Spelling = Spelling { renamed: NESTED, ..WITH_UNTRAINED };
+const GEMMA: Family =
+    Family { model_type: "gemma3_text", read: gemma3::read, padding_token: Some(0), ..LLAMA };
+
 const FAMILIES: &[Family] = &[
-    Family { model_type: "llama", read: llama::read, padding_token: None },
-    Family { model_type: "qwen2", read: qwen2::read, padding_token: None },
-    Family { model_type: "qwen3", read: qwen3::read, padding_token: None },
-    Family { model_type: "mistral", read: mistral::read, padding_token: None },
-    Family { model_type: "smollm3", read: smollm3::read, padding_token: Some(128_004) },
-    Family { model_type: "granite", read: granite::read, padding_token: None },
-    Family { model_type: "olmo2", read: olmo2::read, padding_token: Some(1) },
+    LLAMA,
+    Family { model_type: "qwen2", read: qwen2::read, ..LLAMA },
+    Family { model_type: "qwen3", read: qwen3::read, ..LLAMA },
+    Family {
+        model_type: "qwen3_moe",
+        read: qwen3_moe::read,
+        spelling: Spelling { splits_experts: true, ..Spelling::PLAIN },
+        ..LLAMA
+    },
+    Family { model_type: "qwen3_5", read: qwen3_5::read, spelling: QWEN_WITH_VISION, ..LLAMA },
+    Family { model_type: "qwen3_5_text", read: qwen3_5::read, spelling: WITH_UNTRAINED, ..LLAMA },
+    Family {
+        model_type: "qwen3_5_moe",
+        read: qwen3_5::read_with_experts,
+        spelling: QWEN_WITH_VISION,
+        ..LLAMA
+    },
+    Family {
+        model_type: "qwen3_5_moe_text",
+        read: qwen3_5::read_with_experts,
+        spelling: WITH_UNTRAINED,
+        ..LLAMA
+    },
+    Family { model_type: "gemma3", spelling: Spelling { renamed: PREFIXED, ..WITH_UNTRAINED }, ..GEMMA },
+    GEMMA,
+    Family { model_type: "phi3", read: phi3::read, padding_token: Some(32_000), ..LLAMA },
+    Family { model_type: "mistral", read: mistral::read, ..LLAMA },
+    Family { model_type: "smollm3", read: smollm3::read, padding_token: Some(128_004), ..LLAMA },
+    Family { model_type: "granite", read: granite::read, ..LLAMA },
+    Family {
+        model_type: "granitemoe",
+        read: granite::read_with_experts,
+        spelling: Spelling { renamed: GRANITE_EXPERTS, ..Spelling::PLAIN },
+        ..LLAMA
+    },
+    Family { model_type: "olmo2", read: olmo2::read, padding_token: Some(1), ..LLAMA },
 ];
 
 pub fn read(config: &Map<String, Value>) -> Result<Architecture> {
-    (family_of(config)?.read)(ConfigFile::new(config.clone()))
+    let family = family_of(config)?;
+    (family.read)(family.text_config(config)?)
 }
 
 pub fn random_weights(config: &Map<String, Value>, vocab_size: usize, seed: u64) -> Result<RandomWeights> {
-    let defaults = json!({"pad_token_id": family_of(config)?.padding_token});
-    initial::read(&ConfigFile::new(config.clone()).with_defaults(defaults), vocab_size, seed)
+    let family = family_of(config)?;
+    let defaults = json!({"pad_token_id": family.padding_token});
+    initial::read(&family.text_config(config)?.with_defaults(defaults), vocab_size, seed)
+}
+
+/// For a config that has been read.
+pub fn spelling(config: &Map<String, Value>) -> Spelling {
+    family_of(config).map_or(Spelling::PLAIN, |family| family.spelling)
+}
+
+impl Family {
+    fn text_config(&self, config: &Map<String, Value>) -> Result<ConfigFile> {
+        let whole = ConfigFile::new(config.clone());
+        if !self.spelling.is_wrapped() {
+            return Ok(whole);
+        }
+        let generates =
+            |name: &str| name.ends_with("ForConditionalGeneration") || name.ends_with("ForCausalLM");
+        whole.refuse_names("architectures", generates)?;
+        let mut text: Map<String, Value> = whole.required(TEXT_CONFIG)?;
+        text.remove("architectures");
+        // These two are said of the model as a whole.
+        for key in [TIED, "quantization_config"].into_iter().filter(|key| whole.has(key)) {
+            text.insert(key.to_owned(), config[key].clone());
+        }
+        Ok(ConfigFile::new(text))
+    }
 }
 
 fn family_of(config: &Map<String, Value>) -> Result<&'static Family> {

@@ -3,22 +3,31 @@
 use serde_json::json;
 
 use super::config_file::{ConfigFile, Result};
-use super::llama::{Llama, pre_norm_layer};
+use super::llama::{Llama, Variant, pre_norm_layer};
 use crate::decoder::{Architecture, AttentionSpec};
 
 pub fn read(config: ConfigFile) -> Result<Architecture> {
-    let qwen = read_shared(config)?;
-    let attention = AttentionSpec { qkv_bias: true, ..qwen.attention.clone() };
-    Ok(qwen.with_layers(|_| pre_norm_layer(attention.clone(), qwen.mlp)))
+    let qwen = read_shared(Variant::WINDOWED, config)?;
+    with_attention(&qwen, &AttentionSpec { qkv_bias: true, ..qwen.attention.clone() })
 }
 
 /// What Qwen3 has too.
-pub fn read_shared(config: ConfigFile) -> Result<Llama> {
-    let qwen = Llama::read(config.with_defaults(json!({"max_position_embeddings": 32768})))?;
-    // Without `layer_types`, the layers from `max_window_layers` on are the sliding ones.
+pub fn read_shared(variant: Variant, config: ConfigFile) -> Result<Llama> {
+    Llama::read_as(
+        variant,
+        config.with_defaults(json!({"max_position_embeddings": 32768, "sliding_window": 4096})),
+    )
+}
+
+/// Many configs name a window that they do not use.
+pub fn window_in_use(model: &Llama) -> Result<Option<usize>> {
+    if model.config.is_on("use_sliding_window")? { model.window() } else { Ok(None) }
+}
+
+pub fn with_attention(qwen: &Llama, attention: &AttentionSpec) -> Result<Architecture> {
     let first_sliding = qwen.config.optional("max_window_layers")?.unwrap_or(28);
-    if !qwen.config.has("layer_types") && qwen.layer_count > first_sliding {
-        qwen.config.refuse_if_on("use_sliding_window")?;
-    }
-    Ok(qwen)
+    let windows = qwen.windows(window_in_use(qwen)?, |layer| layer >= first_sliding)?;
+    Ok(qwen.with_layers(|layer| {
+        pre_norm_layer(AttentionSpec { window: windows[layer], ..attention.clone() }, qwen.mlp)
+    }))
 }

@@ -3,7 +3,8 @@
 use serde_json::json;
 
 use super::config_file::{ConfigFile, Result};
-use super::llama::{Llama, pre_norm_layer};
+use super::llama::{Llama, Variant, pre_norm_layer};
+use super::qwen2::window_in_use;
 use crate::decoder::{Architecture, AttentionSpec};
 
 pub fn read(config: ConfigFile) -> Result<Architecture> {
@@ -14,14 +15,12 @@ pub fn read(config: ConfigFile) -> Result<Architecture> {
         "tie_word_embeddings": true,
     }));
     config.refuse_if_on("attention_bias")?;
-    if !config.has("layer_types") && config.has("sliding_window") {
-        config.refuse_if_on("use_sliding_window")?;
-    }
-    let smol = Llama::read(config)?;
+    let smol = Llama::read_as(Variant::WINDOWED, config)?;
     let has_rope = layers_with_rope(&smol)?;
+    let windows = smol.windows(window_in_use(&smol)?, |layer| !has_rope[layer])?;
     Ok(smol.with_layers(|layer| {
         let rope = smol.attention.rope.clone().filter(|_| has_rope[layer]);
-        pre_norm_layer(AttentionSpec { rope, ..smol.attention.clone() }, smol.mlp)
+        pre_norm_layer(AttentionSpec { rope, window: windows[layer], ..smol.attention.clone() }, smol.mlp)
     }))
 }
 

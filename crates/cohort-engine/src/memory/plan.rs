@@ -67,6 +67,11 @@ impl MemoryPlan {
         self.sequences.next_multiple_of(self.profile.row_multiple)
     }
 
+    /// For a model with recurrent layers: a state for each running sequence, and some for others to start from.
+    pub(crate) fn state_slots(&self) -> usize {
+        self.sequences + self.sequences / 2 + 2
+    }
+
     /// In activations.
     pub(super) fn gradient_buffer_len(&self) -> usize {
         self.gradient_bytes as usize / self.profile.activations.bytes()

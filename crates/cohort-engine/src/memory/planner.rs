@@ -12,6 +12,10 @@ use crate::decoder::Decoder;
 use crate::optimizer::shard_len;
 use crate::{Error, ModelConfig, Result};
 
+/// Few sequences are as long as the longest may be, and those of a group share their prompt. Where memory is short,
+/// this many are planned for in the pages of one longest row.
+const SEQUENCES_PER_ROW: usize = 4;
+
 /// A way to run the trainer.
 struct Strategy {
     micro_batch_tokens: RangeInclusive<usize>,
@@ -34,8 +38,13 @@ impl MemoryPlan {
         split: Option<Split>,
     ) -> Result<Self> {
         let planner = Planner { decoder: config.decoder(), budget_bytes };
-        let outline = planner.outline(profile, workload);
-        planner.refuse_impossible(&outline, config.context())?;
+        let mut outline = planner.outline(profile, workload);
+        planner.refuse_impossible(&outline, config)?;
+        // Each sequence of a recurrent model needs a state of its own, so their number is as open as the cache's size.
+        let wanted_sequences = outline.sequences;
+        if planner.is_recurrent() {
+            outline.sequences = 1;
+        }
 
         let strategies =
             split.map_or_else(|| planner.strategies(&outline), |split| vec![Strategy::fixed(split)]);
@@ -45,7 +54,7 @@ impl MemoryPlan {
             let least = planner.measured(thriftiest.apply(outline, *thriftiest.micro_batch_tokens.start()));
             return Err(least.too_large(budget_bytes, outline.training && config.adapter.is_none()));
         };
-        let plan = planner.with_cache(plan);
+        let plan = planner.with_cache(planner.with_states(plan, wanted_sequences));
         Ok(match *workload {
             Workload::Training { fresh_tokens: fresh_tokens @ 1.., .. } if profile.is_exact => {
                 planner.with_stash(plan, fresh_tokens)
@@ -109,21 +118,34 @@ impl Planner {
         }
     }
 
-    fn refuse_impossible(&self, outline: &MemoryPlan, context: usize) -> Result<()> {
-        let largest_head = outline.profile.largest_head;
-        if let Some(shape) =
-            self.decoder.needs.attention_layers.iter().find(|shape| shape.head_dim > largest_head)
-        {
-            return Err(Error::Refused(format!(
-                "the model's `head_dim` is {}, and this device takes at most {largest_head}; set `device=cpu`",
-                shape.head_dim
-            )));
+    fn is_recurrent(&self) -> bool {
+        !self.decoder.needs.recurrent_layers.is_empty()
+    }
+
+    fn refuse_impossible(&self, outline: &MemoryPlan, config: &ModelConfig) -> Result<()> {
+        let needs = &self.decoder.needs;
+        let refuse_beyond = |limit: usize, key: &str, size: usize| {
+            if size <= limit {
+                return Ok(());
+            }
+            Err(Error::Refused(format!(
+                "the model's `{key}` is {size}, and this device takes at most {limit}; set `device=cpu`"
+            )))
+        };
+        for shape in &needs.attention_layers {
+            refuse_beyond(outline.profile.largest_head, "head_dim", shape.head_dim)?;
         }
-        if outline.longest_row > context {
+        for spec in &needs.recurrent_layers {
+            refuse_beyond(outline.profile.largest_recurrent_head, "linear_key_head_dim", spec.key_dim)?;
+            refuse_beyond(outline.profile.largest_recurrent_head, "linear_value_head_dim", spec.value_dim)?;
+        }
+        if outline.longest_row > config.context() {
             return Err(Error::Refused(format!(
-                "{} tokens of prompt and completion exceed the model's context of {context}; \
-                 shorten the prompt or lower `rollout.max_tokens`",
-                outline.longest_row
+                "{} tokens of prompt and completion exceed the model's context of {}; \
+                 shorten the prompt or lower `rollout.max_tokens`{}",
+                outline.longest_row,
+                config.context(),
+                config.other_way_to_fit()
             )));
         }
         Ok(())
@@ -159,6 +181,16 @@ impl Planner {
         self.largest(strategy.micro_batch_tokens.clone(), |tokens| strategy.apply(outline, tokens))
     }
 
+    /// With states for as many of the `wanted` sequences as fit, leaving each the pages for a part of the longest row.
+    fn with_states(&self, plan: MemoryPlan, wanted: usize) -> MemoryPlan {
+        let with_pages = |sequences: usize| {
+            let cache_pages = plan.cache_pages * sequences.div_ceil(SEQUENCES_PER_ROW);
+            MemoryPlan { sequences, cache_pages, ..plan }
+        };
+        let grown = self.is_recurrent().then(|| self.largest(1..=wanted, with_pages)).flatten();
+        grown.map_or(plan, |grown| self.measured(MemoryPlan { sequences: grown.sequences, ..plan }))
+    }
+
     /// With room for as many sequences at once as fit, in the workspace or else in the gradient's buffer.
     fn with_cache(&self, plan: MemoryPlan) -> MemoryPlan {
         let wanted = plan.cache_pages * plan.sequences;
@@ -189,7 +221,9 @@ impl Planner {
     }
 
     fn pages_in_gradients(&self, plan: &MemoryPlan) -> usize {
-        plan.gradient_buffer_len() / Workspace::measure_page(&plan.profile, &self.decoder)
+        plan.gradient_buffer_len()
+            .checked_div(Workspace::measure_page(&plan.profile, &self.decoder))
+            .unwrap_or(0)
     }
 
     /// The plan for the largest of `sizes` that fits the budget, by bisection.
@@ -220,10 +254,10 @@ impl Planner {
         let copies = 1 + usize::from(plan.reference && !plan.parks_reference);
         let weight_bytes = (frozen + copies * decoder.trained().len) * plan.profile.precision.bytes();
         let activation_bytes = Workspace::measure(&plan, decoder) * plan.profile.activations.bytes();
-        let float_bytes = plan.tree_tokens() * decoder.needs.floats_per_token() * size_of::<f32>();
+        let word_bytes = plan.tree_tokens() * decoder.needs.words_per_token() * size_of::<f32>();
         MemoryPlan {
             weight_bytes: weight_bytes as u64,
-            workspace_bytes: (activation_bytes + float_bytes) as u64,
+            workspace_bytes: (activation_bytes + word_bytes) as u64,
             ..plan
         }
     }

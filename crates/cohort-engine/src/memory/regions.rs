@@ -22,6 +22,7 @@ pub enum Phase {
 pub enum Region {
     SamplerActivations,
     KvCache,
+    RecurrentStates,
     TrainerActivations,
     ActivationGradients,
     /// What the trainer's own forward pass keeps of each layer.
@@ -43,7 +44,7 @@ impl Region {
     fn phases(self) -> &'static [Phase] {
         use Phase::*;
         match self {
-            Self::SamplerActivations | Self::KvCache => &[Sampling],
+            Self::SamplerActivations | Self::KvCache | Self::RecurrentStates => &[Sampling],
             Self::TrainerActivations => &[Scoring, LearningFromStash, LearningAfresh],
             Self::ActivationGradients | Self::Gradient => &[LearningFromStash, LearningAfresh],
             Self::KeptLayers => &[LearningAfresh],

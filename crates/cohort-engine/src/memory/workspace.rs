@@ -5,7 +5,7 @@ use cohort_ops::{Activations, Profile};
 use super::MemoryPlan;
 use super::regions::{Arena, MemoryMap, Region};
 use crate::Result;
-use crate::decoder::{Carver, Decoder, HeadSpace, KvCache, LayerSpace, Lifetime};
+use crate::decoder::{Carver, Decoder, HeadSpace, KvCache, LayerSpace, Lifetime, RecurrentStates};
 
 /// Targets that the trainer's head takes at once, even when micro-batches are smaller: rows may share their tokens.
 const FEWEST_TARGETS: usize = 512;
@@ -37,6 +37,7 @@ pub struct PassSpace {
 pub struct SamplerSpace {
     pub pass: PassSpace,
     pub cache: KvCache,
+    pub states: RecurrentStates,
 }
 
 pub struct TrainerSpace {
@@ -135,7 +136,7 @@ impl PassSpace {
             head: decoder.head.carve(carver, head_rows),
             stream: carver.take(tokens, decoder.hidden),
             layers: carver.overlay(&decoder.layers, |layer, carver| layer.carve(carver, &forward, tokens)),
-            low_rank: carver.take(tokens, decoder.needs.low_rank_width),
+            low_rank: carver.take(tokens * decoder.needs.low_rank_rows, decoder.needs.low_rank_width),
         }
     }
 }
@@ -150,6 +151,14 @@ impl SamplerSpace {
             }),
             cache: placer.place(Region::KvCache, cache_arena, |carver| {
                 KvCache::carve(carver, &decoder.needs.attention_layers, plan.cache_pages)
+            }),
+            states: placer.place(Region::RecurrentStates, Arena::Workspace, |carver| {
+                RecurrentStates::carve(
+                    carver,
+                    &plan.profile,
+                    &decoder.needs.recurrent_layers,
+                    plan.state_slots(),
+                )
             }),
         }
     }

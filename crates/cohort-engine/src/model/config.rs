@@ -7,10 +7,9 @@ use serde_json::{Map, Value};
 
 use super::{CHECKPOINT_WEIGHTS, Start};
 use crate::decoder::{Architecture, Decoder};
-use crate::weights::{Adapter, CONFIG_FILE, StoredTensors, write_json};
-use crate::{Error, Result, families};
-
-const TIED: &str = "tie_word_embeddings";
+use crate::families::{self, TEXT_CONFIG, TIED};
+use crate::weights::{Adapter, CONFIG_FILE, Spelling, StoredTensors, TARGETS, write_json};
+use crate::{Error, Result};
 
 #[derive(Clone, Debug)]
 pub struct ModelConfig {
@@ -77,6 +76,29 @@ impl ModelConfig {
     fn set_tied(&mut self, is_tied: bool) {
         self.architecture.tied_embeddings = is_tied;
         self.source.insert(TIED.to_owned(), is_tied.into());
+        if let Some(Value::Object(text)) = self.source.get_mut(TEXT_CONFIG) {
+            text.insert(TIED.to_owned(), is_tied.into());
+        }
+    }
+
+    /// Has a model with LongRoPE turn every sequence by the factors for long ones. False for any other model.
+    pub fn lengthen_rope(&mut self) -> bool {
+        let Some(long) = self.architecture.with_long_rope.take() else { return false };
+        self.architecture = Architecture { tied_embeddings: self.architecture.tied_embeddings, ..*long };
+        true
+    }
+
+    /// Whether its files may hold weights that are only copied, such as a vision tower's.
+    pub fn may_have_untrained_weights(&self) -> bool {
+        self.spelling().has_untrained
+    }
+
+    /// Those of the [`TARGETS`] that it has.
+    pub fn targets(&self) -> Vec<&'static str> {
+        let tensors = Decoder::new(&self.architecture, None).base.tensors;
+        let is_there =
+            |&target: &&str| tensors.iter().any(|tensor| Adapter::target_of(&tensor.name) == Some(target));
+        TARGETS.into_iter().filter(is_there).collect()
     }
 
     pub fn vocab_size(&self) -> usize {
@@ -85,12 +107,16 @@ impl ModelConfig {
 
     /// The most tokens in one sequence.
     pub fn context(&self) -> usize {
-        self.sliding_window().unwrap_or(self.architecture.context)
+        self.architecture.context
     }
 
-    /// Its length, if it is what limits the context.
-    pub fn sliding_window(&self) -> Option<usize> {
-        self.architecture.sliding_window
+    /// To follow the advice to shorten what exceeds the context.
+    pub fn other_way_to_fit(&self) -> &'static str {
+        if self.architecture.with_long_rope.is_some() {
+            ", or add long_rope=true for the model's longer context"
+        } else {
+            ""
+        }
     }
 
     pub fn parameters(&self) -> usize {
@@ -112,7 +138,8 @@ impl ModelConfig {
             let what = if completion.is_empty() { "the prompt" } else { "the prompt with its completion" };
             let reply = if room > 1 { format!(" with {room} more to come") } else { String::new() };
             format!(
-                "{what} has {tokens} tokens{reply}, too long for the model's context of {context}; shorten it"
+                "{what} has {tokens} tokens{reply}, too long for the model's context of {context}; shorten it{}",
+                self.other_way_to_fit()
             )
         } else if let Some(id) = prompt.iter().chain(completion).find(|&&id| id as usize >= vocab_size) {
             format!("the id {id} is outside the model's vocabulary of {vocab_size}; use its own tokenizer")
@@ -125,17 +152,27 @@ impl ModelConfig {
     /// Writes the file, for weights that are stored in `precision`.
     pub(super) fn save(&self, folder: &Path, precision: Precision) -> Result<()> {
         let mut source = self.source.clone();
-        // transformers 5 reads the first name, and 4 the second.
-        let keys =
-            Vec::from_iter(["dtype", "torch_dtype"].into_iter().filter(|key| source.contains_key(*key)));
-        for key in if keys.is_empty() { vec!["torch_dtype"] } else { keys } {
-            source
-                .insert(key.into(), if precision == Precision::Bf16 { "bfloat16" } else { "float32" }.into());
+        let dtype = if precision == Precision::Bf16 { "bfloat16" } else { "float32" };
+        if !replace_dtype(&mut source, dtype) {
+            source.insert("torch_dtype".into(), dtype.into());
+        }
+        if let Some(Value::Object(text)) = source.get_mut(TEXT_CONFIG) {
+            replace_dtype(text, dtype);
         }
         write_json(&folder.join(CONFIG_FILE), &source.into())
+    }
+
+    pub(super) fn spelling(&self) -> Spelling {
+        families::spelling(&self.source)
     }
 
     pub(crate) fn decoder(&self) -> Decoder {
         Decoder::new(&self.architecture, self.adapter.as_ref())
     }
+}
+
+/// Says whether the config named one. transformers 5 reads the first key, and 4 the second.
+fn replace_dtype(config: &mut Map<String, Value>, dtype: &str) -> bool {
+    let named = config.iter_mut().filter(|(key, _)| ["dtype", "torch_dtype"].contains(&key.as_str()));
+    named.map(|(_, value)| *value = dtype.into()).count() > 0
 }

@@ -6,16 +6,15 @@ use std::path::{Path, PathBuf};
 
 use cohort_ops::Precision;
 
-use super::saving::Factors;
 use super::{CHECKPOINT_WEIGHTS, ModelConfig, Saver, StartingWeights};
 use crate::decoder::Decoder;
-use crate::weights::{Adapter, StoredTensors, Tensor, WeightFiles, encode_tensors};
+use crate::weights::{StoredTensors, Untrained, WeightFiles};
 use crate::{Error, Result};
 
 #[derive(Clone, Debug)]
 pub struct Export {
     pub config: ModelConfig,
-    /// The folder of the model that the run started from. Its weights are read only under an adapter.
+    /// The folder of the model that the run started from. Its weights are read only if the checkpoint lacks some.
     pub model: PathBuf,
     pub checkpoint: PathBuf,
     pub precision: Precision,
@@ -23,22 +22,20 @@ pub struct Export {
 
 /// The weights of an export's model.
 pub struct ExportedWeights {
+    config: ModelConfig,
     decoder: Decoder,
-    /// Those under the adapter, or else the trained ones.
-    base: StartingWeights,
+    base: Option<StartingWeights>,
     trained: WeightFiles,
-    adapter: Option<Adapter>,
     precision: Precision,
 }
 
 impl Export {
     /// Writes the files that the run would have saved at that step. An adapter goes to `adapter_folder`.
     pub fn write(&self, folder: &Path, adapter_folder: &Path) -> Result<()> {
-        let ExportedWeights { decoder, base, trained, .. } = &self.open()?;
-        let read_trained = &mut |range| trained.read(range);
-        let mut saver = Saver { config: &self.config, decoder, base, read_trained };
-        saver.save_model(folder, self.precision)?;
-        saver.save_adapter(adapter_folder)
+        self.open()?.with_saver(|saver| {
+            saver.save_model(folder, self.precision)?;
+            saver.save_adapter(adapter_folder)
+        })
     }
 
     /// Writes its `config.json` alone.
@@ -48,22 +45,20 @@ impl Export {
 
     /// Gives `sink` the bytes of its `model.safetensors`.
     pub fn stream_weights(&self, sink: &mut impl Write) -> Result<()> {
-        let weights = self.open()?;
-        encode_tensors(sink, &weights.decoder.base, self.precision, |_, range| weights.read(range))
-            .map_err(|cause| Error::file(&self.checkpoint, cause))
+        self.open()?.with_saver(|saver| {
+            let encoded = saver.model_file(self.precision).encode(sink, |range| saver.read_model(range));
+            encoded.map_err(|cause| Error::file(&self.checkpoint, cause))
+        })
     }
 
     pub(super) fn open(&self) -> Result<ExportedWeights> {
         let decoder = self.config.decoder();
+        let needs_base = self.config.adapter.is_some() || self.config.may_have_untrained_weights();
         let file = self.checkpoint.join(CHECKPOINT_WEIGHTS);
-        let trained = || StoredTensors::of_file(&file)?.laid_out(decoder.trained());
         Ok(ExportedWeights {
-            base: match self.config.adapter {
-                Some(_) => StartingWeights::open(&self.config, &self.model)?,
-                None => StartingWeights::Files(trained()?),
-            },
-            trained: trained()?,
-            adapter: self.config.adapter.clone(),
+            base: needs_base.then(|| StartingWeights::open(&self.config, &self.model)).transpose()?,
+            trained: StoredTensors::of_file(&file)?.laid_out(&decoder.trained().tensors)?,
+            config: self.config.clone(),
             precision: self.precision,
             decoder,
         })
@@ -73,28 +68,28 @@ impl Export {
 impl ExportedWeights {
     /// A range of the flat layout, merged and rounded as in the file.
     pub fn read(&self, range: Range<usize>) -> Result<Vec<f32>> {
-        let mut values = Vec::with_capacity(range.len());
-        for (tensor, part) in self.decoder.base.parts_of(range) {
-            let dither = tensor.dither.skip(part.start - tensor.range.start);
-            let exact = self.merged(tensor, part)?.into_iter();
-            match self.precision {
-                Precision::Bf16 => values.extend(exact.enumerate().map(|(i, x)| dither.skip(i).round(x))),
-                Precision::F32 => values.extend(exact),
+        let mut values = self.with_saver(|saver| saver.read_model(range.clone()))?;
+        for (tensor, part) in self.decoder.base.parts_of(range.clone()) {
+            if tensor.precision(self.precision) == Precision::Bf16 {
+                let dither = tensor.dither_at(part.start);
+                let own = &mut values[part.start - range.start..part.end - range.start];
+                own.iter_mut().enumerate().for_each(|(i, value)| *value = dither.skip(i).round(*value));
             }
         }
         Ok(values)
     }
 
-    fn merged(&self, tensor: &Tensor, part: Range<usize>) -> Result<Vec<f32>> {
-        let factors = Factors::of(tensor, self.decoder.trained(), &mut |range| self.trained.read(range))?;
-        let Some((factors, adapter)) = factors.zip(self.adapter.as_ref()) else {
-            return self.base.read(part);
-        };
-        let cols = tensor.shape[1];
-        let first_row = (part.start - tensor.range.start) / cols;
-        let start = tensor.range.start + first_row * cols;
-        let mut rows = self.base.read(start..start + (part.end - start).next_multiple_of(cols))?;
-        factors.merge_into(&mut rows, first_row, adapter);
-        Ok(rows[part.start - start..part.end - start].to_vec())
+    pub fn untrained(&self) -> Vec<Untrained<'_>> {
+        self.base.as_ref().map_or_else(Vec::new, StartingWeights::untrained)
+    }
+
+    fn with_saver<T>(&self, work: impl FnOnce(&mut Saver) -> T) -> T {
+        let read_trained = &mut |range| self.trained.read(range);
+        work(&mut Saver {
+            config: &self.config,
+            decoder: &self.decoder,
+            base: self.base.as_ref(),
+            read_trained,
+        })
     }
 }

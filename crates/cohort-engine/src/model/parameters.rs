@@ -8,7 +8,7 @@ use cohort_ops::{Backend, Ranks};
 use super::{CHECKPOINT_WEIGHTS, ModelConfig, STATE_FILES, StartingWeights};
 use crate::decoder::{Decoder, Inputs, Model};
 use crate::optimizer::Optimizer;
-use crate::weights::{ADAPTER_WEIGHTS, AdapterStart, CHUNK_VALUES, ComputeWeights, Layout, StoredTensors};
+use crate::weights::{AdapterStart, CHUNK_VALUES, ComputeWeights, Layout, StoredTensors, read_factors};
 use crate::{Error, Result, random_key, uniform};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -65,15 +65,15 @@ impl Parameters {
         let mut load_trained = |read: &dyn Fn(Range<usize>) -> Result<Vec<f32>>| {
             ComputeWeights::load(device, layout, read, optimizer.as_ref().map(Optimizer::master), &copies)
         };
-        let stored = |file: &Path| StoredTensors::of_file(file)?.laid_out(layout);
         match config.adapter.as_ref().map(|adapter| &adapter.start) {
             None => load_trained(&|range| base.read(range))?,
             Some(AdapterStart::Folder(folder)) => {
-                let file = stored(&folder.join(ADAPTER_WEIGHTS))?;
-                load_trained(&|range| file.read(range))?;
+                let values = read_factors(folder, layout)?;
+                load_trained(&|range| Ok(values[range].to_vec()))?;
             }
             Some(AdapterStart::Checkpoint(folder)) => {
-                let file = stored(&folder.join(CHECKPOINT_WEIGHTS))?;
+                let file =
+                    StoredTensors::of_file(&folder.join(CHECKPOINT_WEIGHTS))?.laid_out(&layout.tensors)?;
                 load_trained(&|range| file.read(range))?;
             }
             Some(&AdapterStart::Fresh { seed }) => {
@@ -133,7 +133,7 @@ impl Parameters {
     pub fn restore_reference(&mut self, file: &Path) -> Result<()> {
         let layout = self.decoder.trained();
         let optimizer = self.optimizer.as_ref().ok_or(Error::NOT_TRAINING)?;
-        let weights = StoredTensors::of_file(file)?.laid_out(layout)?;
+        let weights = StoredTensors::of_file(file)?.laid_out(&layout.tensors)?;
         if let Some(reference) = &self.reference {
             ComputeWeights::load(
                 &mut *self.backend,
@@ -155,7 +155,7 @@ impl Parameters {
         let layout = self.decoder.trained();
         let optimizer = self.optimizer.as_mut().ok_or(Error::NOT_TRAINING)?;
         let [weights, mean, variance] =
-            STATE_FILES.map(|name| StoredTensors::of_file(&checkpoint.join(name))?.laid_out(layout));
+            STATE_FILES.map(|name| StoredTensors::of_file(&checkpoint.join(name))?.laid_out(&layout.tensors));
         let weights = weights?;
         let master = Some(optimizer.master());
         ComputeWeights::load(backend, layout, &|range| weights.read(range), master, &[&self.trained])?;
@@ -193,7 +193,7 @@ fn model<'a>(
 fn fresh_adapter(layout: &Layout, seed: u64) -> Vec<f32> {
     let mut values = vec![0.0; layout.len];
     for tensor in layout.tensors.iter().filter(|tensor| tensor.name.ends_with("lora_A.weight")) {
-        let bound = (tensor.shape[1] as f64).sqrt().recip();
+        let bound = (tensor.cols() as f64).sqrt().recip();
         for at in tensor.range.clone() {
             values[at] = ((2.0 * uniform(random_key(&[seed, at as u64])) - 1.0) * bound) as f32;
         }

@@ -1,31 +1,42 @@
 //! The sampler: continuous batching over a paged KV cache. What a request gets depends only on the request.
 //!
-//! The `scheduler` chooses what each pass computes, with `pages` to find shared prefixes. The `runner` computes it.
+//! The `scheduler` chooses what each pass computes, with `pages` to find shared prefixes, and `states` if the model
+//! has recurrent layers. The `runner` computes it.
 
 mod pages;
 mod request;
 mod runner;
 mod scheduler;
+mod states;
 
 use cohort_ops::Draw;
 
 pub use self::request::{Finish, Request, RequestId, Sampled, SamplerStats, Sampling, Vocabulary};
 pub use self::runner::SamplerRunner;
 use self::scheduler::{ScheduledPass, Scheduler, Sequence};
+use self::states::States;
 use crate::decoder::Model;
 use crate::limits::RowLimits;
-use crate::stash::{Stash, StashRows};
-use crate::{Error, Result, random_key};
+use crate::stash::Stash;
+use crate::token_index::TokenIndex;
+use crate::{Error, Result, Routes, random_key};
 
 /// The engine while it samples. Dropping it gives up its open requests and its cache.
 pub struct Sampler<'a> {
     model: Model<'a>,
     runner: &'a SamplerRunner,
     limits: RowLimits<'a>,
-    stash: Option<&'a mut Stash>,
+    for_trainer: ForTrainer<'a>,
     scheduler: Scheduler,
     submitted: u64,
     is_whole: Box<IsWhole<'a>>,
+}
+
+/// What the sampler leaves of the tokens that it computes.
+pub(crate) enum ForTrainer<'a> {
+    Nothing,
+    Activations(&'a mut Stash),
+    Routes(&'a mut Routes),
 }
 
 /// Asked of a completion after each of its tokens.
@@ -36,11 +47,13 @@ impl<'a> Sampler<'a> {
         model: Model<'a>,
         runner: &'a SamplerRunner,
         limits: RowLimits<'a>,
-        stash: Option<&'a mut Stash>,
+        for_trainer: ForTrainer<'a>,
     ) -> Self {
         let plan = limits.plan;
-        let scheduler = Scheduler::new(plan.cache_pages, plan.sequences, plan.profile.pass_tokens);
-        Self { model, runner, limits, stash, scheduler, submitted: 0, is_whole: Box::new(|_| false) }
+        let is_recurrent = !model.decoder.needs.recurrent_layers.is_empty();
+        let states = is_recurrent.then(|| States::new(plan.state_slots()));
+        let scheduler = Scheduler::new(plan.cache_pages, states, plan.sequences, plan.profile.pass_tokens);
+        Self { model, runner, limits, for_trainer, scheduler, submitted: 0, is_whole: Box::new(|_| false) }
     }
 
     /// Besides at an end token, a completion then stops as soon as it `is_whole`.
@@ -67,9 +80,23 @@ impl<'a> Sampler<'a> {
             return Ok(Vec::new());
         }
         let running = &mut self.scheduler.running;
-        let stash_rows = self.stash.as_deref_mut().and_then(|stash| stash_rows(stash, running, &pass));
+        let tokens = pass.tokens.len();
+        let mut stash_rows = None;
+        if let ForTrainer::Activations(stash) = &mut self.for_trainer
+            && let Some(rows) = stash.reserve(tokens)
+        {
+            record(&mut stash.index, running, &pass, rows.start);
+            stash_rows = Some(stash.rows(rows));
+        }
         let draws = pass.drawing.iter().map(|&index| next_draw(&running[index])).collect();
         let drawn = self.runner.run(&mut self.model, &mut pass, draws, stash_rows)?;
+        if let ForTrainer::Routes(routes) = &mut self.for_trainer
+            && let Some(routing) = &self.model.inputs.routing
+        {
+            let chosen = self.model.backend.read_words(routing.routes(tokens))?;
+            let first_slot = routes.extend(&chosen, routing.shape.route_len());
+            record(&mut routes.index, running, &pass, first_slot);
+        }
 
         let mut finished = Vec::new();
         for (&index, token) in pass.drawing.iter().zip(drawn) {
@@ -111,18 +138,12 @@ impl<'a> Sampler<'a> {
     }
 }
 
-/// Where the pass is to leave its activations, if the stash has room for them.
-fn stash_rows<'s>(
-    stash: &'s mut Stash,
-    running: &mut [Sequence],
-    pass: &ScheduledPass,
-) -> Option<StashRows<'s>> {
-    let rows = stash.reserve(pass.tokens.len())?;
+/// Notes that the rows of the pass have the slots from `first_slot` on.
+fn record(index: &mut TokenIndex, running: &mut [Sequence], pass: &ScheduledPass, first_slot: usize) {
     for (sequence, span) in running.iter_mut().zip(&pass.spans) {
-        let slots = rows.start + span.start as usize..rows.start + span.end as usize;
-        stash.record(&mut sequence.trail, &sequence.tokens[..sequence.cached], slots);
+        let slots = first_slot + span.start as usize..first_slot + span.end as usize;
+        index.record(&mut sequence.trail, &sequence.tokens[..sequence.cached], slots);
     }
-    Some(stash.rows(rows))
 }
 
 fn next_draw(sequence: &Sequence) -> Draw {

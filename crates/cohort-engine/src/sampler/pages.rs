@@ -32,6 +32,7 @@ pub struct Pages {
 }
 
 /// The longest start of a sequence that the cache has.
+#[derive(Default)]
 pub struct Prefix {
     pub whole: Vec<PageId>,
     /// A page that goes on from those, and how many of its tokens match.
@@ -88,6 +89,20 @@ impl Pages {
             }
         }
         Prefix { whole, partial: None }
+    }
+
+    /// `tokens` as a prefix in the pages of a `path` that once held them, if it still does.
+    pub fn find_along(&self, path: &[PageId], tokens: &[u32]) -> Option<Prefix> {
+        let mut parent = None;
+        for (&id, wanted) in path.iter().zip(tokens.chunks(PAGE_TOKENS)) {
+            let page = &self.pages[id as usize];
+            if page.parent != parent.replace(id) || !page.tokens.starts_with(wanted) {
+                return None;
+            }
+        }
+        let whole = tokens.len() / PAGE_TOKENS;
+        let rest = tokens.len() % PAGE_TOKENS;
+        Some(Prefix { whole: path[..whole].to_vec(), partial: (rest > 0).then(|| (path[whole], rest)) })
     }
 
     pub fn hold(&mut self, page: PageId) {

@@ -1,7 +1,7 @@
 //! Computes one pass of the sampler on the device: from the tokens that were scheduled to those that are drawn.
 
 use bytemuck::Zeroable;
-use cohort_ops::{Activations, Backend, Draw, Floats, PAGE_TOKENS, Span, Words};
+use cohort_ops::{Activations, Backend, Draw, Floats, PAGE_TOKENS, Span, StateSlots, Words};
 
 use super::Vocabulary;
 use super::scheduler::ScheduledPass;
@@ -15,6 +15,7 @@ pub struct SamplerRunner {
     space: SamplerSpace,
     spans: Words,
     tables: Words,
+    state_slots: Words,
     /// These have an entry for each sequence that draws: its row, how it draws, and what it drew.
     last_rows: Words,
     draws: Words,
@@ -40,6 +41,7 @@ impl SamplerRunner {
             space,
             spans: backend.alloc_words(sequences * words_in::<Span>())?,
             tables: backend.alloc_words(sequences * plan.longest_row.div_ceil(PAGE_TOKENS))?,
+            state_slots: backend.alloc_words(sequences * words_in::<StateSlots>())?,
             last_rows: backend.alloc_words(sequences)?,
             draws: backend.alloc_words(sequences * words_in::<Draw>())?,
             drawn: backend.alloc_words(sequences)?,
@@ -69,7 +71,13 @@ impl SamplerRunner {
         let last_rows = model.upload(self.last_rows, &scheduled.last_rows);
         let spans = model.upload(self.spans, &scheduled.spans);
         let tables = model.upload(self.tables, &scheduled.tables);
-        let attends_to = AttendsTo::Cache { cache, spans, tables };
+        let is_recurrent = !scheduled.state_slots.is_empty();
+        let slots = if is_recurrent {
+            model.upload(self.state_slots, &scheduled.state_slots)
+        } else {
+            self.state_slots
+        };
+        let attends_to = AttendsTo::Cache { cache, states: &self.space.states, spans, tables, slots };
         let decoder = model.decoder;
         let mut pass =
             model.begin_pass(&scheduled.tokens, &scheduled.positions, attends_to, self.space.pass.low_rank);

@@ -5,11 +5,15 @@
 
 use std::collections::BTreeMap;
 
-use cohort_ops::{PAGE_TOKENS, Span};
+use cohort_ops::{PAGE_TOKENS, Span, StateSlots};
 
-use super::pages::{PageId, Pages};
+use super::pages::{PageId, Pages, Prefix};
+use super::states::{Origin, Recurrence, States};
 use super::{Request, RequestId, SamplerStats, Sampling};
-use crate::stash::Trail;
+use crate::token_index::Trail;
+
+/// How many waiting sequences a newcomer compares its prompt with.
+const LOOK_AHEAD: usize = 256;
 
 pub struct Sequence {
     pub id: RequestId,
@@ -22,6 +26,8 @@ pub struct Sequence {
     /// How many of `tokens` the pages hold.
     pub cached: usize,
     pub pages: Vec<PageId>,
+    /// While it runs in a model with recurrent layers.
+    pub recurrence: Option<Recurrence>,
     pub trail: Trail,
 }
 
@@ -35,12 +41,17 @@ impl Sequence {
             logprobs: Vec::new(),
             cached: 0,
             pages: Vec::new(),
+            recurrence: None,
             trail: Trail::default(),
         }
     }
 
+    pub fn prompt(&self) -> &[u32] {
+        &self.tokens[..self.tokens.len() - self.logprobs.len()]
+    }
+
     pub fn completion(&self) -> &[u32] {
-        &self.tokens[self.tokens.len() - self.logprobs.len()..]
+        &self.tokens[self.prompt().len()..]
     }
 }
 
@@ -58,6 +69,8 @@ pub struct ScheduledPass {
     pub positions: Vec<u32>,
     pub spans: Vec<Span>,
     pub tables: Vec<PageId>,
+    /// One for each span, if the model has recurrent layers.
+    pub state_slots: Vec<StateSlots>,
     /// The running sequences that draw a token, and the row that each draws from.
     pub drawing: Vec<usize>,
     pub last_rows: Vec<u32>,
@@ -74,6 +87,9 @@ impl ScheduledPass {
         let end = self.tokens.len() as u32;
         let rows = self.tokens.len().next_multiple_of(multiple);
         self.spans.resize(rows, Span { start: end, end, position: 0, table: 0 });
+        if !self.state_slots.is_empty() {
+            self.state_slots.resize(rows, StateSlots { from: 0, to: 0 });
+        }
         for words in [&mut self.tokens, &mut self.positions, &mut self.last_rows] {
             words.resize(rows, 0);
         }
@@ -85,17 +101,20 @@ pub struct Scheduler {
     pub running: Vec<Sequence>,
     pub stats: SamplerStats,
     pages: Pages,
+    /// `None` for a model with no recurrent layer.
+    states: Option<States>,
     most_running: usize,
     pass_tokens: usize,
 }
 
 impl Scheduler {
-    pub fn new(pages: usize, most_running: usize, pass_tokens: usize) -> Self {
+    pub fn new(pages: usize, states: Option<States>, most_running: usize, pass_tokens: usize) -> Self {
         Self {
             waiting: BTreeMap::new(),
             running: Vec::new(),
             stats: SamplerStats::default(),
             pages: Pages::new(pages),
+            states,
             most_running,
             pass_tokens,
         }
@@ -110,6 +129,9 @@ impl Scheduler {
         let running = self.running.iter().position(|sequence| sequence.id == id);
         let mut sequence =
             running.map(|index| self.running.remove(index)).or_else(|| self.waiting.remove(&id))?;
+        if let Some(states) = &mut self.states {
+            states.release(&mut sequence);
+        }
         self.pages.release(&std::mem::take(&mut sequence.pages));
         sequence.cached = 0;
         Some(sequence)
@@ -117,6 +139,9 @@ impl Scheduler {
 
     pub fn next_pass(&mut self) -> ScheduledPass {
         self.pages.begin_pass();
+        if let Some(states) = &mut self.states {
+            states.begin_pass(&mut self.running);
+        }
         let mut pass = ScheduledPass::default();
         let preemptions = self.stats.preemptions;
         let mut index = 0;
@@ -142,50 +167,68 @@ impl Scheduler {
         let candidates: Vec<RequestId> =
             self.waiting.keys().take(self.most_running - self.running.len()).copied().collect();
         for id in candidates {
-            // The last token is always computed, because the draw needs its logits.
-            let tokens = &self.waiting[&id].tokens;
-            let prefix = self.pages.find(&tokens[..tokens.len() - 1]);
-            if prefix.partial.is_some_and(|(page, len)| self.pages.is_pending(page, len)) {
-                continue;
-            }
-            let shared = prefix.whole.iter().filter(|&&page| self.pages.is_held(page)).count();
+            let sequence = &self.waiting[&id];
+            let Some(origin) = self.origin_of(&sequence.tokens) else { continue };
+            let shared = origin.prefix.whole.iter().filter(|&&page| self.pages.is_held(page)).count();
             // A spare page for each running sequence, or the newcomer would be sent back at once.
-            let needed = tokens.len().div_ceil(PAGE_TOKENS) - shared + self.running.len();
+            let needed = sequence.tokens.len().div_ceil(PAGE_TOKENS) - shared + self.running.len();
             if pass.tokens.len() == self.pass_tokens || needed > self.pages.available() {
                 return;
             }
-            let mut sequence = self.waiting.remove(&id).expect("a candidate is waiting");
-            prefix.whole.iter().for_each(|&page| self.pages.hold(page));
-            sequence.cached = prefix.whole.len() * PAGE_TOKENS;
-            sequence.pages = prefix.whole;
-            if let Some((from, len)) = prefix.partial
-                && let Some(to) = self.pages.extend(&mut sequence.pages)
-            {
-                pass.copies.extend((from != to).then_some(PageCopy { from, to }));
-                self.pages.append(
-                    &sequence.pages,
-                    sequence.cached,
-                    &sequence.tokens[sequence.cached..][..len],
-                );
-                sequence.cached += len;
-            }
-            self.running.push(sequence);
-            assert!(self.schedule(self.running.len() - 1, pass), "its pages were counted");
+            let next = self.waiting.values().filter(|other| other.id != id).take(LOOK_AHEAD);
+            let recurrence = match &mut self.states {
+                None => None,
+                Some(states) => match states.start(sequence, &origin, self.running.iter().chain(next)) {
+                    None => return,
+                    started => started,
+                },
+            };
+            let sequence = self.waiting.remove(&id).expect("a candidate is waiting");
+            self.run(Sequence { recurrence, ..sequence }, origin.prefix, pass);
         }
+    }
+
+    /// What a sequence can start from. `None` if it should wait for what is being computed.
+    fn origin_of(&self, tokens: &[u32]) -> Option<Origin> {
+        // The last token is always computed, because the draw needs its logits.
+        let shareable = &tokens[..tokens.len() - 1];
+        let origin = match &self.states {
+            Some(states) => states.origin(shareable, &self.pages, &self.running)?,
+            None => self.pages.find(shareable).into(),
+        };
+        let is_pending = origin.prefix.partial.is_some_and(|(page, len)| self.pages.is_pending(page, len));
+        (!is_pending).then_some(origin)
+    }
+
+    /// Makes a sequence the youngest running one, from a `prefix` on.
+    fn run(&mut self, mut sequence: Sequence, prefix: Prefix, pass: &mut ScheduledPass) {
+        prefix.whole.iter().for_each(|&page| self.pages.hold(page));
+        sequence.cached = prefix.whole.len() * PAGE_TOKENS;
+        sequence.pages = prefix.whole;
+        if let Some((from, len)) = prefix.partial {
+            let to = self.pages.extend(&mut sequence.pages).expect("its pages were counted");
+            pass.copies.extend((from != to).then_some(PageCopy { from, to }));
+            self.pages.append(&sequence.pages, sequence.cached, &sequence.tokens[sequence.cached..][..len]);
+            sequence.cached += len;
+        }
+        self.running.push(sequence);
+        assert!(self.schedule(self.running.len() - 1, pass), "its pages were counted");
     }
 
     /// Adds as much of a running sequence to the pass as fits. False when it lacks pages.
     fn schedule(&mut self, index: usize, pass: &mut ScheduledPass) -> bool {
+        // Every younger sequence must get at least one token in.
+        let end_of_room = self.pass_tokens - (self.running.len() - index - 1);
         let sequence = &mut self.running[index];
         while sequence.pages.len() * PAGE_TOKENS < sequence.tokens.len() {
             if self.pages.extend(&mut sequence.pages).is_none() {
                 return false;
             }
         }
-        // Only the youngest can have more than one token left, so there is always room for at least one.
         let start = pass.tokens.len();
         let position = sequence.cached;
-        sequence.cached = sequence.tokens.len().min(position + self.pass_tokens - start);
+        let stop = sequence.recurrence.as_ref().and_then(Recurrence::next_stop);
+        sequence.cached = stop.unwrap_or(sequence.tokens.len()).min(position + end_of_room - start);
         let tokens = &sequence.tokens[position..sequence.cached];
         self.pages.append(&sequence.pages, position, tokens);
 
@@ -195,6 +238,10 @@ impl Scheduler {
         let table = pass.tables.len() as u32;
         pass.spans.push(Span { start: start as u32, end, position: position as u32, table });
         pass.tables.extend(&sequence.pages);
+        if let Some(Recurrence { slots, .. }) = &mut sequence.recurrence {
+            pass.state_slots.push(*slots);
+            slots.from = slots.to;
+        }
         if sequence.cached == sequence.tokens.len() {
             pass.drawing.push(index);
             pass.last_rows.push(end - 1);

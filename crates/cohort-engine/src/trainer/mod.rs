@@ -17,7 +17,7 @@ use self::tree::{TokenTree, leaves, micro_batches};
 use crate::decoder::{AttendsTo, Decoder, Gradients, Model, Pass, words_in};
 use crate::memory::TrainerSpace;
 use crate::stash::Stash;
-use crate::{Error, MemoryPlan, Result};
+use crate::{Error, ExpertLoad, MemoryPlan, Result, Routes};
 
 #[derive(Clone, Copy, Debug)]
 pub struct TokenRow<'a> {
@@ -57,6 +57,8 @@ pub struct Learning<'a> {
     /// In the layout of what is trained.
     pub gradient: Floats,
     pub stash: &'a mut Stash,
+    pub routes: &'a Routes,
+    pub expert_load: &'a mut ExpertLoad,
     /// Is given a row's place among the rows, and its scores.
     pub slopes: &'a mut dyn FnMut(usize, Scores) -> Slopes,
 }
@@ -81,12 +83,18 @@ impl Trainer {
             subtree_ends: backend.alloc_words(tokens)?,
             slots: backend.alloc_words(tokens)?,
             log_sums: (0..heads.len()).map(of_layer).collect(),
-            discarded_gradient: backend.alloc_floats(decoder.needs.widest_norm)?,
+            discarded_gradient: backend.alloc_floats(decoder.needs.longest_discarded)?,
         })
     }
 
     /// The forward pass alone.
-    pub fn score(&self, mut model: Model, rows: &[TokenRow], temperature: f32) -> Result<Vec<Scores>> {
+    pub fn score(
+        &self,
+        mut model: Model,
+        rows: &[TokenRow],
+        temperature: f32,
+        routes: &Routes,
+    ) -> Result<Vec<Scores>> {
         let decoder = model.decoder;
         let scale = Draw::logit_scale(temperature);
         let leaves = leaves(rows);
@@ -94,7 +102,7 @@ impl Trainer {
         for micro_batch in micro_batches(&leaves, self.micro_batch_tokens) {
             let leaves = &leaves[micro_batch];
             let tree = TokenTree::new(leaves);
-            let pass = &mut self.begin_pass(&mut model, &tree);
+            let pass = &mut self.begin_pass(&mut model, &tree, routes);
             let stream = Layers { decoder, working: &self.space.pass }.forward(pass, None);
             for targets in Targets::sets(&tree, leaves, self.head.chunk_len()) {
                 let input = HeadInput { head: &decoder.head, stream, targets: &targets, scale };
@@ -125,7 +133,7 @@ impl Trainer {
         for micro_batch in micro_batches(&leaves, self.micro_batch_tokens) {
             let leaves = &leaves[micro_batch];
             let tree = TokenTree::new(leaves);
-            let pass = &mut self.begin_pass(&mut model, &tree);
+            let pass = &mut self.begin_pass(&mut model, &tree, learning.routes);
             let results = self.forward_results(pass, &tree, learning.stash);
             let stream = layers.output(pass, results, backward);
 
@@ -141,16 +149,25 @@ impl Trainer {
                 self.head.backward(pass, input, &slopes, d_stream, gradients);
             }
             layers.backward(pass, results, backward, gradients);
+            if let Some(routing) = &pass.inputs.routing {
+                learning.expert_load.add(routing.read_loads(pass.backend)?.into_iter().map(f64::from));
+            }
         }
         Ok(())
     }
 
-    fn begin_pass<'p>(&'p self, model: &'p mut Model, tree: &TokenTree) -> Pass<'p> {
+    fn begin_pass<'p>(&'p self, model: &'p mut Model, tree: &TokenTree, routes: &Routes) -> Pass<'p> {
         let branches = model.upload(self.branches, &tree.branches);
         let subtree_ends = model.upload(self.subtree_ends, &tree.subtree_ends);
-        let attends_to = AttendsTo::Tree { tree: Tree { branches, subtree_ends }, log_sums: &self.log_sums };
+        let positions = model.inputs.positions(tree.tokens.len());
+        let attends_to =
+            AttendsTo::Tree { tree: Tree { branches, subtree_ends, positions }, log_sums: &self.log_sums };
+        let route_len = model.decoder.needs.routing.map(|shape| shape.route_len());
         let mut pass = model.begin_pass(&tree.tokens, &tree.positions, attends_to, self.space.pass.low_rank);
         pass.compute_rotations();
+        if let Some(route_len) = route_len.filter(|_| !routes.is_empty()) {
+            pass.follow_routes(&routes.of(&tree.slots(&routes.index), route_len));
+        }
         pass
     }
 
@@ -161,7 +178,7 @@ impl Trainer {
         tree: &TokenTree,
         stash: &'s mut Stash,
     ) -> ForwardResults<'s> {
-        let Some(slots) = tree.slots(stash) else {
+        let Some(slots) = Option::<Vec<_>>::from_iter(tree.slots(&stash.index)) else {
             stash.forget();
             return ForwardResults::Own;
         };

@@ -7,7 +7,7 @@ use std::ops::Range;
 use cohort_ops::Branch;
 
 use super::TokenRow;
-use crate::stash::{Slot, Stash};
+use crate::token_index::{Slot, TokenIndex};
 
 /// What one more micro-batch costs besides its repeated tokens, in tokens: the weights are read again.
 const BATCH_COST: usize = 64;
@@ -109,17 +109,18 @@ impl TokenTree {
         tree
     }
 
-    /// Where each node lies in the stash, if all do.
-    pub fn slots(&self, stash: &Stash) -> Option<Vec<Slot>> {
-        let mut slots = Vec::with_capacity(self.tokens.len());
+    /// Each node's slot, if the sampler left one.
+    pub fn slots(&self, index: &TokenIndex) -> Vec<Option<Slot>> {
+        let mut slots = Vec::<Option<Slot>>::with_capacity(self.tokens.len());
         for branch in &self.branches {
-            let mut before = branch.fork.checked_sub(1).map(|parent| slots[parent as usize]);
-            for &token in &self.tokens[branch.start as usize..branch.end as usize] {
-                before = Some(stash.find(before, token)?);
-                slots.extend(before);
+            let parent = branch.fork.checked_sub(1).map(|parent| slots[parent as usize]);
+            if parent != Some(None) {
+                let tokens = &self.tokens[branch.start as usize..branch.end as usize];
+                slots.extend(index.follow(parent.flatten(), tokens.iter().copied()).map(Some));
             }
+            slots.resize(branch.end as usize, None);
         }
-        Some(slots)
+        slots
     }
 
     /// Notes that these nodes get no more descendants.

@@ -1,36 +1,31 @@
-//! LoRA: which projections get a low-rank addition, `W x + scale * B (A x)`, and its files in PEFT's format.
+//! LoRA: which projections get a low-rank addition, `W x + scale * B (A x)`.
 
-use std::path::{Path, PathBuf};
+use std::ops::Range;
+use std::path::PathBuf;
 
-use serde::Deserialize;
-use serde_json::{Map, Value, json};
+use super::{Layout, Tensor};
+use crate::Result;
 
-use super::StoredTensors;
-use crate::{Error, Result};
-
-pub const ADAPTER_CONFIG: &str = "adapter_config.json";
-pub const ADAPTER_WEIGHTS: &str = "adapter_model.safetensors";
-/// Cohort's own. It is a file apart because PEFT warns of keys that it does not know.
-pub const BASE_CHECKSUM: &str = "base_checksum.json";
-/// Every linear layer but the output layer.
-pub const PROJECTIONS: [&str; 7] =
-    ["q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj"];
-const LARGEST_RANK: usize = 4096;
-/// PEFT's options that would change the result. Each must be off.
-const LACKING: [&str; 13] = [
-    "use_dora",
-    "use_qalora",
-    "lora_bias",
-    "fan_in_fan_out",
-    "modules_to_save",
-    "rank_pattern",
-    "alpha_pattern",
-    "layers_to_transform",
-    "layer_replication",
-    "trainable_token_indices",
-    "target_parameters",
-    "alora_invocation_tokens",
-    "arrow_config",
+/// Both matrices of every routed expert.
+pub const EXPERTS: &str = "experts";
+/// What an adapter can adapt: the linear layers of all families but the output layer, and then the experts.
+pub const TARGETS: [&str; 16] = [
+    "q_proj",
+    "k_proj",
+    "v_proj",
+    "o_proj",
+    "gate_proj",
+    "up_proj",
+    "down_proj",
+    "qkv_proj",
+    "gate_up_proj",
+    "in_proj_qkv",
+    "in_proj_z",
+    "in_proj_b",
+    "in_proj_a",
+    "out_proj",
+    "shared_expert_gate",
+    EXPERTS,
 ];
 
 #[derive(Clone, Debug)]
@@ -39,7 +34,7 @@ pub struct Adapter {
     pub alpha: f64,
     /// Whether `alpha` is divided by the root of the rank, and not by the rank.
     pub is_rank_stabilised: bool,
-    /// Among [`PROJECTIONS`].
+    /// Among [`TARGETS`].
     pub targets: Vec<String>,
     pub start: AdapterStart,
     /// The model that it adapts, as the user would name it.
@@ -59,86 +54,66 @@ pub enum AdapterStart {
     Checkpoint(PathBuf),
 }
 
-#[derive(Deserialize)]
-struct Fields {
-    peft_type: String,
-    r: usize,
-    lora_alpha: f64,
-    use_rslora: Option<bool>,
-    base_model_name_or_path: Option<String>,
-    #[serde(flatten)]
-    others: Map<String, Value>,
-}
-
 impl Adapter {
-    pub fn read(folder: &Path) -> Result<Self> {
-        let path = folder.join(ADAPTER_CONFIG);
-        let text = std::fs::read_to_string(&path).map_err(|cause| Error::file(&path, cause))?;
-        let fields: Fields = serde_json::from_str(text.trim_start_matches('\u{feff}'))
-            .map_err(|cause| Error::file(&path, cause))?;
-        let is_on = |name: &&&str| {
-            fields
-                .others
-                .get(**name)
-                .is_some_and(|value| ![json!(null), json!(false), json!([]), json!({})].contains(value))
-        };
-        let refuse =
-            |what: String| Error::file(&path, format!("{what}; merge it into its model with PEFT instead"));
-        if fields.peft_type != "LORA" || !(1..=LARGEST_RANK).contains(&fields.r) {
-            return Err(refuse(format!("only LoRA of a rank from 1 to {LARGEST_RANK} is implemented")));
-        }
-        if let Some(name) = LACKING.iter().find(is_on) {
-            return Err(refuse(format!("`{name}` is not implemented")));
-        }
-        // These starts take a part out of the model's own weights.
-        let start =
-            fields.others.get("init_lora_weights").and_then(Value::as_str).unwrap_or_default().to_lowercase();
-        if ["pissa", "olora", "corda", "loftq"].iter().any(|kind| start.starts_with(kind)) {
-            return Err(refuse(format!("`init_lora_weights` {start:?} is not implemented")));
-        }
-        // `target_modules` may be a pattern. The tensors say what it matched.
-        let tensors = StoredTensors::of_file(&folder.join(ADAPTER_WEIGHTS))?;
-        let is_adapted =
-            |target: &&str| tensors.names().any(|name| name.contains(&format!(".{target}.lora_")));
-        let base_checksum = std::fs::read_to_string(folder.join(BASE_CHECKSUM)).unwrap_or_default();
-        Ok(Self {
-            rank: fields.r,
-            alpha: fields.lora_alpha,
-            is_rank_stabilised: fields.use_rslora == Some(true),
-            targets: PROJECTIONS.into_iter().filter(is_adapted).map(str::to_owned).collect(),
-            start: AdapterStart::Folder(folder.to_owned()),
-            base: fields.base_model_name_or_path.unwrap_or_default(),
-            base_checksum: base_checksum.trim().parse().ok(),
-        })
-    }
-
     pub(crate) fn scale(&self) -> f32 {
         let rank = self.rank as f64;
         (self.alpha / if self.is_rank_stabilised { rank.sqrt() } else { rank }) as f32
     }
 
-    /// Whether it adapts a module, such as `model.layers.0.mlp.up_proj`.
-    pub(crate) fn adapts(&self, module: &str) -> bool {
-        self.targets.iter().any(|target| module.rsplit('.').next() == Some(target))
+    /// The target that a weight belongs to, such as `up_proj` for `model.layers.0.mlp.up_proj.weight`.
+    pub(crate) fn target_of(weight: &str) -> Option<&'static str> {
+        let module = weight.rsplit('.').nth(1)?;
+        TARGETS.into_iter().find(|&target| target == module)
     }
 
-    /// PEFT's name for the factor `A` or `B` of a module.
-    pub(crate) fn factor_name(module: &str, factor: char) -> String {
-        format!("base_model.model.{module}.lora_{factor}.weight")
+    pub(crate) fn adapts(&self, weight: &str) -> bool {
+        Self::target_of(weight).is_some_and(|own| self.targets.iter().any(|target| target == own))
     }
 
-    pub(crate) fn peft_config(&self) -> Value {
-        json!({
-            "peft_type": "LORA",
-            "task_type": "CAUSAL_LM",
-            "base_model_name_or_path": self.base,
-            "r": self.rank,
-            "lora_alpha": self.alpha,
-            "use_rslora": self.is_rank_stabilised,
-            "target_modules": self.targets,
-            "lora_dropout": 0.0,
-            "bias": "none",
-            "inference_mode": true,
-        })
+    /// PEFT's name for the factor `A` or `B` of a weight. It wraps the experts' module once for each of its two.
+    pub(crate) fn factor_name(weight: &str, factor: char) -> String {
+        let (module, parameter) = weight.rsplit_once('.').expect("a weight belongs to a module");
+        let inner = if parameter == "gate_up_proj" { ".base_layer" } else { "" };
+        format!("base_model.model.{module}{inner}.lora_{factor}.weight")
+    }
+
+    /// A `part` of one of the model's tensors, with `scale * B A` added if the adapter has `factors` for it.
+    pub(crate) fn merged(
+        &self,
+        weight: &Tensor,
+        part: Range<usize>,
+        factors: &Layout,
+        read_base: impl FnOnce(Range<usize>) -> Result<Vec<f32>>,
+        mut read_factors: impl FnMut(Range<usize>) -> Result<Vec<f32>>,
+    ) -> Result<Vec<f32>> {
+        if !self.adapts(&weight.name) {
+            return read_base(part);
+        }
+        let [a_start, b_start] = ['A', 'B'].map(|factor| {
+            factors.tensor(&Self::factor_name(&weight.name, factor)).expect("it has its factors").range.start
+        });
+        let cols = weight.cols();
+        let expert_rows = weight.shape[weight.shape.len() - 2];
+        let rows = (part.start - weight.range.start) / cols..(part.end - weight.range.start).div_ceil(cols);
+        let experts = rows.start / expert_rows..rows.end.div_ceil(expert_rows);
+        let of_items = |start: usize, items: &Range<usize>, len: usize| {
+            start + items.start * len..start + items.end * len
+        };
+        let a = read_factors(of_items(a_start, &experts, self.rank * cols))?;
+        let b = read_factors(of_items(b_start, &rows, self.rank))?;
+        let whole_rows = of_items(weight.range.start, &rows, cols);
+        let mut values = read_base(whole_rows.clone())?;
+
+        let scale = self.scale();
+        let mut change = vec![0.0; cols];
+        for ((row, values), b) in rows.zip(values.chunks_mut(cols)).zip(b.chunks(self.rank)) {
+            let a = &a[(row / expert_rows - experts.start) * self.rank * cols..];
+            change.fill(0.0);
+            for (&b, a) in b.iter().zip(a.chunks(cols)) {
+                change.iter_mut().zip(a).for_each(|(change, a)| *change += b * a);
+            }
+            values.iter_mut().zip(&change).for_each(|(weight, change)| *weight += scale * change);
+        }
+        Ok(values[part.start - whole_rows.start..part.end - whole_rows.start].to_vec())
     }
 }

@@ -20,7 +20,10 @@ pub struct MasterShard {
 
 impl ComputeWeights {
     pub fn alloc(backend: &mut dyn Backend, layout: &Layout) -> Result<Self> {
-        let matrices = layout.matrices.iter().map(|matrix| backend.alloc_matrix(matrix.rows, matrix.cols));
+        let matrices = layout
+            .matrices
+            .iter()
+            .map(|matrix| backend.alloc_matrix(matrix.rows, matrix.cols, matrix.experts));
         Ok(Self {
             matrices: matrices.collect::<cohort_ops::Result<_>>()?,
             vectors: backend.alloc_floats(layout.vectors.len())?,
@@ -59,7 +62,8 @@ impl ComputeWeights {
         let first = layout.vectors.start;
         for tensor in layout.tensors_in(layout.vectors.clone()) {
             let range = tensor.range.start - first..tensor.range.end - first;
-            backend.round(vectors.flat(range.clone()), self.vectors.flat(range), tensor.dither);
+            let dither = (!tensor.form.stays_f32).then_some(tensor.dither);
+            backend.round(vectors.flat(range.clone()), self.vectors.flat(range), dither, tensor.form.plus);
         }
     }
 
@@ -87,8 +91,10 @@ impl ComputeWeights {
         };
         for &matrix in &layout.matrices {
             let stack = layout.stack(matrix);
-            for first_row in (0..matrix.rows).step_by(chunk_rows(&matrix)) {
-                let rows = chunk_rows(&matrix).min(matrix.rows - first_row);
+            let expert_rows = matrix.rows / matrix.experts;
+            let chunks_of = |first| (first..first + expert_rows).step_by(chunk_rows(&matrix));
+            for first_row in (0..matrix.rows).step_by(expert_rows).flat_map(chunks_of) {
+                let rows = chunk_rows(&matrix).min(expert_rows - first_row % expert_rows);
                 let start = matrix.offset + first_row * matrix.cols;
                 let chunk = upload(backend, start..start + rows * matrix.cols)?.shaped(0, rows, matrix.cols);
                 copies.iter().for_each(|copy| backend.pack(chunk, copy.matrix(matrix), first_row, &stack));

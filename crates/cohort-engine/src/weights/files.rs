@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fmt::Display;
 use std::fs::{self, File};
-use std::io::{self, Read, Seek, SeekFrom};
+use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
@@ -12,7 +12,8 @@ use safetensors::Dtype;
 use safetensors::tensor::Metadata;
 use serde::Deserialize;
 
-use super::Layout;
+use super::Tensor;
+use super::spelling::{is_untrained, one_by_one, own_name};
 use crate::{Error, Result};
 
 pub const CONFIG_FILE: &str = "config.json";
@@ -24,10 +25,12 @@ pub const CHUNK_VALUES: usize = 1 << 18;
 /// The format's own limit.
 const HEADER_LIMIT: u64 = 100_000_000;
 
-/// The tensors of some files, by name.
+/// The tensors of some files, by the names that a layout has for them.
 pub struct StoredTensors {
     shards: Vec<Shard>,
     by_name: BTreeMap<String, Stored>,
+    /// Those that were set aside.
+    untrained: Vec<Stored>,
 }
 
 /// Files that were checked against a layout, and are addressed as its flat array.
@@ -35,6 +38,13 @@ pub struct WeightFiles {
     shards: Vec<Shard>,
     /// In the order of the layout.
     tensors: Vec<Placed>,
+    untrained: Vec<Stored>,
+}
+
+/// A tensor that goes from one file to another unchanged.
+pub struct Untrained<'a> {
+    pub stored: &'a Stored,
+    shard: &'a Shard,
 }
 
 struct Shard {
@@ -42,12 +52,15 @@ struct Shard {
     file: File,
 }
 
-struct Stored {
+pub struct Stored {
+    /// As the file spells it.
+    pub name: String,
+    pub dtype: Dtype,
+    pub shape: Vec<usize>,
+    pub bytes: usize,
     shard: usize,
     /// Of its first byte in the shard.
     position: u64,
-    dtype: Dtype,
-    shape: Vec<usize>,
 }
 
 struct Placed {
@@ -65,7 +78,7 @@ impl StoredTensors {
     }
 
     fn open(paths: Vec<PathBuf>) -> Result<Self> {
-        let mut tensors = Self { shards: Vec::new(), by_name: BTreeMap::new() };
+        let mut tensors = Self { shards: Vec::new(), by_name: BTreeMap::new(), untrained: Vec::new() };
         for path in paths {
             tensors.add_shard(&path).map_err(|cause| damaged(&path, cause))?;
         }
@@ -77,10 +90,19 @@ impl StoredTensors {
         let header = read_header(&mut file)?;
         let data_start = file.stream_position()?;
         for (name, info) in header.tensors() {
-            let position = data_start + info.data_offsets.0 as u64;
-            let shard = self.shards.len();
-            self.by_name
-                .insert(name, Stored { shard, position, dtype: info.dtype, shape: info.shape.clone() });
+            let (start, end) = info.data_offsets;
+            let stored = Stored {
+                name: name.clone(),
+                dtype: info.dtype,
+                shape: info.shape.clone(),
+                bytes: end - start,
+                shard: self.shards.len(),
+                position: data_start + start as u64,
+            };
+            if let Some(twin) = self.by_name.insert(own_name(&name), stored).filter(|twin| twin.name != name)
+            {
+                return Err(io::Error::other(format!("{name:?} and {:?} name the same tensor", twin.name)));
+            }
         }
         self.shards.push(Shard { path: path.to_owned(), file });
         Ok(())
@@ -88,6 +110,13 @@ impl StoredTensors {
 
     pub fn names(&self) -> impl Iterator<Item = &str> {
         self.by_name.keys().map(String::as_str)
+    }
+
+    /// Sets aside the tensors of modules that are not trained.
+    pub fn without_untrained(mut self) -> Self {
+        let untrained = self.by_name.extract_if(.., |name, _| is_untrained(name));
+        self.untrained = untrained.map(|(_, stored)| stored).collect();
+        self
     }
 
     /// Whether the embedding and the output layer are both stored, with other values.
@@ -112,9 +141,9 @@ impl StoredTensors {
         Ok(false)
     }
 
-    /// Refuses files that do not hold exactly the layout's tensors.
-    pub fn laid_out(mut self, layout: &Layout) -> Result<WeightFiles> {
-        if layout.tensor(OUTPUT_LAYER).is_none()
+    /// Refuses files that do not hold exactly the `wanted` tensors, which are those of a layout.
+    pub fn laid_out(mut self, wanted: &[Tensor]) -> Result<WeightFiles> {
+        if !wanted.iter().any(|tensor| tensor.name == OUTPUT_LAYER)
             && let Some(tied) = self.by_name.remove(OUTPUT_LAYER)
         {
             // Tied weights may be stored under either name, or under both.
@@ -125,9 +154,10 @@ impl StoredTensors {
             Error::file(folder, format!("the weights do not match the model's {CONFIG_FILE}: {what}"))
         };
         let mut tensors = Vec::new();
-        for tensor in &layout.tensors {
+        for tensor in Vec::from_iter(wanted.iter().flat_map(|tensor| self.pieces_of(tensor))) {
             let name = &tensor.name;
             let stored = self.by_name.remove(name).ok_or_else(|| mismatch(format!("`{name}` is missing")))?;
+            let name = &stored.name;
             if stored.shape != tensor.shape {
                 let shape = &stored.shape;
                 return Err(mismatch(format!("`{name}` has the shape {shape:?}, not {:?}", tensor.shape)));
@@ -137,13 +167,21 @@ impl StoredTensors {
                     format!("`{name}` is stored as {}; choose a model in bf16, f16 or f32", stored.dtype);
                 return Err(Error::file(&self.shards[stored.shard].path, cause));
             }
-            tensors.push(Placed { range: tensor.range.clone(), stored });
+            tensors.push(Placed { range: tensor.range, stored });
         }
         // Some files keep RoPE's frequencies. Any other tensor would be part of the model.
-        if let Some(name) = self.names().find(|name| !name.ends_with("rotary_emb.inv_freq")) {
+        if let Some(Stored { name, .. }) =
+            self.by_name.values().find(|stored| !stored.name.ends_with("rotary_emb.inv_freq"))
+        {
             return Err(mismatch(format!("it has no place for {name:?}")));
         }
-        Ok(WeightFiles { shards: self.shards, tensors })
+        Ok(WeightFiles { shards: self.shards, tensors, untrained: self.untrained })
+    }
+
+    /// The tensor itself, unless these files hold its experts one by one.
+    fn pieces_of(&self, tensor: &Tensor) -> Vec<Tensor> {
+        let pieces = one_by_one(tensor).filter(|pieces| self.by_name.contains_key(&pieces[0].name));
+        pieces.unwrap_or_else(|| vec![tensor.clone()])
     }
 }
 
@@ -151,17 +189,34 @@ impl WeightFiles {
     /// A range of the flat layout, as f32.
     pub fn read(&self, range: Range<usize>) -> Result<Vec<f32>> {
         let mut values = Vec::with_capacity(range.len());
-        for Placed { range: place, stored } in &self.tensors {
-            let wanted = range.start.max(place.start)..range.end.min(place.end);
-            if !wanted.is_empty() {
-                stored.read(
-                    &self.shards,
-                    wanted.start - place.start..wanted.end - place.start,
-                    &mut values,
-                )?;
-            }
+        let first = self.tensors.partition_point(|placed| placed.range.end <= range.start);
+        let reached = self.tensors[first..].iter().take_while(|placed| placed.range.start < range.end);
+        for Placed { range: place, stored } in reached {
+            let wanted = range.start.max(place.start) - place.start..range.end.min(place.end) - place.start;
+            stored.read(&self.shards, wanted, &mut values)?;
         }
         Ok(values)
+    }
+
+    pub fn untrained(&self) -> Vec<Untrained<'_>> {
+        self.untrained.iter().map(|stored| Untrained { stored, shard: &self.shards[stored.shard] }).collect()
+    }
+}
+
+impl Untrained<'_> {
+    pub fn copy_to(&self, sink: &mut impl Write) -> io::Result<()> {
+        let mut file = &self.shard.file;
+        file.seek(SeekFrom::Start(self.stored.position))?;
+        if io::copy(&mut file.take(self.stored.bytes as u64), sink)? < self.stored.bytes as u64 {
+            return Err(io::Error::other(damaged(&self.shard.path, "the file has been cut short")));
+        }
+        Ok(())
+    }
+
+    pub fn is_zero(&self) -> Result<bool> {
+        let mut bytes = Vec::new();
+        self.copy_to(&mut bytes).map_err(|cause| damaged(&self.shard.path, cause))?;
+        Ok(bytes.iter().all(|&byte| byte == 0))
     }
 }
 

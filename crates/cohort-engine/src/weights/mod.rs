@@ -4,14 +4,18 @@ mod adapter;
 mod compute;
 mod files;
 mod layout;
+mod peft;
 mod random;
+pub mod spelling;
 mod writing;
 
-pub use adapter::{ADAPTER_CONFIG, ADAPTER_WEIGHTS, Adapter, AdapterStart, BASE_CHECKSUM, PROJECTIONS};
+pub use adapter::{Adapter, AdapterStart, EXPERTS, TARGETS};
 pub use compute::{ComputeWeights, MasterShard};
 pub use files::{
-    CHUNK_VALUES, CONFIG_FILE, EMBEDDING, OUTPUT_LAYER, StoredTensors, WEIGHTS_FILE, WeightFiles,
+    CHUNK_VALUES, CONFIG_FILE, EMBEDDING, OUTPUT_LAYER, StoredTensors, Untrained, WEIGHTS_FILE, WeightFiles,
 };
-pub use layout::{Layout, LayoutBuilder, MatrixParam, Part, Tensor, VectorParam};
+pub use layout::{Form, Initial, Layout, LayoutBuilder, MatrixParam, Part, Tensor, Vector, VectorParam};
+pub use peft::{ADAPTER_CONFIG, ADAPTER_WEIGHTS, BASE_CHECKSUM, read_factors};
 pub use random::RandomWeights;
-pub use writing::{encode_tensors, write_json, write_tensors};
+pub use spelling::Spelling;
+pub use writing::{Contents, write_json};

@@ -5,8 +5,8 @@
 use std::f32::consts::{FRAC_1_SQRT_2, LN_2, PI};
 use std::ops::Range;
 
-use super::{EMBEDDING, Layout, Tensor};
-use crate::random_key;
+use super::{EMBEDDING, Initial, Layout, Tensor};
+use crate::{random_key, uniform};
 
 /// How many values are drawn at a time.
 const BLOCK: usize = 256;
@@ -28,10 +28,13 @@ impl RandomWeights {
     pub fn read(&self, layout: &Layout, range: Range<usize>) -> Vec<f32> {
         let mut values = Vec::with_capacity(range.len());
         for (tensor, part) in layout.parts_of(range) {
-            match tensor.shape[..] {
-                [_] if tensor.name.ends_with(".bias") => values.extend(part.map(|_| 0.0)),
-                [_] => values.extend(part.map(|_| 1.0)),
-                _ => {
+            match tensor.form.initial {
+                Initial::Constant(value) => values.extend(part.map(|_| value)),
+                Initial::LogOfUniform { low, high } => {
+                    let fraction = |at: usize| uniform(random_key(&[!self.seed, at as u64])) as f32;
+                    values.extend(part.map(|at| ln(low + (high - low) * fraction(at))));
+                }
+                Initial::Normal => {
                     let first = values.len();
                     self.draw(part.clone(), &mut values);
                     self.clear_padding(tensor, part, &mut values[first..]);
@@ -101,7 +104,7 @@ fn even_series<const N: usize>(x: f32, coefficients: [f32; N]) -> f32 {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::weights::{LayoutBuilder, Part};
+    use crate::weights::{Form, LayoutBuilder, Part};
 
     #[test]
     fn the_series_give_box_and_mullers_values() {
@@ -121,7 +124,7 @@ mod tests {
         let mut builder = LayoutBuilder::default();
         builder.matrix([Part { name: EMBEDDING.to_owned(), len: 5 }], 3);
         builder.matrix([Part { name: "up.weight".to_owned(), len: BLOCK }], 3);
-        builder.vector([Part { name: "norm.weight".to_owned(), len: 3 }]);
+        builder.vector([Part { name: "norm.weight".to_owned(), len: 3 }.into_vector(Form::GAIN)]);
         let layout = builder.finish();
         let weights = RandomWeights { seed: 7, deviation: 0.5, padding_row: Some(1) };
         let whole = weights.read(&layout, 0..layout.len);

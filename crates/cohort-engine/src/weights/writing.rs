@@ -1,5 +1,6 @@
 //! Writes weights in chunks, so that saving adds nothing to peak memory. Each file appears whole or not at all.
 
+use std::cmp::Reverse;
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::ops::Range;
@@ -10,37 +11,88 @@ use safetensors::Dtype;
 use safetensors::tensor::{Metadata, TensorInfo};
 use serde_json::Value;
 
-use super::{CHUNK_VALUES, Layout, Tensor};
+use super::{CHUNK_VALUES, Tensor, Untrained};
 use crate::{Error, Result};
 
-/// `read` is asked, in order, for whole rows of one tensor at a time, by their range in the flat layout.
-pub fn write_tensors(
-    path: &Path,
-    layout: &Layout,
-    precision: Precision,
-    read: impl FnMut(&Tensor, Range<usize>) -> Result<Vec<f32>>,
-) -> Result<()> {
-    write_whole(path, |file| encode_tensors(file, layout, precision, read))
+/// What a safetensors file is to hold.
+pub struct Contents<'a> {
+    /// Their ranges are those of a flat layout.
+    pub tensors: Vec<Tensor>,
+    pub precision: Precision,
+    pub untrained: Vec<Untrained<'a>>,
 }
 
-/// The same, to any `sink`.
-pub fn encode_tensors(
-    sink: &mut impl Write,
-    layout: &Layout,
-    precision: Precision,
-    mut read: impl FnMut(&Tensor, Range<usize>) -> Result<Vec<f32>>,
-) -> io::Result<()> {
-    write_header(sink, layout, precision)?;
-    for tensor in &layout.tensors {
-        let chunk_len = CHUNK_VALUES.next_multiple_of(tensor.shape[tensor.shape.len() - 1]);
-        for start in tensor.range.clone().step_by(chunk_len) {
-            let chunk = start..tensor.range.end.min(start + chunk_len);
-            let values = read(tensor, chunk).map_err(io::Error::other)?;
-            sink.write_all(&match precision {
-                Precision::Bf16 => bf16_bytes(&values, tensor.dither.skip(start - tensor.range.start)),
-                Precision::F32 => values.iter().flat_map(|x| x.to_le_bytes()).collect(),
-            })?;
+enum Entry<'a> {
+    Weights(&'a Tensor, Precision),
+    Copy(&'a Untrained<'a>),
+}
+
+impl Contents<'_> {
+    pub fn in_f32(tensors: Vec<Tensor>) -> Self {
+        Self { tensors, precision: Precision::F32, untrained: Vec::new() }
+    }
+
+    /// `read` is asked for a range of the flat layout at a time. It goes through each tensor in order.
+    pub fn write(&self, path: &Path, read: impl FnMut(Range<usize>) -> Result<Vec<f32>>) -> Result<()> {
+        write_whole(path, |file| self.encode(file, read))
+    }
+
+    /// The same, to any `sink`.
+    pub fn encode(
+        &self,
+        sink: &mut impl Write,
+        mut read: impl FnMut(Range<usize>) -> Result<Vec<f32>>,
+    ) -> io::Result<()> {
+        let weights =
+            self.tensors.iter().map(|tensor| Entry::Weights(tensor, tensor.precision(self.precision)));
+        let mut entries = Vec::from_iter(weights.chain(self.untrained.iter().map(Entry::Copy)));
+        // Wider types first, so that every tensor is aligned for those who map the file.
+        entries.sort_by_key(|entry| Reverse(entry.dtype().bitsize()));
+        write_header(sink, &entries)?;
+        entries.into_iter().try_for_each(|entry| match entry {
+            Entry::Weights(tensor, precision) => encode_tensor(sink, tensor, precision, &mut read),
+            Entry::Copy(untrained) => untrained.copy_to(sink),
+        })
+    }
+}
+
+impl Entry<'_> {
+    fn dtype(&self) -> Dtype {
+        match self {
+            Self::Weights(_, Precision::Bf16) => Dtype::BF16,
+            Self::Weights(_, Precision::F32) => Dtype::F32,
+            Self::Copy(untrained) => untrained.stored.dtype,
         }
+    }
+
+    /// Its line of the header, if its data begins at `start`.
+    fn described(&self, start: usize) -> (String, TensorInfo) {
+        let (name, shape, bytes) = match self {
+            Self::Weights(tensor, precision) => {
+                (&tensor.name, &tensor.shape, tensor.range.len() * precision.bytes())
+            }
+            Self::Copy(Untrained { stored, .. }) => (&stored.name, &stored.shape, stored.bytes),
+        };
+        (
+            name.clone(),
+            TensorInfo { dtype: self.dtype(), shape: shape.clone(), data_offsets: (start, start + bytes) },
+        )
+    }
+}
+
+fn encode_tensor(
+    sink: &mut impl Write,
+    tensor: &Tensor,
+    precision: Precision,
+    mut read: impl FnMut(Range<usize>) -> Result<Vec<f32>>,
+) -> io::Result<()> {
+    let chunk_len = CHUNK_VALUES.next_multiple_of(tensor.cols());
+    for start in tensor.range.clone().step_by(chunk_len) {
+        let values = read(start..tensor.range.end.min(start + chunk_len)).map_err(io::Error::other)?;
+        sink.write_all(&match precision {
+            Precision::Bf16 => bf16_bytes(&values, tensor.dither_at(start)),
+            Precision::F32 => values.iter().flat_map(|x| x.to_le_bytes()).collect(),
+        })?;
     }
     Ok(())
 }
@@ -49,13 +101,12 @@ pub fn write_json(path: &Path, value: &Value) -> Result<()> {
     write_whole(path, |file| writeln!(file, "{value:#}"))
 }
 
-fn write_header(sink: &mut impl Write, layout: &Layout, precision: Precision) -> io::Result<()> {
-    let dtype = if precision == Precision::Bf16 { Dtype::BF16 } else { Dtype::F32 };
-    let tensors = layout.tensors.iter().map(|tensor| {
-        let data_offsets = (tensor.range.start * precision.bytes(), tensor.range.end * precision.bytes());
-        (tensor.name.clone(), TensorInfo { dtype, shape: tensor.shape.clone(), data_offsets })
-    });
-    let header = Metadata::new(Some([("format".into(), "pt".into())].into()), tensors.collect());
+fn write_header(sink: &mut impl Write, entries: &[Entry]) -> io::Result<()> {
+    let mut tensors = Vec::<(String, TensorInfo)>::new();
+    for entry in entries {
+        tensors.push(entry.described(tensors.last().map_or(0, |(_, info)| info.data_offsets.1)));
+    }
+    let header = Metadata::new(Some([("format".into(), "pt".into())].into()), tensors);
     let mut header = serde_json::to_vec(&header.map_err(io::Error::other)?)?;
     header.resize(header.len().next_multiple_of(8), b' ');
     sink.write_all(&(header.len() as u64).to_le_bytes())?;

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use cohort_engine::{Adapter, AdapterStart};
+use cohort_engine::{Adapter, AdapterStart, EXPERTS, ModelConfig};
 use tempfile::TempDir;
 
 use crate::settings::{Lora, Settings};
@@ -45,7 +45,7 @@ impl StoredAdapter {
         let Adapter { rank, alpha, targets, .. } = &self.adapter;
         if lora.rank.is_some_and(|given| given != *rank)
             || lora.alpha.is_some_and(|given| given != *alpha)
-            || lora.targets.is_some() && lora.targets() != *targets
+            || lora.targets.as_ref().is_some_and(|given| given != targets)
         {
             return Err(Error::input(format!(
                 "the adapter has rank {rank} and alpha {alpha}, on {}; make lora.rank, lora.alpha and lora.targets agree \
@@ -62,15 +62,32 @@ pub fn is_wanted(lora: &Lora) -> bool {
 }
 
 /// `None` without `lora.rank`.
-pub fn fresh(settings: &Settings, base: String) -> Option<Adapter> {
+pub fn fresh(settings: &Settings, base: String, config: &ModelConfig) -> Option<Adapter> {
     let rank = settings.lora.rank?;
     Some(Adapter {
         rank,
         alpha: settings.lora.alpha.unwrap_or(2.0 * rank as f64),
         is_rank_stabilised: false,
-        targets: settings.lora.targets(),
+        targets: targets(&settings.lora, config),
         start: AdapterStart::Fresh { seed: Stream::Adapter.key(settings.seed, &[]) },
         base,
         base_checksum: None,
     })
+}
+
+pub fn targets(lora: &Lora, config: &ModelConfig) -> Vec<String> {
+    let usual = config.targets().into_iter().filter(|&target| target != EXPERTS);
+    lora.targets.clone().unwrap_or_else(|| usual.map(str::to_owned).collect())
+}
+
+/// PEFT passes over a target that the model lacks, and the adapter is then smaller than its user thinks.
+pub fn check_targets(targets: &[String], named_by: &str, config: &ModelConfig) -> Result<()> {
+    let present = config.targets();
+    let Some(lacking) = targets.iter().find(|target| !present.contains(&target.as_str())) else {
+        return Ok(());
+    };
+    Err(Error::input(format!(
+        "{named_by} has {lacking}, which the model lacks; the projections that it has are {}",
+        present.join(", ")
+    )))
 }

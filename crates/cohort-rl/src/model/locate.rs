@@ -28,7 +28,7 @@ pub struct Located {
 /// What a model is looked for. By default, to be loaded.
 #[derive(Default)]
 pub struct Lookup {
-    /// Whether only its config and tokenizer will be used.
+    /// Whether only its config, its tokenizer and any weights that are not trained will be used.
     pub is_description_enough: bool,
     /// The checkpoints that have led to it, each of a run that started from the next.
     pub through: Vec<PathBuf>,
@@ -61,6 +61,7 @@ pub fn locate(settings: &Settings, lookup: &Lookup) -> Result<Located> {
         return with_random_weights(settings);
     }
     let lora = &settings.lora;
+    check_before_download(settings)?;
     let mut stored = None;
     let Base { mut located, name: base } = match find(&settings.model, adapter::is_wanted(lora), lookup)? {
         Found::Model(base) => *base,
@@ -79,12 +80,33 @@ pub fn locate(settings: &Settings, lookup: &Lookup) -> Result<Located> {
     located.config.adapter = match stored {
         Some(stored) => {
             stored.check_agrees_with(lora)?;
+            adapter::check_targets(&stored.adapter.targets, "the adapter", &located.config)?;
             located.files = located.files.under_adapter(stored.tokenizer.folder())?;
             Some(Adapter { base, ..stored.adapter })
         }
-        None => adapter::fresh(settings, base),
+        None => adapter::fresh(settings, base, &located.config),
     };
+    fit_to_settings(&mut located.config, settings)?;
     Ok(located)
+}
+
+/// Refuses settings that ask for what the model lacks.
+fn fit_to_settings(config: &mut ModelConfig, settings: &Settings) -> Result<()> {
+    adapter::check_targets(settings.lora.targets.as_deref().unwrap_or_default(), "lora.targets", config)?;
+    if settings.long_rope && !config.lengthen_rope() {
+        return Err(Error::input(
+            "long_rope=true is for a model with LongRoPE, which this one lacks; leave it out",
+        ));
+    }
+    Ok(())
+}
+
+/// Whatever keeps the model's config from being read is reported later, where it is known what the name stands for.
+fn check_before_download(settings: &Settings) -> Result<()> {
+    let asks_of_model = settings.long_rope || settings.lora.targets.is_some();
+    let folder = asks_of_model.then(|| hub::description_folder(&settings.model).ok()).flatten();
+    let config = folder.and_then(|folder| ModelConfig::read(&folder).ok());
+    config.map_or(Ok(()), |mut config| fit_to_settings(&mut config, settings))
 }
 
 /// `template` is a Jinja file, a model, or the template's own text.
@@ -112,8 +134,10 @@ fn with_random_weights(settings: &Settings) -> Result<Located> {
              weights, or add init=pretrained",
         ));
     }
+    let mut config = ModelConfig::read_for_random_weights(&folder, Stream::Weights.key(settings.seed, &[]))?;
+    fit_to_settings(&mut config, settings)?;
     Ok(Located {
-        config: ModelConfig::read_for_random_weights(&folder, Stream::Weights.key(settings.seed, &[]))?,
+        config,
         files: TokenizerFiles::read(&folder)?,
         provenance: vec![format!("random weights, from seed {}", settings.seed)],
         folder,
@@ -124,9 +148,13 @@ fn with_random_weights(settings: &Settings) -> Result<Located> {
 fn find(name: &str, is_adapter_wanted: bool, lookup: &Lookup) -> Result<Found> {
     match Saved::at(name) {
         None => {
-            let fetch =
-                if lookup.is_description_enough { hub::description_folder } else { hub::model_folder };
-            let folder = fetch(name)?;
+            let described =
+                lookup.is_description_enough.then(|| hub::description_folder(name)).transpose()?;
+            let has_more = |folder: &PathBuf| {
+                ModelConfig::read(folder).is_ok_and(|config| config.may_have_untrained_weights())
+            };
+            let folder =
+                described.filter(|folder| !has_more(folder)).map_or_else(|| hub::model_folder(name), Ok)?;
             if hub::is_adapter(&folder) {
                 return StoredAdapter::read(folder).map(Found::Adapter);
             }

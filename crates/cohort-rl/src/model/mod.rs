@@ -19,6 +19,7 @@ use cohort_engine::{
 use cohort_tasks::{ChatOptions, Tokenizer};
 use serde::{Deserialize, Serialize};
 
+pub use self::adapter::targets as adapter_targets;
 pub use self::device::{Device, cores};
 pub use self::identity::Identity;
 use self::locate::{Located, Lookup, locate, with_template};
@@ -173,12 +174,6 @@ impl Model {
                 "note: the model's config.json ties its output layer to its embedding, but its files hold a different \
                  lm_head.weight. That is used, as in transformers.",
             );
-        }
-        if let Some(window) = self.config.sliding_window() {
-            tell(format!(
-                "note: the model attends within a sliding window, which Cohort lacks, so a prompt with its completion \
-                 must fit in the window's {window} tokens."
-            ));
         }
         let end_tokens = self.tokenizer.end_tokens().to_vec();
         let vocabulary = Vocabulary { end_tokens, decodable: self.tokenizer.decodable() };

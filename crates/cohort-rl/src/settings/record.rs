@@ -5,7 +5,7 @@ use std::ops::Deref;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use cohort_engine::{AdamW, PROJECTIONS};
+use cohort_engine::{AdamW, TARGETS};
 use cohort_tasks::{AgentSpec, Chain, EnvSpec, LossOn, TooLong, ToolsSpec, WorkflowOptions, WorkflowSpec};
 use serde::Deserialize;
 use serde_json::{Map, Value};
@@ -31,6 +31,8 @@ record! {
         model: String = "null", Location;
         /// `random` takes only the config and the tokenizer of `model`, and draws its weights from `seed`.
         init: Init = "pretrained", Choice(&["pretrained", "random"]);
+        /// For a model with LongRoPE: use its factors for long sequences, at every length, and its whole context.
+        long_rope: bool = "false", Switch;
         /// A checkpoint to branch off. The run begins with its weights, its optimiser and its place in the data.
         from: Option<PathBuf> = "null", Location;
         /// The model to distil, in the same forms as `model`. It must have the same tokens.
@@ -209,8 +211,8 @@ record! {
         rank: Option<usize> = "null", Whole(1, 4096);
         /// The adapter's output is multiplied by alpha / rank. Unset: twice the rank.
         alpha: Option<f64> = "null", Number(Range::above(0.0).to(1e6));
-        /// The projections to adapt. Unset: all.
-        targets: Option<Vec<String>> = "null", Choices(&PROJECTIONS);
+        /// The projections to adapt. Unset: all that the model has, but not its routed `experts`.
+        targets: Option<Vec<String>> = "null", Choices(&TARGETS);
         /// An adapter in PEFT's format, to use or to train further: a hub id or a folder.
         adapter: Option<String> = "null", Location;
     }
@@ -337,12 +339,6 @@ impl Sync {
     /// How many steps the weights have taken when they sample the batch of `step`, which counts from 1.
     pub fn sampling_version(&self, step: usize) -> usize {
         (step - 1).saturating_sub(self.offset) / self.interval * self.interval
-    }
-}
-
-impl Lora {
-    pub fn targets(&self) -> Vec<String> {
-        self.targets.clone().unwrap_or_else(|| PROJECTIONS.map(str::to_owned).into())
     }
 }
 

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use super::recorder::{Fingerprint, State};
 use super::source::{Place, Position};
-use crate::model::Model;
+use crate::model::{Model, adapter_targets};
 use crate::rollout::tasks::RunData;
 use crate::run_folder::checkpoint::Checkpoint;
 use crate::settings::{Init, Lora, Settings};
@@ -33,9 +33,14 @@ impl Parent {
                 "{cause}. To take only its weights, give model={checkpoint} in place of --from"
             ))
         };
-        let shape = |lora: &Lora| (lora.rank, lora.alpha, lora.targets(), lora.adapter.is_some());
+        let shape = |lora: &Lora| {
+            (lora.rank, lora.alpha, adapter_targets(lora, &model.config), lora.adapter.is_some())
+        };
         if shape(&settings.lora) != shape(&self.settings.lora) {
             return Err(refuse("a branch must have the `lora` settings of its checkpoint"));
+        }
+        if settings.long_rope != self.settings.long_rope {
+            return Err(refuse("a branch must have the `long_rope` of its checkpoint"));
         }
         if settings.warm_start.is_wanted() && self.settings.algorithm.is_supervised() {
             return Err(refuse(

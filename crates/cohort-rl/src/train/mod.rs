@@ -15,7 +15,7 @@ mod summary;
 #[cfg(test)]
 mod tests;
 
-use cohort_engine::Engine;
+use cohort_engine::{Engine, Routes};
 
 pub use self::data::ReadData;
 use self::learner::{Learner, StepResult, TokenRows, learning_rate};
@@ -91,6 +91,7 @@ impl Run<'_> {
     fn learn_rollouts(&mut self, batch: &Batch) -> Result<()> {
         let lr = learning_rate(&self.settings.optimizer, batch.done_before, self.source.length_of_rl());
         let result = self.learn(self.settings, batch.token_rows(self.settings), lr)?;
+        self.engine.replace_routes(Routes::default());
         self.source.mark_trained(batch);
         let standing = self.commit(batch.step);
         let step = Step::new(batch, &result, self.source.judge(), standing);

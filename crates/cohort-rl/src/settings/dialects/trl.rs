@@ -32,6 +32,7 @@ pub const RULES: Table = &[
     ("load_best_model_at_end", OneOf(&[("true", "save.best=true"), ("false", "")])),
     ("use_peft", With(use_peft)),
     ("lora_r lora_alpha lora_target_modules lora_dropout lora_modules_to_save", With(adapter_option)),
+    ("router_aux_loss_coef", PassedOver("0", "Cohort adds no loss for balance among experts, and logs expert_imbalance")),
     ("save_total_limit", Is("save.keep")),
     ("num_generations", Is("rollout.group_size")),
     ("max_completion_length", Is("rollout.max_tokens")),
@@ -95,7 +96,7 @@ pub const RULES: Table = &[
         NoEffect,
     ),
     (
-        "dataset_streaming streaming ignore_bias_buffers router_aux_loss_coef bnb_4bit_*
+        "dataset_streaming streaming ignore_bias_buffers bnb_4bit_*
          use_bnb_nested_quant transformers_continuous_batching_config* liger_kernel_config* parallelism_config*
          average_tokens_across_devices include_* batch_eval_metrics eval_delay eval_do_concat_batches
          eval_use_gather_object prediction_loss_only label_names do_predict debug skip_memory_metrics

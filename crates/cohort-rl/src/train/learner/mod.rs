@@ -7,7 +7,7 @@ mod schedule;
 use std::time::Instant;
 
 use cohort_algo::{Assessment, Row, TokenStats};
-use cohort_engine::{Engine, Update};
+use cohort_engine::{Engine, ExpertLoad, Update};
 
 pub use self::probe::{Probe, Sequence};
 pub use self::rows::widen;
@@ -51,6 +51,7 @@ pub struct StepResult {
     pub loss: f64,
     pub tokens: TokenStats,
     pub probe: Probe,
+    pub expert_load: ExpertLoad,
     pub lr: f64,
     pub seconds: f64,
 }
@@ -121,8 +122,19 @@ impl Learner<'_> {
         let Totals { loss, tokens } = totals.of_all(self.team)?;
         // A probe that no update measured is the same on every rank already.
         let probe = if is_probed_by_update { probe.of_all(self.team)? } else { probe };
+        let expert_load = expert_load_of_all(engine, self.team)?;
         let seconds = start.elapsed().as_secs_f64();
-        Ok(StepResult { assessment, trained_rows: trained.len(), updates, loss, tokens, probe, lr, seconds })
+        Ok(StepResult {
+            assessment,
+            trained_rows: trained.len(),
+            updates,
+            loss,
+            tokens,
+            probe,
+            expert_load,
+            lr,
+            seconds,
+        })
     }
 
     /// Measures of the gap to the sampler what the first update will not.
@@ -134,7 +146,7 @@ impl Learner<'_> {
         is_probed_by_update: bool,
     ) -> Result<Probe> {
         let is_audited = engine.reuses_sampling() && step % AUDIT_STEPS == 1;
-        let mut afresh = |sequence| Probe::of(engine, sequence, self.settings.rollout.temperature);
+        let mut afresh = |sequence| Probe::of(engine, self.team, sequence, self.settings.rollout.temperature);
         Ok(match sampled_by {
             SampledBy::EarlierWeights { probe } => probe,
             SampledBy::PresentWeights { shortest } if !is_probed_by_update => afresh(shortest)?,
@@ -144,6 +156,15 @@ impl Learner<'_> {
             SampledBy::PresentWeights { .. } | SampledBy::Nobody => Probe::default(),
         })
     }
+}
+
+fn expert_load_of_all(engine: &mut Engine, team: &Team) -> Result<ExpertLoad> {
+    let mut load = engine.take_expert_load();
+    if load.experts > 0 {
+        let all = team.gather_numbers("the experts' load", &std::mem::take(&mut load.tokens))?;
+        all.into_iter().for_each(|own| load.add(own.into_iter()));
+    }
+    Ok(load)
 }
 
 impl Totals {

@@ -28,12 +28,21 @@ pub struct Probe {
 
 impl Probe {
     /// For when no update runs on the weights that sampled a batch. A batch may have no sequence.
-    pub fn of(engine: &mut Engine, sequence: Option<Sequence>, temperature: f32) -> Result<Self> {
+    pub fn of(
+        engine: &mut Engine,
+        team: &Team,
+        sequence: Option<Sequence>,
+        temperature: f32,
+    ) -> Result<Self> {
+        // Only the rank that sampled a sequence can send its tokens to the same experts.
+        let is_for_one_rank = engine.replays_routes();
         let mut probe = Self::default();
-        if let Some(sequence) = sequence {
+        if let Some(sequence) =
+            sequence.filter(|sequence| !is_for_one_rank || engine.routes().covers(sequence.tokens))
+        {
             probe.observe(&sequence, &engine.score(&[sequence.tokens], temperature, Weights::Policy)?[0]);
         }
-        Ok(probe)
+        if is_for_one_rank { probe.of_all(team) } else { Ok(probe) }
     }
 
     /// What all ranks have observed.

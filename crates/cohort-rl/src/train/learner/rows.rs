@@ -93,7 +93,7 @@ impl<'a> StepRows<'a> {
         assessment: &Assessment,
         adamw: AdamW,
     ) -> Result<(Update, Vec<RowOutcome>)> {
-        let own = self.shares(engine, &minibatch.live).swap_remove(self.team.ranks.own);
+        let own = self.shares(engine, &minibatch.live)?.swap_remove(self.team.ranks.own);
         let mut outcomes = Vec::new();
         let mut gradient = engine.gradient()?;
         gradient.accumulate(&self.tokens(&own), self.settings.rollout.temperature, |position, scores| {
@@ -146,7 +146,7 @@ impl<'a> StepRows<'a> {
         if rows.is_empty() {
             return Ok(());
         }
-        let shares = self.shares(engine, &rows);
+        let shares = self.shares(engine, &rows)?;
         let own = self.tokens(&shares[self.team.ranks.own]);
         let scores = engine.score(&own, self.settings.rollout.temperature, weights)?;
         let own_logp = Vec::from_iter(scores.iter().flat_map(|scores| widen(&scores.logp)));
@@ -159,20 +159,34 @@ impl<'a> StepRows<'a> {
     }
 
     /// The rows that each rank runs, balanced by tokens. A group stays together, so that its tree stays shared.
-    fn shares(&self, engine: &Engine, rows: &[usize]) -> Vec<Vec<usize>> {
+    fn shares(&self, engine: &Engine, rows: &[usize]) -> Result<Vec<Vec<usize>>> {
         let group_of = |i: usize| self.sequences[i].group;
         let groups = Vec::from_iter(rows.chunk_by(|&a, &b| group_of(a) == group_of(b)));
         let costs = Vec::from_iter(groups.iter().map(|group| self.tree_tokens(group)));
-        let owners = if engine.reuses_sampling() {
+        let mut owners = if engine.reuses_sampling() {
             self.team.balance_from(&costs, &Vec::from_iter(groups.iter().map(|group| group_of(group[0]))))
         } else {
             self.team.balance(&costs)
         };
+        if engine.replays_routes() {
+            self.move_to_routes(engine, &groups, &mut owners)?;
+        }
         let mut shares = vec![Vec::new(); self.team.count()];
         for (group, rank) in groups.iter().zip(owners) {
             shares[rank].extend(*group);
         }
-        shares
+        Ok(shares)
+    }
+
+    /// Gives each group to a rank that knows which experts its tokens went to, if one does.
+    fn move_to_routes(&self, engine: &Engine, groups: &[&[usize]], owners: &mut [usize]) -> Result<()> {
+        let is_known =
+            |group: &&[usize]| group.iter().all(|&i| engine.routes().covers(self.sequences[i].tokens));
+        let known = self.team.gather("the routes", Vec::from_iter(groups.iter().map(is_known)))?;
+        for (group, owner) in owners.iter_mut().enumerate() {
+            *owner = known.iter().position(|by_rank| by_rank[group]).unwrap_or(*owner);
+        }
+        Ok(())
     }
 
     /// About how many tokens these rows take, when each shares what it can with the one before.

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
+use cohort_engine::ExpertLoad;
 use cohort_tasks::{Episode, Example, Finish, Logs, Role};
 use serde::Serialize;
 use serde_json::{Map, Value, json};
@@ -109,6 +110,8 @@ pub struct Metrics {
     #[serde(skip_serializing_if = "Option::is_none")]
     teacher_kl: Option<f64>,
     pub entropy: Option<f64>,
+    #[serde(flatten)]
+    experts: Option<ExpertMetrics>,
     staleness: usize,
     lr: f64,
     updates: usize,
@@ -134,6 +137,20 @@ impl ToolMetrics {
             tool_calls: per(calls as f64, uses().count())?,
             tool_failure_share: per(failures as f64, calls).unwrap_or(0.0),
         })
+    }
+}
+
+#[derive(Serialize)]
+struct ExpertMetrics {
+    expert_imbalance: Option<f64>,
+    idle_expert_share: Option<f64>,
+}
+
+impl ExpertMetrics {
+    /// `None` for a model without experts.
+    fn of(load: &ExpertLoad) -> Option<Self> {
+        (load.experts > 0)
+            .then(|| Self { expert_imbalance: load.imbalance(), idle_expert_share: load.idle_share() })
     }
 }
 
@@ -190,6 +207,7 @@ impl Metrics {
             kl: per(tokens.kl, tokens.tokens).filter(|_| judge.algorithm.needs_reference()),
             teacher_kl: per(tokens.teacher_kl, tokens.tokens).filter(|_| judge.algorithm.needs_teacher()),
             entropy: per(tokens.entropy, tokens.tokens).or(per(result.probe.entropy, result.probe.tokens)),
+            experts: ExpertMetrics::of(&result.expert_load),
             staleness: batch.staleness(),
             lr: result.lr,
             updates: result.updates.len(),
@@ -213,6 +231,8 @@ pub struct ExampleMetrics {
     #[serde(skip_serializing_if = "Option::is_none")]
     kl: Option<f64>,
     entropy: Option<f64>,
+    #[serde(flatten)]
+    experts: Option<ExpertMetrics>,
     lr: f64,
     updates: usize,
     skipped_updates: usize,
@@ -231,6 +251,7 @@ impl ExampleMetrics {
             completion_tokens: batch.examples.iter().map(Example::trained_tokens).sum(),
             kl: per(tokens.kl, tokens.tokens).filter(|_| batch.settings.algorithm.needs_reference()),
             entropy: per(tokens.entropy, tokens.tokens),
+            experts: ExpertMetrics::of(&result.expert_load),
             lr: result.lr,
             updates: result.updates.len(),
             skipped_updates: result.updates.len() - result.grad_norms().count(),

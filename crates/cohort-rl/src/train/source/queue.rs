@@ -1,10 +1,11 @@
 //! Batches that were sampled before their step. They wait on disk, so memory does not grow with staleness.
 
 use std::fs::{self, File};
-use std::io::{self, BufReader};
+use std::io::{self, BufReader, ErrorKind};
 use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 
+use cohort_engine::Routes;
 use tempfile::TempDir;
 
 use super::batch::Batch;
@@ -39,8 +40,23 @@ impl Queue {
         batch.map_err(|error| self.fault(error))
     }
 
+    /// This rank's routes of the batch of `step`. They are too large for checkpoints.
+    pub fn put_routes(&self, step: usize, routes: &Routes) -> Result<()> {
+        let file = self.routes_path(step).and_then(File::create);
+        file.and_then(|mut file| routes.write(&mut file)).map_err(|error| self.fault(error))
+    }
+
+    /// A batch that came from a checkpoint has none.
+    pub fn routes(&self, step: usize) -> Result<Routes> {
+        match self.routes_path(step).and_then(File::open) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(Routes::default()),
+            file => file.and_then(|mut file| Routes::read(&mut file)).map_err(|error| self.fault(error)),
+        }
+    }
+
     pub fn remove(&self, step: usize) {
         self.path(step).and_then(fs::remove_file).ok();
+        self.routes_path(step).and_then(fs::remove_file).ok();
     }
 
     pub fn copy_to(&self, checkpoint: &Path, mut steps: RangeInclusive<usize>) -> Result<()> {
@@ -58,6 +74,10 @@ impl Queue {
     fn path(&self, step: usize) -> io::Result<PathBuf> {
         let folder = self.folder.as_ref().ok_or_else(|| io::Error::other("the run is on-policy"))?;
         Ok(folder.path().join(file_name(step)))
+    }
+
+    fn routes_path(&self, step: usize) -> io::Result<PathBuf> {
+        Ok(self.path(step)?.with_extension("routes"))
     }
 
     fn fault(&self, error: io::Error) -> Error {

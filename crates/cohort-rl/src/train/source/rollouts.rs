@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use cohort_engine::Engine;
+use cohort_engine::{Engine, Routes};
 use cohort_tasks::Group;
 
 use super::order::Order;
@@ -58,30 +58,41 @@ impl<'a> RolloutSource<'a> {
 
     /// The batch of `step`, or `None` past the run's end. There is one copy of the weights, so the later
     /// batches that are theirs to sample are sampled now, and queued. So are those that earlier weights would
-    /// have sampled, had the run then been as long as it is now.
+    /// have sampled, had the run then been as long as it is now. The engine is left with the routes of the batch.
     pub fn next(&mut self, mut sampling: Sampling, step: usize) -> Result<Option<Batch>> {
         // The `sync` settings and `steps` count only the steps of RL.
         let own_step = step - sampling.position.supervised;
         let is_due =
             |position: &Position| self.settings.sync.sampling_version(position.sampled + 1) < own_step;
         let mut fresh = None;
+        let mut fresh_routes = Routes::default();
         while self.done(sampling.position) < self.length() && is_due(sampling.position) {
             let batch = self.sample(&mut sampling, step - 1)?;
+            let routes = sampling.engine.replace_routes(Routes::default());
             if batch.step == step {
                 fresh = Some(batch);
+                fresh_routes = routes;
             } else {
                 sampling.queue.put(&batch)?;
+                if sampling.engine.replays_routes() {
+                    sampling.queue.put_routes(batch.step, &routes)?;
+                }
                 sampling.worker.progress.log(format!("sampled ahead for step {}", batch.step));
             }
         }
         if fresh.is_some() || own_step > sampling.position.sampled {
+            sampling.engine.replace_routes(fresh_routes);
             return Ok(fresh);
         }
         // A run may be resumed with a shorter length.
         let batch = sampling.queue.get(step)?;
         let is_too_late =
             self.settings.steps.map_or(batch.done_before >= self.length(), |steps| own_step > steps);
-        Ok(Some(batch).filter(|_| !is_too_late))
+        if is_too_late {
+            return Ok(None);
+        }
+        sampling.engine.replace_routes(sampling.queue.routes(step)?);
+        Ok(Some(batch))
     }
 
     /// How much of its length has been sampled.
@@ -131,7 +142,7 @@ impl<'a> RolloutSource<'a> {
         }
         if batch.staleness() > 0 {
             let shortest = batch.shortest_sequence();
-            batch.probe = Some(Probe::of(engine, shortest, settings.rollout.temperature)?);
+            batch.probe = Some(Probe::of(engine, &worker.team, shortest, settings.rollout.temperature)?);
         }
         position.sampled += 1;
         position.drawn = self.order.drawn();
