@@ -23,6 +23,22 @@ constexpr float LOG2_E = 1.4426950408889634f;
 constexpr float LOWEST = -1e30f;
 
 INLINE float fast_exp(float x) { return fast_exp2(x * LOG2_E); }
+INLINE float sigmoid(float x) { return __fdividef(1, 1 + fast_exp(-x)); }
+
+// As in cohort-ops.
+enum Nonlinearity { IDENTITY, SIGMOID, SILU, GELU };
+
+struct Activated {
+  float value, slope;
+};
+
+INLINE Activated activate(Nonlinearity f, float x) {
+  if (f == IDENTITY) return {x, 1};
+  // (1 + tanh(u)) / 2 is the sigmoid of 2u, so GELU is SiLU with a cubic inside.
+  float linear = f == GELU ? 1.5957691216057308f : 1, square = f == GELU ? 0.044715f * linear * x * x : 0;
+  float open = sigmoid(x * (linear + square)), slope = open * (1 - open) * (linear + 3 * square);
+  return f == SIGMOID ? Activated{open, slope} : Activated{x * open, open + x * slope};
+}
 
 template <class T> struct View {
   T* at;
@@ -129,6 +145,21 @@ template <class T, class Join> INLINE T over_block(T value, Join join, T nothing
   if (lane() == 0) of_warps[warp()] = value;
   __syncthreads();
   return over_lanes(lane() < warps() ? of_warps[lane()] : nothing, join);
+}
+
+// Over the earlier threads of a block that has one row of them.
+template <class T> INLINE T sum_before(T value) {
+  __shared__ T of_warps[32];
+  T sum = value;
+#pragma unroll
+  for (int distance = 1; distance < 32; distance *= 2) {
+    T earlier = of_lane(sum, max(lane() - distance, 0));
+    if (lane() >= distance) sum += earlier;
+  }
+  __syncthreads();
+  if (lane() == 31) of_warps[warp()] = sum;
+  __syncthreads();
+  return sum - value + over_lanes(lane() < warp() ? of_warps[lane()] : 0, Sum());
 }
 
 // The first of some ordered records whose `end` lies beyond `row`, or `count`.

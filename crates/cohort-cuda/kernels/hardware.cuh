@@ -23,6 +23,22 @@ template <class T> INLINE T of_lane(T value, int lane) { return __shfl_sync(~0u,
 template <class T> INLINE T of_partner(T value, int bits) { return __shfl_xor_sync(~0u, value, bits); }
 INLINE unsigned lanes_where(bool holds) { return __ballot_sync(~0u, holds); }
 
+INLINE int take_ticket(int* count) { return atomicAdd(count, 1); }
+
+// Whoever has awaited the flag sees what this block wrote before its last barrier, and so does the rest of that
+// thread's block after its next one.
+INLINE void raise_flag(int* flag) {
+  __threadfence();
+  asm volatile("st.release.gpu.global.b32 [%0], 1;" ::"l"(flag) : "memory");
+}
+
+INLINE void await_flag(const int* flag) {
+  for (int is_raised;; __nanosleep(200)) {
+    asm volatile("ld.acquire.gpu.global.b32 %0, [%1];" : "=r"(is_raised) : "l"(flag) : "memory");
+    if (is_raised) return;
+  }
+}
+
 INLINE float fast_exp2(float x) {
   asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
   return x;

@@ -1,11 +1,13 @@
 // Attention over the KV cache: one kernel stores a pass's rows, one serves spans of several rows, two single rows.
-#include "tiles.cuh"
+#include "attention.cuh"
 
 static_assert(PAGE_TOKENS == 16 && STEP % PAGE_TOKENS == 0, "a page is what one product takes");
 
-struct Span {
-  int start, end, position, table;
-};
+// The start of the page that holds the first key in the window of a token at `position`.
+INLINE int window_start(int position, int window) { return max(position + 1 - window, 0) / PAGE_TOKENS * PAGE_TOKENS; }
+
+// Whether a token sees the one `distance` places before it.
+INLINE bool is_within(Qkv qkv, int distance) { return unsigned(distance) < unsigned(qkv.window); }
 
 // A page is `[kv_head, key or value, token, head_dim]`.
 struct Cache {
@@ -15,7 +17,7 @@ struct Cache {
   int span_count, head_dim;
 
   // The keys (part 0) or values (1) from `position`, a page's first, up to `len`.
-  INLINE Heads page(Span span, int position, int len, int kv_head, int part) const {
+  INLINE Patch page(Span span, int position, int len, int kv_head, int part) const {
     int page = position < len ? tables[span.table + position / PAGE_TOKENS] : 0;
     return {pages.row(page) + (2 * kv_head + part) * PAGE_TOKENS * head_dim, head_dim, len - position, head_dim};
   }
@@ -27,15 +29,11 @@ KERNEL(store_keys, THREADS, Qkv qkv, Cache cache) {
   if (!place.is_inside) return;
   int kv_head = place.run / 2, part = place.run % 2;
   Pack pack = place.get(part ? qkv.v : qkv.k, kv_head * qkv.head_dim);
-  // While decoding, row i is span i.
-  Span span = cache.spans[min(place.row, cache.span_count - 1)];
-  if (place.row < span.start || place.row >= span.end) {
-    int index = covering(cache.spans, cache.span_count, place.row);
-    if (index == cache.span_count) return;
-    span = cache.spans[index];
-  }
+  int index = span_of(cache.spans, cache.span_count, place.row);
+  if (index == cache.span_count) return;
+  Span span = cache.spans[index];
   int position = span.position + place.row - span.start, token = position % PAGE_TOKENS;
-  Heads page = cache.page(span, position - token, position + 1, kv_head, part);
+  Patch page = cache.page(span, position - token, position + 1, kv_head, part);
   store(page.at + token * page.stride + place.col, place.count, pack);
 }
 
@@ -45,7 +43,7 @@ KERNEL(attend_spans, TILE_THREADS, Qkv qkv, Cache cache, Activations out) {
   await_inputs();
   int head = blockIdx.x, first = blockIdx.y * TILE, own = first + 16 * warp();
   Tile queries;
-  queries.fetch<TILE, TILE_THREADS>(Heads::of(qkv.q, first, head, qkv.head_dim));
+  queries.fetch<TILE, TILE_THREADS>(heads_of(qkv.q, first, head, qkv.head_dim));
   close_copy_group();
   await_copies<0>();
   Attention attention;
@@ -62,18 +60,19 @@ KERNEL(attend_spans, TILE_THREADS, Qkv qkv, Cache cache, Activations out) {
     auto after = [&](int key) { return key + STEP < len ? key + STEP : -1; };
     auto fetch = [&](int key, Tile keys, Tile values) {
       UNROLLED(part, 2) UNROLLED(page, STEP / PAGE_TOKENS) {
-        Heads heads = cache.page(span, key + page * PAGE_TOKENS, len, head / qkv.group, part);
+        Patch heads = cache.page(span, key + page * PAGE_TOKENS, len, head / qkv.group, part);
         (part ? values : keys).from(page * PAGE_TOKENS).fetch<PAGE_TOKENS, TILE_THREADS>(heads);
       }
     };
     __syncthreads();
-    stream(queries.from(TILE), 0, after, fetch, [&](int key, Tile keys, Tile values) {
-      auto is_seen = [&](int half, int slot) { return key + Sums<STEP>::col(slot) <= positions[half]; };
+    int first_key = window_start(span.position + max(first - span.start, 0), qkv.window);
+    stream<STEP>(queries.from(TILE), first_key, after, fetch, [&](int key, Tile keys, Tile values) {
+      auto is_seen = [&](int half, int slot) { return is_within(qkv, positions[half] - key - Sums<STEP>::col(slot)); };
       add_weighted(attention.out, attention.weigh(dots<STEP>(queries.of_warp(), keys), qkv.scale, is_seen), values);
     });
   }
   __syncthreads();
-  attention.finish(queries.of_warp(), Heads::of(out, own, head, qkv.head_dim));
+  attention.finish(queries.of_warp(), heads_of(out, own, head, qkv.head_dim));
 }
 
 // What a warp of `attend_single` found, in the place of its keys and values.
@@ -92,11 +91,12 @@ static_assert(MOST_PARTS <= 32, "`join_parts` has a lane for each");
 // `[span, query head, most]` parts.
 struct Parts {
   Part* at;
-  int most, heads;
+  int most, heads, window;
 
   // How many a span uses. With one, its result goes straight to the output.
   INLINE int count(Span span) const {
-    return span.end - span.start == 1 ? min(most, ceil_div(span.position + 1, PART_TOKENS)) : 0;
+    int tokens = span.position + 1 - window_start(span.position, window);
+    return span.end - span.start == 1 ? min(most, ceil_div(tokens, PART_TOKENS)) : 0;
   }
 
   INLINE Part* of(int span, int head) const { return at + (span * heads + head) * most; }
@@ -120,7 +120,8 @@ KERNEL(attend_single, 32 * MOST_WARPS, Qkv qkv, Cache cache, Parts parts, Activa
     if (key < len) tile.fetch<PAGE_TOKENS, 32>(cache.page(span, key, len, kv_head, part));
     close_copy_group();
   };
-  int key = (own_part * warps() + warp()) * PAGE_TOKENS, stride = part_count * warps() * PAGE_TOKENS;
+  int key = window_start(span.position, qkv.window) + (own_part * warps() + warp()) * PAGE_TOKENS;
+  int stride = part_count * warps() * PAGE_TOKENS;
   if (warp() == 0) queries.fetch<16, 32>({qkv.q.row(span.start) + first_col, width, heads, width});
   fetch(keys, key, 0);
   fetch(values, key, 1);
@@ -134,7 +135,8 @@ KERNEL(attend_single, 32 * MOST_WARPS, Qkv qkv, Cache cache, Parts parts, Activa
     Sums<16> scores = dots<16>(queries, keys);
     __syncwarp();
     fetch(keys, key + stride, 0);
-    scores = attention.weigh(scores, qkv.scale, [&](int, int slot) { return key + scores.col(slot) < len; });
+    auto is_seen = [&](int, int slot) { return is_within(qkv, span.position - key - scores.col(slot)); };
+    scores = attention.weigh(scores, qkv.scale, is_seen);
     await_copies<1>();
     __syncwarp();
     add_weighted(attention.out, scores, values);

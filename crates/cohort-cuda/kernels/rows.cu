@@ -31,18 +31,37 @@ INLINE float dithered(float weight, unsigned dither) {
 }
 
 // Weights of one tensor, in the compute precision. They are bf16 values before they are stored as such.
-template <class To> INLINE void round_weights(Floats from, unsigned dither, View<To> to) {
+INLINE Pack rounded(Place place, Floats from, unsigned dither) {
+  Pack pack = place.get(from);
+  dither += unsigned(place.row) * from.cols + place.col;
+  if (BF16) UNROLLED(i, PACK) pack[i] = dithered(pack[i], dither + i);
+  return pack;
+}
+
+KERNEL(round_matrix, THREADS, Floats from, unsigned dither, Activations to) {
+  await_inputs();
+  Place place(to.rows, to.cols);
+  if (place.is_inside) place.put(to, rounded(place, from, dither));
+}
+
+KERNEL(round_vector, THREADS, Floats from, int rounds, unsigned dither, float plus, Floats to) {
   await_inputs();
   Place place(to.rows, to.cols);
   if (!place.is_inside) return;
-  Pack pack = place.get(from);
-  dither += unsigned(place.row) * to.cols + place.col;
-  if (BF16) UNROLLED(i, PACK) pack[i] = dithered(pack[i], dither + i);
+  Pack pack = rounds ? rounded(place, from, dither) : place.get(from);
+  UNROLLED(i, PACK) pack[i] += plus;
   place.put(to, pack);
 }
 
-KERNEL(round_matrix, THREADS, Floats from, unsigned dither, Activations to) { round_weights(from, dither, to); }
-KERNEL(round_vector, THREADS, Floats from, unsigned dither, Floats to) { round_weights(from, dither, to); }
+// The runs of `width` columns in `x` belong to the two halves in turn. They go there, or come from there if `zips`.
+KERNEL(deal_runs, THREADS, Activations x, int width, Activations even, Activations odd, int zips) {
+  await_inputs();
+  Place place(x.rows, width, x.cols / width);
+  if (!place.is_inside) return;
+  Activations half = place.run % 2 ? odd : even;
+  if (zips) place.put(x, place.get(half, place.run / 2 * width), place.run * width);
+  else place.put(half, place.get(x, place.run * width), place.run / 2 * width);
+}
 
 KERNEL(gather, THREADS, Activations x, const int* rows, Activations out) {
   await_inputs();
@@ -174,21 +193,24 @@ KERNEL(add_rows, THREADS, Floats terms, float* total) {
 }
 
 // A block for each position.
-KERNEL(rotations, THREADS, const int* positions, Floats frequencies, Floats out) {
+KERNEL(rotations, THREADS, const int* positions, Floats frequencies, float factor, Floats out) {
   await_inputs();
   float* row = out.row(blockIdx.x);
   for (int i = threadIdx.x; i < frequencies.cols; i += blockDim.x) {
-    sincosf(positions[blockIdx.x] * frequencies.at[i], row + frequencies.cols + i, row + i);
+    float sin, cos;
+    sincosf(positions[blockIdx.x] * frequencies.at[i], &sin, &cos);
+    row[i] = factor * cos;
+    row[frequencies.cols + i] = factor * sin;
   }
 }
 
 // `direction` is 1, or -1 for the backward pass.
-KERNEL(rope, THREADS, Activations x, Floats rotations, float direction) {
+KERNEL(rope, THREADS, Activations x, int head_dim, Floats rotations, float direction) {
   await_inputs();
   int half = rotations.cols / 2;
-  Place place(x.rows, half, x.cols / rotations.cols);
+  Place place(x.rows, half, x.cols / head_dim);
   if (!place.is_inside) return;
-  int head = place.run * rotations.cols;
+  int head = place.run * head_dim;
   Pack cos = place.get(rotations), sin = place.get(rotations, half);
   Pack a = place.get(x, head), b = place.get(x, head + half), first, second;
   UNROLLED(i, PACK) {
@@ -199,27 +221,52 @@ KERNEL(rope, THREADS, Activations x, Floats rotations, float direction) {
   place.put(x, second, head + half);
 }
 
-INLINE float sigmoid(float x) { return __fdividef(1, 1 + fast_exp(-x)); }
+// As in cohort-ops.
+struct Gated {
+  Activations gate, x;
+  Nonlinearity f;
+};
 
-KERNEL(swiglu, THREADS, Activations gate_up, Activations out) {
+KERNEL(gate, THREADS, Gated gated, Activations out) {
   await_inputs();
   Place place(out.rows, out.cols);
   if (!place.is_inside) return;
-  Pack gate = place.get(gate_up), up = place.get(gate_up, out.cols);
-  UNROLLED(i, PACK) up[i] *= gate[i] * sigmoid(gate[i]);
-  place.put(out, up);
+  Pack x = place.get(gated.x);
+  if (gated.gate.cols == 1) {
+    float open = activate(gated.f, widen(*gated.gate.row(place.row))).value;
+    UNROLLED(i, PACK) x[i] *= open;
+  } else {
+    Pack gates = place.get(gated.gate);
+    UNROLLED(i, PACK) x[i] *= activate(gated.f, gates[i]).value;
+  }
+  place.put(out, x);
 }
 
-KERNEL(swiglu_backward, THREADS, Activations gate_up, Activations d_out, Activations d_gate_up) {
+KERNEL(gate_backward, THREADS, Gated gated, Activations d_out, Activations d_gate, Activations d_x) {
   await_inputs();
   Place place(d_out.rows, d_out.cols);
   if (!place.is_inside) return;
-  Pack gate = place.get(gate_up), up = place.get(gate_up, d_out.cols), d = place.get(d_out), d_gate, d_up;
+  Pack gates = place.get(gated.gate), x = place.get(gated.x), d = place.get(d_out), by_gate, by_x;
   UNROLLED(i, PACK) {
-    float open = sigmoid(gate[i]);
-    d_gate[i] = d[i] * up[i] * open * (1 + gate[i] * (1 - open));
-    d_up[i] = d[i] * gate[i] * open;
+    Activated open = activate(gated.f, gates[i]);
+    by_gate[i] = d[i] * x[i] * open.slope;
+    by_x[i] = d[i] * open.value;
   }
-  place.put(d_gate_up, d_gate);
-  place.put(d_gate_up, d_up, d_out.cols);
+  place.put(d_gate, by_gate);
+  place.put(d_x, by_x);
+}
+
+// For a gate of one column. The threads are laid out as for a norm of each row.
+KERNEL(row_gate_backward, 1024, Gated gated, Activations d_out, Activations d_gate, Activations d_x) {
+  await_inputs();
+  Run run(d_out, d_out.cols);
+  Activated open = activate(gated.f, run.width ? widen(*gated.gate.row(run.row)) : 0);
+  float along = 0;
+  run.each([&](int col) {
+    Pack x = run.get(gated.x, col), d = run.get(d_out, col);
+    UNROLLED(i, PACK) along += d[i] * x[i], d[i] *= open.value;
+    run.put(d_x, col, d);
+  });
+  along = over_block(along, Sum());
+  if (run.width && threadIdx.x == 0) set(*d_gate.row(run.row), along * open.slope);
 }

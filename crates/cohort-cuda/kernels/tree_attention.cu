@@ -1,45 +1,71 @@
 // Attention over a token tree, and its backward pass. A block takes one query head and TILE rows.
-// Row `j` is seen by the rows `j..ends[j]`. Steps that no row of a block sees are never fetched.
-#include "tiles.cuh"
+// Row `j` is seen by the rows `j..ends[j]`, as far as their windows reach. Steps that no row of a block sees are never
+// fetched.
+#include "attention.cuh"
 
-struct Branch {
-  int start, end, parent, fork;
+static_assert(TILE <= 64 && TILE % STEP == 0 && TILE % BACKWARD_STEP == 0, "a block's rows are whole steps");
+
+// Every warp looks at all rows of the block that begins at `first`, two to a lane.
+INLINE int row_in_lane(int first, int i) { return first + (32 * i + lane()) % TILE; }
+
+// Which of a lane's pairs of a query and a key lie too far apart for the window. Without one, no position is read.
+struct Beyond {
+  unsigned bits = 0;
+
+  template <int ROWS, class Distance> INLINE static Beyond of(Qkv qkv, Distance distance) {
+    Beyond beyond;
+    if (qkv.window == ENDLESS) return beyond;
+    EACH_SUM(half, slot, ROWS) beyond.bits |= unsigned(distance(half, slot) >= qkv.window) << (2 * slot + half);
+    return beyond;
+  }
+
+  INLINE bool operator()(int half, int slot) const { return bits >> (2 * slot + half) & 1; }
 };
 
-struct Tree {
-  const Branch* branches;
-  const int* ends;
-  int branch_count, rows;
-
-  INLINE int end_of(int row) const { return row < rows ? ends[row] : 0; }
-};
-
-// Calls `use(is_seen, keys, values)` for the steps that this warp's rows see, the last first.
-// Above the block's first row, those are the steps that hold one of that row's ancestors.
-template <class Use> INLINE void each_step_seen(Qkv qkv, Tree tree, Tile room, Use use) {
+// Calls `use(is_seen, keys, values)` for the steps of ROWS keys that this warp's rows see, the last first.
+// Above the block's first row, those are the steps that hold one of that row's ancestors, and that a window reaches.
+template <int ROWS, class Use> INLINE void each_step_seen(Qkv qkv, Tree tree, Tile room, Use use) {
   int first = blockIdx.y * TILE, own = first + 16 * warp(), kv_head = blockIdx.x / qkv.group;
   // The ancestors in `branch` end with `last`.
-  Branch branch = tree.branches[covering(tree.branches, tree.branch_count, first)];
+  Branch branch = tree.branches[tree.branch_of(first)];
   int last = first;
   auto before = [&](int key) {
-    if (key > first) return key - STEP;
-    while (branch.start >= key) {
-      if (branch.fork == 0) return -1;
-      last = branch.fork - 1;
-      branch = tree.branches[branch.parent];
+    if (key > first) return key - ROWS;
+    for (;;) {
+      while (branch.start >= key) {
+        if (branch.fork == 0) return -1;
+        last = branch.fork - 1;
+        branch = tree.branches[branch.parent];
+      }
+      int ancestor = min(last, key - 1);
+      key = ancestor / ROWS * ROWS;
+      if (qkv.window == ENDLESS) return key;
+      // A block can hold the end of one branch and the start of the next, whose windows lie far apart.
+      bool reaches = false, sees = false;
+      UNROLLED(i, 2) {
+        int distance = tree.position_of(row_in_lane(first, i)) - tree.positions[ancestor];
+        reaches |= distance < qkv.window;
+        sees |= distance < qkv.window && distance > -ROWS;
+      }
+      if (lanes_where(sees)) return key;
+      if (!lanes_where(reaches)) return -1;
     }
-    return min(last, key - 1) / STEP * STEP;
   };
   auto fetch = [&](int key, Tile keys, Tile values) {
-    keys.fetch<STEP, TILE_THREADS>(Heads::of(qkv.k, key, kv_head, qkv.head_dim));
-    values.fetch<STEP, TILE_THREADS>(Heads::of(qkv.v, key, kv_head, qkv.head_dim));
+    keys.fetch<ROWS, TILE_THREADS>(heads_of(qkv.k, key, kv_head, qkv.head_dim));
+    values.fetch<ROWS, TILE_THREADS>(heads_of(qkv.v, key, kv_head, qkv.head_dim));
   };
-  stream(room, (min(first + TILE, tree.rows) - 1) / STEP * STEP, before, fetch, [&](int key, Tile keys, Tile values) {
+  int last_step = (min(first + TILE, tree.rows) - 1) / ROWS * ROWS;
+  stream<ROWS>(room, last_step, before, fetch, [&](int key, Tile keys, Tile values) {
     if (key >= own + 16) return;
-    int ends[STEP / 4];
-    UNROLLED(slot, STEP / 4) ends[slot] = tree.end_of(key + Sums<STEP>::col(slot));
+    int ends[ROWS / 4];
+    UNROLLED(slot, ROWS / 4) ends[slot] = tree.end_of(key + Sums<ROWS>::col(slot));
+    Beyond beyond = Beyond::of<ROWS>(qkv, [&](int half, int slot) {
+      return tree.position_of(own + row_of(half)) - tree.position_of(key + Sums<ROWS>::col(slot));
+    });
     auto is_seen = [&](int half, int slot) {
-      return key + Sums<STEP>::col(slot) <= own + row_of(half) && own + row_of(half) < ends[slot];
+      bool descends = key + Sums<ROWS>::col(slot) <= own + row_of(half) && own + row_of(half) < ends[slot];
+      return descends && !beyond(half, slot);
     };
     use(is_seen, keys, values);
   });
@@ -50,12 +76,12 @@ KERNEL(tree_attention, TILE_THREADS, Qkv qkv, Tree tree, Activations out, Floats
   await_inputs();
   int head = blockIdx.x, first = blockIdx.y * TILE, own = first + 16 * warp();
   Tile queries;
-  queries.fetch<TILE, TILE_THREADS>(Heads::of(qkv.q, first, head, qkv.head_dim));
+  queries.fetch<TILE, TILE_THREADS>(heads_of(qkv.q, first, head, qkv.head_dim));
   Attention attention;
-  each_step_seen(qkv, tree, queries.from(TILE), [&](auto is_seen, Tile keys, Tile values) {
+  each_step_seen<STEP>(qkv, tree, queries.from(TILE), [&](auto is_seen, Tile keys, Tile values) {
     add_weighted(attention.out, attention.weigh(dots<STEP>(queries.of_warp(), keys), qkv.scale, is_seen), values);
   });
-  attention.finish(queries.of_warp(), Heads::of(out, own, head, qkv.head_dim));
+  attention.finish(queries.of_warp(), heads_of(out, own, head, qkv.head_dim));
   UNROLLED(half, 2) if (own + row_of(half) < tree.rows && lane() % 4 == 0) {
     log_sums.row(own + row_of(half))[head] = attention.peak[half] / LOG2_E + logf(attention.total[half]);
   }
@@ -68,14 +94,14 @@ struct alignas(8) Query {
   INLINE float weight(float dot, float scale) const { return fast_exp2(dot * (scale * LOG2_E) - log_sum); }
 };
 
-// The gradient by the queries. Leaves `known`, `[heads, rows]`. Shared memory: 2 TILE + 4 STEP rows.
+// The gradient by the queries. Leaves `known`, `[heads, rows]`. Shared memory: 2 TILE + 4 BACKWARD_STEP rows.
 KERNEL(query_gradients, TILE_THREADS, Qkv qkv, Tree tree, Activations out, Floats log_sums, Activations d_out,
        Activations d_q, Query* known) {
   await_inputs();
   int head = blockIdx.x, first = blockIdx.y * TILE, own = first + 16 * warp(), width = qkv.head_dim;
   Tile queries, slopes = queries.from(TILE);
-  queries.fetch<TILE, TILE_THREADS>(Heads::of(qkv.q, first, head, width));
-  slopes.fetch<TILE, TILE_THREADS>(Heads::of(d_out, first, head, width));
+  queries.fetch<TILE, TILE_THREADS>(heads_of(qkv.q, first, head, width));
+  slopes.fetch<TILE, TILE_THREADS>(heads_of(d_out, first, head, width));
 
   Query query[2];
   UNROLLED(half, 2) {
@@ -92,53 +118,73 @@ KERNEL(query_gradients, TILE_THREADS, Qkv qkv, Tree tree, Activations out, Float
   }
 
   Sums<HEAD> sums;
-  each_step_seen(qkv, tree, slopes.from(TILE), [&](auto is_seen, Tile keys, Tile values) {
-    Sums<STEP> scores = dots<STEP>(queries.of_warp(), keys), d = dots<STEP>(slopes.of_warp(), values);
-    EACH_SUM(half, slot, STEP) {
+  each_step_seen<BACKWARD_STEP>(qkv, tree, slopes.from(TILE), [&](auto is_seen, Tile keys, Tile values) {
+    Sums<BACKWARD_STEP> scores = dots<BACKWARD_STEP>(queries.of_warp(), keys);
+    Sums<BACKWARD_STEP> d = dots<BACKWARD_STEP>(slopes.of_warp(), values);
+    EACH_SUM(half, slot, BACKWARD_STEP) {
       float weight = is_seen(half, slot) ? query[half].weight(scores(half, slot), qkv.scale) : 0;
       d(half, slot) = weight * (d(half, slot) - query[half].mean_slope);
     }
     add_weighted(sums, d, keys);
   });
-  write_heads(sums, qkv.scale, qkv.scale, queries.of_warp(), Heads::of(d_q, own, head, width));
+  write_heads(sums, qkv.scale, qkv.scale, queries.of_warp(), heads_of(d_q, own, head, width));
 }
 
 // What each query head adds to the gradients by the keys and values from row `start` on. A row of `shares` has
-// those by the keys, then those by the values. Shared memory: 2 TILE + 4 STEP rows.
+// those by the keys, then those by the values. Shared memory: 2 TILE + 4 BACKWARD_STEP rows.
+// Where the registers cannot hold both sums, KEY_BLOCKS is 2, and `blockIdx.z` chooses one.
 KERNEL(key_gradients, TILE_THREADS, Qkv qkv, Tree tree, Activations d_out, const Query* known, int start,
        Activations shares) {
   await_inputs();
+  constexpr int ROWS = BACKWARD_STEP;
   int head = blockIdx.x, first = start + blockIdx.y * TILE, own = first + 16 * warp(), width = qkv.head_dim;
+  bool has_keys = KEY_BLOCKS == 1 || blockIdx.z == 0, has_values = KEY_BLOCKS == 1 || blockIdx.z == 1;
   Tile keys, values = keys.from(TILE);
-  keys.fetch<TILE, TILE_THREADS>(Heads::of(qkv.k, first, head / qkv.group, width));
-  values.fetch<TILE, TILE_THREADS>(Heads::of(qkv.v, first, head / qkv.group, width));
+  keys.fetch<TILE, TILE_THREADS>(heads_of(qkv.k, first, head / qkv.group, width));
+  if (has_keys) values.fetch<TILE, TILE_THREADS>(heads_of(qkv.v, first, head / qkv.group, width));
   int ends[2] = {tree.end_of(own + row_of(0)), tree.end_of(own + row_of(1))};
   int warp_end = over_lanes(max(ends[0], ends[1]), Max());
-  int block_end = over_lanes(max(tree.end_of(first + lane()), tree.end_of(first + 32 + lane())), Max());
-  static_assert(TILE == 64, "the line above");
+  int block_end = over_lanes(max(tree.end_of(row_in_lane(first, 0)), tree.end_of(row_in_lane(first, 1))), Max());
 
-  auto after = [&](int row) { return row + STEP < block_end ? row + STEP : -1; };
-  auto fetch = [&](int row, Tile queries, Tile slopes) {
-    queries.fetch<STEP, TILE_THREADS>(Heads::of(qkv.q, row, head, width));
-    slopes.fetch<STEP, TILE_THREADS>(Heads::of(d_out, row, head, width));
+  auto sees_a_key = [&](int row) {
+    bool sees = false;
+    UNROLLED(i, 2) {
+      int key = row_in_lane(first, i);
+      sees |= row < tree.end_of(key) && tree.positions[row] - tree.position_of(key) < qkv.window;
+    }
+    return lanes_where(sees) != 0;
   };
-  Sums<HEAD> d_keys, d_values;
-  stream(values.from(TILE), first, after, fetch, [&](int row, Tile queries, Tile slopes) {
-    if (row + STEP <= own || row >= warp_end) return;
-    Query query[STEP / 4];
-    UNROLLED(slot, STEP / 4) query[slot] = known[head * tree.rows + min(row + Sums<STEP>::col(slot), tree.rows - 1)];
-    Sums<STEP> weights = dots<STEP>(keys.of_warp(), queries), d = dots<STEP>(values.of_warp(), slopes);
-    EACH_SUM(half, slot, STEP) {
-      int seer = row + Sums<STEP>::col(slot);
-      bool is_seen = own + row_of(half) <= seer && seer < ends[half];
+  auto after = [&](int row) {
+    row += ROWS;
+    // What lies beyond a row's window lies beyond those of its descendants.
+    while (qkv.window != ENDLESS && row < block_end && !sees_a_key(row)) row = tree.ends[row];
+    return row < block_end ? row / ROWS * ROWS : -1;
+  };
+  auto fetch = [&](int row, Tile queries, Tile slopes) {
+    queries.fetch<ROWS, TILE_THREADS>(heads_of(qkv.q, row, head, width));
+    slopes.fetch<ROWS, TILE_THREADS>(heads_of(d_out, row, head, width));
+  };
+  Sums<HEAD> sums[2 / KEY_BLOCKS], &d_keys = sums[0], &d_values = sums[2 / KEY_BLOCKS - 1];
+  stream<ROWS>(values.from(TILE), first, after, fetch, [&](int row, Tile queries, Tile slopes) {
+    if (row + ROWS <= own || row >= warp_end) return;
+    Beyond beyond = Beyond::of<ROWS>(qkv, [&](int half, int slot) {
+      return tree.position_of(row + Sums<ROWS>::col(slot)) - tree.position_of(own + row_of(half));
+    });
+    Query query[ROWS / 4];
+    UNROLLED(slot, ROWS / 4) query[slot] = known[head * tree.rows + min(row + Sums<ROWS>::col(slot), tree.rows - 1)];
+    Sums<ROWS> weights = dots<ROWS>(keys.of_warp(), queries);
+    Sums<ROWS> d = has_keys ? dots<ROWS>(values.of_warp(), slopes) : Sums<ROWS>{};
+    EACH_SUM(half, slot, ROWS) {
+      int seer = row + Sums<ROWS>::col(slot);
+      bool is_seen = own + row_of(half) <= seer && seer < ends[half] && !beyond(half, slot);
       weights(half, slot) = is_seen ? query[slot].weight(weights(half, slot), qkv.scale) : 0;
       d(half, slot) = weights(half, slot) * (d(half, slot) - query[slot].mean_slope);
     }
-    add_weighted(d_values, weights, slopes);
-    add_weighted(d_keys, d, queries);
+    if (has_values) add_weighted(d_values, weights, slopes);
+    if (has_keys) add_weighted(d_keys, d, queries);
   });
-  write_heads(d_keys, qkv.scale, qkv.scale, keys.of_warp(), Heads::of(shares, own - start, head, width));
-  write_heads(d_values, 1, 1, values.of_warp(), Heads::of(shares, own - start, gridDim.x + head, width));
+  if (has_keys) write_heads(d_keys, qkv.scale, qkv.scale, keys.of_warp(), heads_of(shares, own - start, head, width));
+  if (has_values) write_heads(d_values, 1, 1, values.of_warp(), heads_of(shares, own - start, gridDim.x + head, width));
 }
 
 // Sums the shares of the query heads that read each key head.

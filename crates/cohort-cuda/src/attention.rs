@@ -1,18 +1,98 @@
 //! The launches of attention, over a tree and over the cache.
 
-use cohort_ops::{Activations, Branch, Floats, PAGE_TOKENS, PagedCache, Qkv, Span, Tree};
+use cohort_ops::{Activations, Floats, PAGE_TOKENS, PagedCache, Precision, Qkv, Span, Tree};
 
-use crate::compile::{HEAD_SIZES, MOST_PARTS, MOST_WARPS, Module, TILE, step};
+use crate::compile::Module;
 use crate::launch::Grid;
 use crate::memory::{Region, int};
+use crate::sequences::count_of;
 use crate::{Cuda, ROW_MULTIPLE, SCRATCH_BYTES};
 
+pub const LARGEST_HEAD: usize = 256;
+/// Attention is compiled for these, and pads a head to the next.
+pub const HEAD_SIZES: [usize; 3] = [64, 128, LARGEST_HEAD];
+/// The most rows that a block owns.
+pub const TILE: usize = 64;
+/// Decoding cuts a sequence into a part for each this many tokens, and into at most so many parts.
+const PART_TOKENS: usize = 128;
+const MOST_PARTS: usize = 32;
 /// `Query` in tree_attention.cu.
 const QUERY_BYTES: usize = 8;
-/// The most in a block of decoding attention. Each has a page or two of a part.
-const BLOCK_WARPS: usize = 4;
 
-/// These four are laid out as their namesakes in the kernels.
+/// How the work on one of [`HEAD_SIZES`] is cut, so that a block needs at most the 99 KB of shared memory that every GPU has.
+#[derive(Clone, Copy)]
+pub struct Tiling {
+    head: usize,
+    /// Of one row of a `Tile` in attention.cuh.
+    row_bytes: usize,
+    /// Rows that a block owns, 16 to a warp.
+    tile: usize,
+    /// Rows that pass through a block at a time.
+    step: usize,
+    backward_step: usize,
+    /// Blocks that share a tile's gradients by the keys and by the values.
+    key_blocks: usize,
+    /// The most warps of decoding attention in a block, and on a multiprocessor. Each has a page or two of a part.
+    block_warps: usize,
+    most_warps: usize,
+}
+
+impl Tiling {
+    pub fn of(head_dim: usize, precision: Precision) -> Self {
+        let head =
+            HEAD_SIZES.into_iter().find(|&size| size >= head_dim).expect("the plan refuses larger heads");
+        let row_bytes = head * precision.bytes() + 16;
+        let step = 64 / precision.bytes();
+        let usual = Self {
+            head,
+            row_bytes,
+            tile: TILE,
+            step,
+            backward_step: step,
+            key_blocks: 1,
+            block_warps: 4,
+            most_warps: 16,
+        };
+        // One set of sums then takes half of a thread's registers.
+        let wide = Self { backward_step: 16, key_blocks: 2, most_warps: 8, ..usual };
+        match (head, precision) {
+            (LARGEST_HEAD, Precision::Bf16) => wide,
+            (LARGEST_HEAD, Precision::F32) => Self { tile: 16, block_warps: 2, ..wide },
+            _ => usual,
+        }
+    }
+
+    pub fn constants(self) -> [(&'static str, usize); 9] {
+        [
+            ("BACKWARD_STEP", self.backward_step),
+            ("HEAD", self.head),
+            ("KEY_BLOCKS", self.key_blocks),
+            ("MOST_PARTS", MOST_PARTS),
+            ("MOST_WARPS", self.most_warps),
+            ("PAGE_TOKENS", PAGE_TOKENS),
+            ("PART_TOKENS", PART_TOKENS),
+            ("STEP", self.step),
+            ("TILE", self.tile),
+        ]
+    }
+
+    /// A block for each query head and each tile of the rows. It keeps one tile, and streams two pairs of steps.
+    fn forward_grid(self, heads: usize, rows: usize) -> Grid {
+        Grid {
+            blocks: [heads, rows.div_ceil(self.tile), 1],
+            threads: [self.tile / 16 * 32, 1],
+            shared_bytes: (self.tile + 4 * self.step) * self.row_bytes,
+        }
+    }
+
+    /// Each block keeps two tiles.
+    fn backward_grid(self, heads: usize, rows: usize) -> Grid {
+        let shared_bytes = (2 * self.tile + 4 * self.backward_step) * self.row_bytes;
+        Grid { shared_bytes, ..self.forward_grid(heads, rows) }
+    }
+}
+
+/// These three are laid out as their namesakes in the kernels.
 #[derive(Clone, Copy)]
 #[repr(C)]
 struct KernelQkv {
@@ -20,15 +100,7 @@ struct KernelQkv {
     head_dim: i32,
     group: i32,
     scale: f32,
-}
-
-#[derive(Clone, Copy)]
-#[repr(C)]
-struct KernelTree {
-    branches: u64,
-    ends: u64,
-    branch_count: i32,
-    rows: i32,
+    window: i32,
 }
 
 #[derive(Clone, Copy)]
@@ -47,54 +119,35 @@ struct KernelParts {
     at: u64,
     most: i32,
     heads: i32,
-}
-
-fn padded(qkv: Qkv) -> usize {
-    HEAD_SIZES.into_iter().find(|&size| size >= qkv.head_dim).expect("the plan refuses larger heads")
+    window: i32,
 }
 
 impl Cuda {
     fn qkv(&self, qkv: Qkv) -> KernelQkv {
         let [k, v] = [qkv.k, qkv.v].map(|x| self.memory.sized(x, qkv.q.rows, qkv.k.cols));
         let views = [self.memory.region(qkv.q), k, v];
-        KernelQkv { views, head_dim: int(qkv.head_dim), group: int(qkv.group()), scale: qkv.scale }
-    }
-
-    fn tree(&self, tree: Tree, rows: usize) -> KernelTree {
-        KernelTree {
-            branches: self.memory.address(tree.branches),
-            ends: self.memory.array(tree.subtree_ends, rows),
-            branch_count: int(tree.branches.len() * size_of::<u32>() / size_of::<Branch>()),
-            rows: int(rows),
-        }
+        let window = qkv.window.and_then(|window| window.try_into().ok()).unwrap_or(i32::MAX);
+        KernelQkv { views, head_dim: int(qkv.head_dim), group: int(qkv.group()), scale: qkv.scale, window }
     }
 
     fn like_queries(&self, x: Activations, qkv: Qkv) -> Region {
         self.memory.sized(x, qkv.q.rows, qkv.q.cols)
     }
 
-    /// Of one row of a `Tile` in tiles.cuh.
-    fn row_bytes(&self, qkv: Qkv) -> usize {
-        padded(qkv) * self.precision.bytes() + 16
-    }
-
-    /// A block for each query head and each [`TILE`] of the rows, which keeps `own` tiles and streams two more.
-    fn tiled(&self, qkv: Qkv, rows: usize, own: usize) -> Grid {
-        Grid {
-            blocks: [qkv.heads(), rows.div_ceil(TILE), 1],
-            threads: [TILE / 16 * 32, 1],
-            shared_bytes: (own * TILE + 4 * step(self.precision)) * self.row_bytes(qkv),
-        }
-    }
-
     pub(crate) fn attend_tree(&mut self, qkv: Qkv, tree: Tree, out: Activations, log_sums: Floats) {
         let rows = out.rows;
-        let module = Module::Tree(padded(qkv));
+        let tiling = Tiling::of(qkv.head_dim, self.precision);
+        let module = Module::Tree(tiling.head);
         let out = self.like_queries(out, qkv);
         let log_sums = self.memory.sized(log_sums, rows, qkv.heads());
         let inputs = self.qkv(qkv);
         let tree = self.tree(tree, rows);
-        self.launch(module, "tree_attention", self.tiled(qkv, rows, 1), &[&inputs, &tree, &out, &log_sums]);
+        self.launch(
+            module,
+            "tree_attention",
+            tiling.forward_grid(qkv.heads(), rows),
+            &[&inputs, &tree, &out, &log_sums],
+        );
     }
 
     pub(crate) fn attend_tree_backward(
@@ -106,7 +159,8 @@ impl Cuda {
         d_qkv: Qkv,
     ) {
         let rows = out.rows;
-        let module = Module::Tree(padded(qkv));
+        let tiling = Tiling::of(qkv.head_dim, self.precision);
+        let module = Module::Tree(tiling.head);
         // The scratch holds what is known of each query, and then each query head's shares for as many rows as fit.
         let known_bytes = (rows * qkv.heads() * QUERY_BYTES).next_multiple_of(256);
         let share_bytes = 2 * qkv.q.cols * self.precision.bytes();
@@ -121,7 +175,7 @@ impl Cuda {
         let inputs = self.qkv(qkv);
         let tree = self.tree(tree, rows);
         let known = self.scratch;
-        let grid = self.tiled(qkv, rows, 2);
+        let grid = tiling.backward_grid(qkv.heads(), rows);
         let log_sums = self.memory.sized(log_sums, rows, qkv.heads());
         self.launch(
             module,
@@ -131,7 +185,8 @@ impl Cuda {
         );
         for start in (0..rows).step_by(turn) {
             let len = turn.min(rows - start);
-            let grid = self.tiled(qkv, len, 2);
+            let mut grid = tiling.backward_grid(qkv.heads(), len);
+            grid.blocks[2] = tiling.key_blocks;
             let shares = Region::dense(known + known_bytes as u64, len, 2 * qkv.q.cols);
             self.launch(
                 module,
@@ -148,8 +203,9 @@ impl Cuda {
 
     pub(crate) fn attend_cache(&mut self, qkv: Qkv, cache: PagedCache, out: Activations) {
         let rows = out.rows;
-        let module = Module::Paged(padded(qkv));
-        let spans = cache.spans.len() * size_of::<u32>() / size_of::<Span>();
+        let tiling = Tiling::of(qkv.head_dim, self.precision);
+        let module = Module::Paged(tiling.head);
+        let spans = count_of::<Span>(cache.spans);
         let inputs = self.qkv(qkv);
         let out = self.like_queries(out, qkv);
         let cache = KernelCache {
@@ -166,7 +222,12 @@ impl Cuda {
             &[&inputs, &cache],
         );
         if rows > spans {
-            self.launch(module, "attend_spans", self.tiled(qkv, rows, 1), &[&inputs, &cache, &out]);
+            self.launch(
+                module,
+                "attend_spans",
+                tiling.forward_grid(qkv.heads(), rows),
+                &[&inputs, &cache, &out],
+            );
         }
         self.attend_single_rows(qkv, cache, out);
     }
@@ -175,7 +236,8 @@ impl Cuda {
     /// side. A graph replays these launches for any lengths, so they depend only on the number of spans. The kernels
     /// see from a sequence's length how many of its parts are used.
     fn attend_single_rows(&mut self, qkv: Qkv, cache: KernelCache, out: Region) {
-        let module = Module::Paged(padded(qkv));
+        let tiling = Tiling::of(qkv.head_dim, self.precision);
+        let module = Module::Paged(tiling.head);
         let inputs = self.qkv(qkv);
         let spans = cache.span_count as usize;
         let multiprocessors = self.kernels.multiprocessors;
@@ -185,22 +247,28 @@ impl Cuda {
         let unsplit_blocks = sequences * qkv.kv_heads() * head_blocks;
 
         // `Part` in paged_attention.cu.
-        let part_bytes = (padded(qkv) + 4) * size_of::<f32>();
+        let part_bytes = (tiling.head + 4) * size_of::<f32>();
         let fitting = SCRATCH_BYTES / (spans.max(1) * qkv.heads() * part_bytes);
-        let filling = multiprocessors * MOST_WARPS / BLOCK_WARPS / unsplit_blocks;
+        let filling = multiprocessors * tiling.most_warps / tiling.block_warps / unsplit_blocks;
         let most_parts = filling.min(fitting).clamp(1, MOST_PARTS);
-        let parts = KernelParts { at: self.scratch, most: int(most_parts), heads: int(qkv.heads()) };
+        let parts = KernelParts {
+            at: self.scratch,
+            most: int(most_parts),
+            heads: int(qkv.heads()),
+            window: inputs.window,
+        };
 
         // With very many sequences, each gets fewer warps, so that a multiprocessor holds more blocks.
-        let warps = (MOST_WARPS / unsplit_blocks.div_ceil(multiprocessors)).clamp(2, BLOCK_WARPS);
+        let warps =
+            (tiling.most_warps / unsplit_blocks.div_ceil(multiprocessors)).clamp(2, tiling.block_warps);
         let grid = Grid {
             blocks: [qkv.kv_heads() * most_parts, spans, head_blocks],
             threads: [32 * warps, 1],
-            shared_bytes: (16 + 32 * warps) * self.row_bytes(qkv),
+            shared_bytes: (16 + 32 * warps) * tiling.row_bytes,
         };
         self.launch(module, "attend_single", grid, &[&inputs, &cache, &parts, &out]);
         if most_parts > 1 {
-            let grid = Grid { blocks: [qkv.heads(), spans, 1], threads: [padded(qkv), 1], shared_bytes: 0 };
+            let grid = Grid { blocks: [qkv.heads(), spans, 1], threads: [tiling.head, 1], shared_bytes: 0 };
             self.launch(module, "join_parts", grid, &[&cache, &parts, &out]);
         }
     }

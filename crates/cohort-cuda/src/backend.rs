@@ -2,13 +2,14 @@
 
 use bytemuck::Pod;
 use cohort_ops::{
-    Activations, AdamState, AdamStep, Backend, Dither, Draw, Floats, Matrix, PagedCache, Precision, Profile,
-    Qkv, Ranks, Result, StackedTensor, Start, Tree, View, Words,
+    Activations, AdamState, AdamStep, Backend, Delta, Dither, Draw, Floats, Gated, Matrix, Nonlinearity,
+    PagedCache, Past, Precision, Profile, Qkv, Ranks, Result, Routing, StackedTensor, Start, Tree, View,
+    Words,
 };
 use half::bf16;
 
 use crate::compile::Module::{Head, Optimizer, Rows};
-use crate::compile::{PACK, THREADS};
+use crate::compile::{MOST_THREADS, PACK, THREADS};
 use crate::launch::{Argument, Grid};
 use crate::memory::{Region, int};
 use crate::products::Factor;
@@ -16,10 +17,18 @@ use crate::{Cuda, SCRATCH_BYTES};
 
 /// A sum over rows is first taken in this many parts.
 const PARTIAL_SUMS: usize = 512;
-const MOST_THREADS: usize = 1024;
+
+/// `Gated` in rows.cu.
+#[derive(Clone, Copy)]
+#[repr(C)]
+struct KernelGated {
+    gate: Region,
+    x: Region,
+    f: Nonlinearity,
+}
 
 /// A matrix is stored as dense rows of activations.
-fn rows_of(matrix: Matrix) -> Activations {
+pub fn rows_of(matrix: Matrix) -> Activations {
     View::whole(matrix.buffer, matrix.rows * matrix.cols).shaped(0, matrix.rows, matrix.cols)
 }
 
@@ -66,10 +75,21 @@ impl Cuda {
         self.launch(Rows, kernel, grid, &[&from, &self.memory.region(to)]);
     }
 
-    fn round_weights<T: Copy>(&mut self, kernel: &'static str, from: Floats, dither: Dither, to: View<T>) {
-        let grid = Grid::of_packs(to.rows, to.cols);
-        let from = self.memory.sized(from, to.rows, to.cols);
-        self.launch(Rows, kernel, grid, &[&from, &dither, &self.memory.region(to)]);
+    fn deal_runs(&mut self, x: Activations, width: usize, halves: [Activations; 2], zips: bool) {
+        assert!(x.cols.is_multiple_of(2 * width), "the halves have whole runs");
+        let grid = Grid::of_packs(x.len() / width, width);
+        let [even, odd] = halves.map(|half| self.memory.sized(half, x.rows, x.cols / 2));
+        self.launch(
+            Rows,
+            "deal_runs",
+            grid,
+            &[&self.memory.region(x), &int(width), &even, &odd, &i32::from(zips)],
+        );
+    }
+
+    fn gated(&self, Gated { f, gate, x }: Gated) -> KernelGated {
+        let gate = self.memory.sized(gate, x.rows, if gate.cols == 1 { 1 } else { x.cols });
+        KernelGated { gate, x: self.memory.region(x), f }
     }
 
     fn scaled(&mut self, from: Activations, factor: f32, to: Activations) {
@@ -123,15 +143,22 @@ impl Cuda {
         let sums = Region::dense(at, parts, like.cols);
         let runs = parts * like.cols / width;
         self.launch(Rows, kernel, Grid::of_packs(runs, width), &[arguments, &[&sums]].concat());
-        let grid = Grid::of(width.div_ceil(PACK), THREADS);
-        let total = self.memory.array(total, width);
-        self.launch(Rows, "add_rows", grid, &[&Region::dense(at, runs, width), &total]);
+        self.add_rows(Region::dense(at, runs, width), total);
     }
 
-    fn turn(&mut self, x: Activations, rotations: Floats, direction: f32) {
-        let grid = Grid::of_packs(x.rows * (x.cols / rotations.cols), rotations.cols / 2);
+    /// Adds every row of `terms`, which are f32, to a contiguous `total`.
+    pub(crate) fn add_rows(&mut self, terms: Region, total: Floats) {
+        let width = terms.cols as usize;
+        let grid =
+            Grid::of(width.div_ceil(PACK), (terms.rows as usize).next_multiple_of(32).clamp(32, THREADS));
+        self.launch(Rows, "add_rows", grid, &[&terms, &self.memory.array(total, width)]);
+    }
+
+    fn turn(&mut self, x: Activations, head_dim: usize, rotations: Floats, direction: f32) {
+        assert!(rotations.cols <= head_dim, "the rotations fit a head");
+        let grid = Grid::of_packs(x.rows * (x.cols / head_dim), rotations.cols / 2);
         let rotations = self.memory.sized(rotations, x.rows, rotations.cols);
-        self.launch(Rows, "rope", grid, &[&self.memory.region(x), &rotations, &direction]);
+        self.launch(Rows, "rope", grid, &[&self.memory.region(x), &int(head_dim), &rotations, &direction]);
     }
 
     /// Enough blocks to fill the GPU, for a kernel that strides through a flat array.
@@ -173,8 +200,8 @@ impl Backend for Cuda {
         self.alloc(len, self.precision.bytes())
     }
 
-    fn alloc_matrix(&mut self, rows: usize, cols: usize) -> Result<Matrix> {
-        Ok(Matrix { buffer: self.alloc_activations(rows * cols)?.buffer, rows, cols })
+    fn alloc_matrix(&mut self, rows: usize, cols: usize, experts: usize) -> Result<Matrix> {
+        Ok(Matrix { buffer: self.alloc_activations(rows * cols)?.buffer, rows, cols, experts })
     }
 
     fn write_floats(&mut self, to: Floats, values: &[f32]) {
@@ -235,12 +262,18 @@ impl Backend for Cuda {
         let given = first_row..first_row + from.rows;
         for part in stack.iter().filter_map(|tensor| tensor.within(given.clone(), matrix.cols)) {
             let from = from.rows(part.rows.start - first_row..part.rows.end - first_row);
-            self.round_weights("round_matrix", from, part.dither, rows_of(matrix).rows(part.rows));
+            let grid = Grid::of_packs(from.rows, from.cols);
+            let to = self.memory.sized(rows_of(matrix).rows(part.rows), from.rows, from.cols);
+            self.launch(Rows, "round_matrix", grid, &[&self.memory.region(from), &part.dither, &to]);
         }
     }
 
-    fn round(&mut self, from: Floats, to: Floats, dither: Dither) {
-        self.round_weights("round_vector", from, dither, to);
+    fn round(&mut self, from: Floats, to: Floats, dither: Option<Dither>, plus: f32) {
+        let grid = Grid::of_packs(to.rows, to.cols);
+        let [from, to] = [from, to].map(|view| self.memory.sized(view, to.rows, to.cols));
+        let rounds = i32::from(dither.is_some());
+        let dither: &dyn Argument = dither.as_ref().map_or(&0u32, |dither| dither);
+        self.launch(Rows, "round_vector", grid, &[&from, &rounds, dither, &plus, &to]);
     }
 
     fn embed(&mut self, table: Matrix, tokens: Words, out: Activations) {
@@ -264,6 +297,14 @@ impl Backend for Cuda {
 
     fn gather_backward(&mut self, rows: Words, d_out: Activations, d_x: Activations) {
         self.scatter("gather_backward", rows, d_out, d_x);
+    }
+
+    fn unzip(&mut self, x: Activations, width: usize, halves: [Activations; 2]) {
+        self.deal_runs(x, width, halves, false);
+    }
+
+    fn zip(&mut self, halves: [Activations; 2], width: usize, x: Activations) {
+        self.deal_runs(x, width, halves, true);
     }
 
     fn rms_norm(&mut self, x: Activations, weight: Floats, eps: f32, out: Activations) {
@@ -311,32 +352,36 @@ impl Backend for Cuda {
         self.add_terms("bias_sums", &[&self.memory.sized(d_out, d_out.rows, d_bias.cols)], d_out, d_bias);
     }
 
-    fn rotations(&mut self, positions: Words, frequencies: Floats, out: Floats) {
+    fn rotations(&mut self, positions: Words, frequencies: Floats, factor: f32, out: Floats) {
         let grid = Grid::of(out.rows, frequencies.cols.next_multiple_of(32).min(THREADS));
         let positions = self.memory.array(positions, out.rows);
         let out = self.memory.sized(out, out.rows, 2 * frequencies.cols);
-        self.launch(Rows, "rotations", grid, &[&positions, &self.memory.region(frequencies), &out]);
+        self.launch(Rows, "rotations", grid, &[&positions, &self.memory.region(frequencies), &factor, &out]);
     }
 
-    fn rope(&mut self, x: Activations, rotations: Floats) {
-        self.turn(x, rotations, 1.0);
+    fn rope(&mut self, x: Activations, head_dim: usize, rotations: Floats) {
+        self.turn(x, head_dim, rotations, 1.0);
     }
 
-    fn rope_backward(&mut self, d_x: Activations, rotations: Floats) {
-        self.turn(d_x, rotations, -1.0);
+    fn rope_backward(&mut self, d_x: Activations, head_dim: usize, rotations: Floats) {
+        self.turn(d_x, head_dim, rotations, -1.0);
     }
 
-    fn swiglu(&mut self, gate_up: Activations, out: Activations) {
+    fn gate(&mut self, gated: Gated, out: Activations) {
         let grid = Grid::of_packs(out.rows, out.cols);
-        let gate_up = self.memory.sized(gate_up, out.rows, 2 * out.cols);
-        self.launch(Rows, "swiglu", grid, &[&gate_up, &self.memory.region(out)]);
+        let out = self.memory.sized(out, gated.x.rows, gated.x.cols);
+        self.launch(Rows, "gate", grid, &[&self.gated(gated), &out]);
     }
 
-    fn swiglu_backward(&mut self, gate_up: Activations, d_out: Activations, d_gate_up: Activations) {
-        let [gate_up, d_gate_up] =
-            [gate_up, d_gate_up].map(|x| self.memory.sized(x, d_out.rows, 2 * d_out.cols));
-        let grid = Grid::of_packs(d_out.rows, d_out.cols);
-        self.launch(Rows, "swiglu_backward", grid, &[&gate_up, &self.memory.region(d_out), &d_gate_up]);
+    fn gate_backward(&mut self, gated: Gated, d_out: Activations, d_gate: Activations, d_x: Activations) {
+        let View { rows, cols, .. } = gated.x;
+        let [d_out, d_x] = [d_out, d_x].map(|view| self.memory.sized(view, rows, cols));
+        let d_gate = self.memory.sized(d_gate, rows, gated.gate.cols);
+        let arguments: [&dyn Argument; 4] = [&self.gated(gated), &d_out, &d_gate, &d_x];
+        match gated.gate.cols {
+            1 => self.launch(Rows, "row_gate_backward", norm_grid(rows, cols), &arguments),
+            _ => self.launch(Rows, "gate_backward", Grid::of_packs(rows, cols), &arguments),
+        }
     }
 
     fn tree_attention(&mut self, qkv: Qkv, tree: Tree, out: Activations, log_sums: Floats) {
@@ -357,6 +402,95 @@ impl Backend for Cuda {
 
     fn paged_attention(&mut self, qkv: Qkv, cache: PagedCache, out: Activations) {
         self.attend_cache(qkv, cache, out);
+    }
+
+    fn convolve(&mut self, x: Activations, taps: Floats, past: Past, out: Activations) {
+        match past {
+            Past::Tree(tree) => self.convolve_tree(x, taps, tree, out),
+            Past::Cache(cache) => self.convolve_spans(x, taps, cache, out),
+        }
+    }
+
+    fn convolve_backward(
+        &mut self,
+        x: Activations,
+        taps: Floats,
+        tree: Tree,
+        d_out: Activations,
+        d_x: Activations,
+        d_taps: Option<Floats>,
+    ) {
+        if let Some(d_taps) = d_taps {
+            self.add_tap_gradients(x, taps, tree, d_out, d_taps);
+        }
+        self.convolve_tree_backward(x, taps, tree, d_out, d_x);
+    }
+
+    fn delta_rule(&mut self, delta: Delta, past: Past, out: Activations) {
+        match past {
+            Past::Tree(tree) => self.scan_tree(delta, tree, out),
+            Past::Cache(cache) => self.scan_spans(delta, cache, out),
+        }
+    }
+
+    fn delta_rule_backward(&mut self, delta: Delta, tree: Tree, d_out: Activations, d_delta: Delta) {
+        self.scan_tree_backward(delta, tree, d_out, d_delta);
+    }
+
+    fn route(&mut self, logits: Activations, routing: Routing, weights: Activations) {
+        self.choose_and_group(logits, routing, weights);
+    }
+
+    fn route_backward(
+        &mut self,
+        logits: Activations,
+        routing: Routing,
+        d_weights: Activations,
+        d_logits: Activations,
+    ) {
+        self.router_gradients(logits, routing, d_weights, d_logits);
+    }
+
+    fn sum_choices(&mut self, x: Activations, row_of_choice: Words, start: Start, out: Activations) {
+        self.join_choices(x, row_of_choice, start, out);
+    }
+
+    fn expert_linear(
+        &mut self,
+        x: Activations,
+        weight: Matrix,
+        starts: Words,
+        start: Start,
+        out: Activations,
+    ) {
+        assert_eq!([x.cols, out.cols], [weight.cols, weight.rows_per_expert()], "the shapes of a product");
+        self.project_groups("expert_outputs", x, weight, starts, start, out);
+    }
+
+    fn expert_linear_backward_input(
+        &mut self,
+        weight: Matrix,
+        starts: Words,
+        d_out: Activations,
+        start: Start,
+        d_x: Activations,
+    ) {
+        assert_eq!(
+            [d_x.cols, d_out.cols],
+            [weight.cols, weight.rows_per_expert()],
+            "the shapes of a product"
+        );
+        self.project_groups("expert_input_gradients", d_out, weight, starts, start, d_x);
+    }
+
+    fn expert_linear_backward_weight(
+        &mut self,
+        x: Activations,
+        starts: Words,
+        d_out: Activations,
+        d_weight: Floats,
+    ) {
+        self.add_expert_gradients(x, starts, d_out, d_weight);
     }
 
     fn log_probs(&mut self, logits: Activations, tokens: Words, scale: f32, scores: Floats) {

@@ -1,33 +1,23 @@
-//! Turns `kernels/*.cu` into a GPU's machine code with NVRTC, and defines the constants that both sides use.
+//! Turns `kernels/*.cu` into a GPU's machine code with NVRTC, and gives the kernels the launch code's constants.
 
 use std::ffi::{CString, c_char, c_int};
 use std::hash::Hash;
 use std::thread::ScopedJoinHandle;
 
-use cohort_ops::{Error, PAGE_TOKENS, Precision, Result};
+use cohort_ops::{Error, MOST_EXPERTS, Precision, Result};
 use cudarc::nvrtc::sys::{nvrtcProgram as Program, nvrtcResult as Status};
 
+use crate::attention::{HEAD_SIZES, Tiling};
 use crate::cache::Entry;
+use crate::experts::ProductTile;
 use crate::libraries::{self, Library, Part, Search, Version, functions};
+use crate::{convolution, delta_rule};
 
 /// Values that a thread moves at once.
 pub const PACK: usize = 8;
 /// In a block of a kernel that has no need of another number.
 pub const THREADS: usize = 256;
-/// Rows that a block of attention owns, 16 to a warp.
-pub const TILE: usize = 64;
-/// Of decoding attention, on one multiprocessor.
-pub const MOST_WARPS: usize = 16;
-/// Decoding attention cuts a sequence into a part for each this many tokens, and into at most so many parts.
-pub const PART_TOKENS: usize = 128;
-pub const MOST_PARTS: usize = 32;
-/// Attention is compiled for these, and pads a head to the next.
-pub const HEAD_SIZES: [usize; 2] = [64, 128];
-
-/// Rows that pass through a block of attention at a time. In f32, more would not fit every GPU's shared memory.
-pub fn step(precision: Precision) -> usize {
-    64 / precision.bytes()
-}
+pub const MOST_THREADS: usize = 1024;
 
 /// What is compiled in one piece. Attention's have one of [`HEAD_SIZES`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -37,6 +27,10 @@ pub enum Module {
     Optimizer,
     Tree(usize),
     Paged(usize),
+    Convolution,
+    DeltaRule,
+    Routing,
+    Experts(ProductTile),
 }
 
 macro_rules! file {
@@ -45,12 +39,22 @@ macro_rules! file {
     };
 }
 
-const HEADERS: [(&str, &str); 3] = [file!("hardware.cuh"), file!("common.cuh"), file!("tiles.cuh")];
+const HEADERS: [(&str, &str); 7] = [
+    file!("hardware.cuh"),
+    file!("common.cuh"),
+    file!("sequences.cuh"),
+    file!("tiles.cuh"),
+    file!("attention.cuh"),
+    file!("lines.cuh"),
+    file!("tree_walk.cuh"),
+];
 
 impl Module {
     fn all() -> impl Iterator<Item = Self> {
         let attention = HEAD_SIZES.into_iter().flat_map(|head| [Self::Tree(head), Self::Paged(head)]);
-        [Self::Rows, Self::Head, Self::Optimizer].into_iter().chain(attention)
+        let others =
+            [Self::Rows, Self::Head, Self::Optimizer, Self::Convolution, Self::DeltaRule, Self::Routing];
+        others.into_iter().chain(attention).chain(ProductTile::ALL.map(Self::Experts))
     }
 
     fn file(self) -> (&'static str, &'static str) {
@@ -60,26 +64,28 @@ impl Module {
             Self::Optimizer => file!("optimizer.cu"),
             Self::Tree(_) => file!("tree_attention.cu"),
             Self::Paged(_) => file!("paged_attention.cu"),
+            Self::Convolution => file!("convolution.cu"),
+            Self::DeltaRule => file!("delta_rule.cu"),
+            Self::Routing => file!("routing.cu"),
+            Self::Experts(_) => file!("expert_products.cu"),
         }
     }
 
     fn options(self, capability: Version, precision: Precision) -> Vec<String> {
-        let constants = [
-            ("BF16", usize::from(precision == Precision::Bf16)),
-            ("HEAD", if let Self::Tree(head) | Self::Paged(head) = self { head } else { 0 }),
-            ("MOST_PARTS", MOST_PARTS),
-            ("MOST_WARPS", MOST_WARPS),
-            ("PACK", PACK),
-            ("PAGE_TOKENS", PAGE_TOKENS),
-            ("PART_TOKENS", PART_TOKENS),
-            ("STEP", step(precision)),
-            ("THREADS", THREADS),
-            ("TILE", TILE),
-        ];
+        let mut constants =
+            vec![("BF16", usize::from(precision == Precision::Bf16)), ("PACK", PACK), ("THREADS", THREADS)];
+        match self {
+            Self::Rows | Self::Head | Self::Optimizer => {}
+            Self::Tree(head) | Self::Paged(head) => constants.extend(Tiling::of(head, precision).constants()),
+            Self::Convolution => constants.extend(convolution::CONSTANTS),
+            Self::DeltaRule => constants.extend(delta_rule::CONSTANTS),
+            Self::Routing => constants.push(("MOST_EXPERTS", MOST_EXPERTS)),
+            Self::Experts(tile) => constants.extend(tile.constants(precision)),
+        }
         // A real architecture gives machine code, which also loads under a driver a little older than NVRTC.
         let target = format!("--gpu-architecture=sm_{}{}", capability.major, capability.minor);
         let options = [target, "--std=c++17".into(), "--device-as-default-execution-space".into()];
-        options.into_iter().chain(constants.map(|(name, value)| format!("-D{name}={value}"))).collect()
+        options.into_iter().chain(constants.iter().map(|(name, value)| format!("-D{name}={value}"))).collect()
     }
 }
 

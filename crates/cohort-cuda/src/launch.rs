@@ -75,7 +75,7 @@ impl Kernels {
         let function = unsafe {
             let function =
                 driver::module::get_function(self.modules[&module], CString::new(name).expect("a name"))?;
-            if matches!(module, Module::Tree(_) | Module::Paged(_)) {
+            if matches!(module, Module::Tree(_) | Module::Paged(_) | Module::Experts(_)) {
                 let limit = sys::CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
                 driver::function::set_function_attribute(function, limit, int(self.shared_bytes))?;
             }

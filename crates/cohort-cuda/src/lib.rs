@@ -1,10 +1,11 @@
 //! The backend for NVIDIA GPUs. Internal to Cohort: it may change in any release.
 //!
-//! Activations have the compute precision, and sums are f32. No kernel adds atomically, so the same operations
+//! Activations have the compute precision, and sums are f32. No kernel sums atomically, so the same operations
 //! give the same bits on one kind of GPU. A token's result does depend on its batch, by which cuBLAS picks a kernel.
 //!
 //! [`Gpu`] finds a device and its `libraries`, and has `compile` turn `kernels/*.cu` into machine code.
-//! `backend` and `attention` map each operation to launches on a `stream`, or to one of cuBLAS's `products`.
+//! `backend` maps each operation to launches on a `stream`, or to one of cuBLAS's `products`. It leaves the larger ones
+//! to `attention`, `convolution`, `delta_rule` and `experts`.
 
 #![expect(unsafe_code, reason = "the driver, cuBLAS and NVRTC are C libraries")]
 
@@ -12,12 +13,16 @@ mod attention;
 mod backend;
 mod cache;
 mod compile;
+mod convolution;
+mod delta_rule;
+mod experts;
 mod gpu;
 mod launch;
 mod libraries;
 mod memory;
 mod nccl;
 mod products;
+mod sequences;
 mod stream;
 
 use cohort_ops::{Error, Precision, Profile, Result};
@@ -32,7 +37,8 @@ use crate::nccl::Nccl;
 use crate::products::Products;
 use crate::stream::Stream;
 
-/// Working space for partial sums. Attention's backward pass takes more turns where it is short of room.
+/// Working space for partial sums and states. Attention's backward pass and the delta rule take more turns where they
+/// are short of room.
 const SCRATCH_BYTES: usize = 128 << 20;
 /// A decoding pass is padded to a multiple of this many sequences, so that few graphs serve all passes.
 const ROW_MULTIPLE: usize = 16;
@@ -47,6 +53,8 @@ pub struct Cuda {
     scratch: u64,
     /// The most rows in one turn of attention's backward pass.
     turn_rows: usize,
+    /// The most heads in one turn of the delta rule over a tree.
+    turn_heads: usize,
     /// Last, since the others are released in its context.
     stream: Stream,
 }
@@ -65,6 +73,7 @@ impl Cuda {
             products,
             scratch: memory.reserve(SCRATCH_BYTES)?,
             turn_rows: usize::MAX,
+            turn_heads: usize::MAX,
             memory,
             stream,
         })
@@ -73,7 +82,8 @@ impl Cuda {
     /// One on which the conformance suite's small trees take several turns, as large ones do.
     pub fn for_checking(gpu: &Gpu, precision: Precision) -> Result<Self> {
         let mut cuda = Self::new(gpu, precision)?;
-        cuda.turn_rows = 2 * compile::TILE;
+        cuda.turn_rows = 2 * attention::TILE;
+        cuda.turn_heads = 2;
         Ok(cuda)
     }
 
@@ -83,7 +93,8 @@ impl Cuda {
             activations: precision,
             is_exact: false,
             has_own_memory: true,
-            largest_head: compile::HEAD_SIZES[1],
+            largest_head: attention::LARGEST_HEAD,
+            largest_recurrent_head: delta_rule::LINE,
             // cuBLAS is fastest on rows that begin at multiples of 128 bytes.
             stride: |cols| cols.next_multiple_of(64),
             // The scratch, cuBLAS's workspace and code, and the graphs.

@@ -2,6 +2,7 @@
 #pragma once
 #include <algorithm>
 #include <cmath>
+#include <cstdio>
 #include <cstring>
 #include <tuple>
 #include <vector>
@@ -37,6 +38,7 @@ inline float __uint_as_float(unsigned bits) { return bits_as<float>(bits); }
 inline unsigned __float_as_uint(float x) { return bits_as<unsigned>(x); }
 inline int __ffs(unsigned bits) { return __builtin_ffs(bits); }
 inline int __clz(unsigned bits) { return bits ? __builtin_clz(bits) : 32; }
+inline int __popc(unsigned bits) { return __builtin_popcount(bits); }
 inline float __fdividef(float a, float b) { return a / b; }
 inline float rsqrtf(float x) { return 1 / sqrtf(x); }
 inline float fast_exp2(float x) { return x < -126 ? 0 : exp2f(x); }
@@ -92,6 +94,14 @@ inline unsigned lanes_where(bool holds) {
   unsigned mask = 0;
   for (int lane = 0; lane < 32; lane++) mask |= unsigned(all[lane]) << lane;
   return mask;
+}
+
+inline int take_ticket(int* count) { return (*count)++; }
+inline void raise_flag(int* flag) { *flag = 1; }
+
+// Blocks run one after another. A GPU may do the same, so a wait for one that has not begun would never end there.
+inline void await_flag(const int* flag) {
+  if (*flag != 1) fputs("emulator: a block waits for a flag that no earlier block has raised\n", stderr), abort();
 }
 
 // A copy spoils its place at once and arrives as late as it may, so that a missing wait or barrier shows.
