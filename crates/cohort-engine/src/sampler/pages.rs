@@ -91,18 +91,25 @@ impl Pages {
         Prefix { whole, partial: None }
     }
 
-    /// `tokens` as a prefix in the pages of a `path` that once held them, if it still does.
+    /// All of `tokens` as a prefix, if the whole pages of a `path` that once held them still do. The rest may be in any
+    /// page that goes on from those.
     pub fn find_along(&self, path: &[PageId], tokens: &[u32]) -> Option<Prefix> {
-        let mut parent = None;
-        for (&id, wanted) in path.iter().zip(tokens.chunks(PAGE_TOKENS)) {
-            let page = &self.pages[id as usize];
-            if page.parent != parent.replace(id) || !page.tokens.starts_with(wanted) {
+        let (whole, rest) = tokens.as_chunks::<PAGE_TOKENS>();
+        let mut candidates = &self.roots;
+        for (id, wanted) in path.iter().zip(whole) {
+            let page = &self.pages[*id as usize];
+            if !candidates.contains(id) || page.tokens != wanted {
                 return None;
             }
+            candidates = &page.children;
         }
-        let whole = tokens.len() / PAGE_TOKENS;
-        let rest = tokens.len() % PAGE_TOKENS;
-        Some(Prefix { whole: path[..whole].to_vec(), partial: (rest > 0).then(|| (path[whole], rest)) })
+        let holding_rest =
+            candidates.iter().filter(|&&page| self.pages[page as usize].tokens.starts_with(rest));
+        let partial = match rest.len() {
+            0 => None,
+            len => Some((*holding_rest.min_by_key(|&&page| self.is_pending(page, len))?, len)),
+        };
+        Some(Prefix { whole: path[..whole.len()].to_vec(), partial })
     }
 
     pub fn hold(&mut self, page: PageId) {

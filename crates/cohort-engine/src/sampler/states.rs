@@ -174,7 +174,8 @@ impl States {
     fn take_slot(&mut self) -> Option<u32> {
         let free = self.slots.iter().position(|slot| matches!(slot, Slot::Free));
         let idle = self.snapshots().filter(|(_, snapshot)| snapshot.used < self.pass);
-        let index = free.or_else(|| Some(idle.min_by_key(|(_, snapshot)| snapshot.used)?.0))?;
+        let index =
+            free.or_else(|| Some(idle.min_by_key(|(_, snapshot)| (snapshot.used, !snapshot.ends_turn))?.0))?;
         self.slots[index] = Slot::Running;
         Some(index as u32)
     }

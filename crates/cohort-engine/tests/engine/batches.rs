@@ -3,7 +3,7 @@
 use cohort_engine::{MemoryPlan, Precision, Slopes, Split, TokenRow, Weights};
 
 use crate::compare::{assert_each_within, assert_identical, assert_refused, bits};
-use crate::fixtures::{Example, FAMILIES, random_batch, recorded, wide_model};
+use crate::fixtures::{Example, families, random_batch, recorded, wide_model};
 use crate::setup::{PRECISIONS, Setup, TEMPERATURE, group, log_probs, plain, rows, sample, train};
 
 /// What summing in another order costs in f32.
@@ -11,7 +11,7 @@ const ROUNDING: f64 = 2e-5;
 
 #[test]
 fn the_tree_scores_rows_as_if_each_were_alone() {
-    for (family, precision) in FAMILIES.into_iter().flat_map(|family| PRECISIONS.map(|p| (family, p))) {
+    for (family, precision) in families().flat_map(|family| PRECISIONS.map(|p| (family, p))) {
         let batch = recorded(family).rows;
         let mut engine = Setup { precision, ..Setup::of(family) }.load();
         let alone: Vec<_> =
@@ -27,7 +27,7 @@ fn the_tree_scores_rows_as_if_each_were_alone() {
 #[test]
 fn the_tree_has_the_gradient_of_its_rows_one_by_one() {
     let wide = wide_model();
-    let setups = FAMILIES.map(Setup::of).into_iter().chain([Setup::at(&wide)]);
+    let setups = families().map(Setup::of).chain([Setup::at(&wide)]);
     for setup in setups {
         let batch = recorded("llama").rows;
         let tree = setup.gradient([&batch[..]]);
@@ -39,7 +39,7 @@ fn the_tree_has_the_gradient_of_its_rows_one_by_one() {
 #[test]
 fn a_batch_split_1_3_and_7_ways_has_one_gradient() {
     let batch = random_batch(7, 5);
-    for family in FAMILIES {
+    for family in families() {
         let split = |ways: usize| Setup::of(family).gradient(batch.chunks(batch.len().div_ceil(ways)));
         for ways in [3, 7] {
             assert_each_within(&format!("{family} split {ways} ways"), &split(ways), &split(1), ROUNDING);
@@ -56,7 +56,7 @@ fn micro_batches_and_recomputation_change_nothing() {
         ("recomputation", |plan| plan.split.recompute = true),
         ("both", |plan| plan.split = Split { micro_batch_tokens: 90, recompute: true }),
     ];
-    for family in FAMILIES {
+    for family in families() {
         let batch = [random_batch(3, 4), recorded(family).rows].concat();
         let whole = Setup::of(family);
         let plan = whole.plan().unwrap();

@@ -14,9 +14,17 @@ use tempfile::TempDir;
 
 use crate::compare::Tensors;
 
-pub const FAMILIES: [&str; 7] = ["llama", "qwen2", "qwen3", "mistral", "smollm3", "granite", "olmo2"];
+/// Those with attention and a dense feed-forward in every layer.
+pub const PLAIN_FAMILIES: [&str; 10] =
+    ["llama", "qwen2", "qwen3", "mistral", "smollm3", "granite", "olmo2", "mistral_window", "gemma3", "phi3"];
+pub const RECURRENT: &str = "qwen3_5";
+pub const WITH_EXPERTS: [&str; 3] = ["qwen3_5_moe_text", "qwen3_moe", "granitemoe"];
 /// The Qwen models' output layers are wider than this.
 pub const TOKENIZER_SIZE: usize = 291;
+
+pub fn families() -> impl Iterator<Item = &'static str> {
+    PLAIN_FAMILIES.into_iter().chain([RECURRENT]).chain(WITH_EXPERTS)
+}
 
 fn path(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../../fixtures").join(name)
@@ -79,10 +87,10 @@ pub fn recorded(family: &str) -> Recorded {
     serde_json::from_value(read_json(&path(&format!("references/{family}.json")))).unwrap()
 }
 
-/// PyTorch's own mean error in bf16, at the unluckiest of eight equivalent roundings. `kind` is `logp`, or
-/// `gradient` for a parameter's relative error.
-pub fn recorded_bf16_error(kind: &str) -> f64 {
-    let roundings = read_json(&path("references/bf16.json"));
+/// PyTorch's own mean error in bf16, at the unluckiest of eight equivalent roundings. `models` is `attention` or
+/// `recurrent`. `kind` is `logp`, or `gradient` for a parameter's relative error.
+pub fn recorded_bf16_error(models: &str, kind: &str) -> f64 {
+    let roundings = &read_json(&path("references/bf16.json"))[models];
     roundings.as_array().unwrap().iter().map(|errors| errors[kind].as_f64().unwrap()).fold(0.0, f64::max)
 }
 
@@ -103,7 +111,7 @@ pub fn read_json(path: &Path) -> Value {
     serde_json::from_slice(&fs::read(path).unwrap()).unwrap()
 }
 
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 pub struct Weight {
     pub dtype: Dtype,
     pub shape: Vec<usize>,
@@ -128,7 +136,7 @@ pub fn write_weights(file: &Path, weights: &BTreeMap<String, Weight>) {
     fs::write(file, safetensors::serialize(views, None).unwrap()).unwrap();
 }
 
-/// A copy of a fixture, with `changes` laid over its config.
+/// A copy of a fixture, with `changes` laid over its config. Those in `text_config` are laid over that.
 pub fn edited(family: &str, changes: Value) -> TempDir {
     let copy = TempDir::new().unwrap();
     for entry in fs::read_dir(model(family)).unwrap().map(Result::unwrap) {
@@ -136,9 +144,24 @@ pub fn edited(family: &str, changes: Value) -> TempDir {
     }
     let file = copy.path().join("config.json");
     let mut config = read_json(&file);
-    config.as_object_mut().unwrap().extend(changes.as_object().unwrap().clone());
+    for (key, value) in changes.as_object().unwrap() {
+        match (&mut config[key], value) {
+            (Value::Object(text), Value::Object(more)) if key == "text_config" => text.extend(more.clone()),
+            (field, _) => *field = value.clone(),
+        }
+    }
     fs::write(file, config.to_string()).unwrap();
     copy
+}
+
+/// A copy of a fixture that has its weights in one file, with those edited.
+pub fn with_weights(family: &str, edit: impl FnOnce(&mut BTreeMap<String, Weight>)) -> TempDir {
+    let folder = edited(family, json!({}));
+    let file = folder.path().join("model.safetensors");
+    let mut weights = read_weights(&file);
+    edit(&mut weights);
+    write_weights(&file, &weights);
+    folder
 }
 
 /// A copy of a fixture whose weights are rounded to the nearest bf16, as PyTorch does on loading. Cohort would dither

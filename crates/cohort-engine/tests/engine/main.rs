@@ -5,6 +5,7 @@
 mod batches;
 mod compare;
 mod draws;
+mod experts;
 mod files;
 mod fixtures;
 mod memory;
@@ -13,4 +14,5 @@ mod ranks;
 mod sampler;
 mod setup;
 mod stash;
+mod states;
 mod updates;

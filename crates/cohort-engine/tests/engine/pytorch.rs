@@ -5,7 +5,10 @@ use cohort_ops::Reference;
 use serde_json::json;
 
 use crate::compare::{assert_each_within, assert_within, difference, largest_gap, norm};
-use crate::fixtures::{FAMILIES, edited, in_bf16_files, recorded, recorded_bf16_error, recorded_tensors};
+use crate::fixtures::{
+    PLAIN_FAMILIES, RECURRENT, WITH_EXPERTS, edited, families, in_bf16_files, recorded, recorded_bf16_error,
+    recorded_tensors,
+};
 use crate::setup::{ADAMW, Setup, gradient_of, rows};
 
 /// Runs `check(name, family, engine)` for each family, on some backends.
@@ -13,7 +16,8 @@ type Backends = fn(Precision, &dyn Fn(&str, &str, &mut Engine));
 
 /// Each instruction set, and the plain backend.
 fn on_cpu(precision: Precision, check: &dyn Fn(&str, &str, &mut Engine)) {
-    for family in FAMILIES {
+    // In bf16 a token may go to another expert. `experts.rs` has the comparison that rules this out.
+    for family in families().filter(|family| precision == Precision::F32 || !WITH_EXPERTS.contains(family)) {
         let folder =
             if precision == Precision::Bf16 { in_bf16_files(family) } else { edited(family, json!({})) };
         let setup = Setup { precision, ..Setup::at(&folder) };
@@ -26,7 +30,7 @@ fn on_cpu(precision: Precision, check: &dyn Fn(&str, &str, &mut Engine)) {
 }
 
 fn on_gpu(precision: Precision, check: &dyn Fn(&str, &str, &mut Engine)) {
-    for family in FAMILIES {
+    for family in families() {
         let setup = Setup { precision, on_gpu: true, ..Setup::of(family) };
         check(&format!("{family} {precision:?} GPU"), family, &mut setup.load());
     }
@@ -51,12 +55,12 @@ fn check_scores(backends: Backends, precision: Precision, limit: f64) {
     });
 }
 
-fn check_gradients(backends: Backends, precision: Precision, limit: f64) {
+fn check_gradients(backends: Backends, precision: Precision, limit: fn(&str) -> f64) {
     backends(precision, &|name, family, engine| {
         let recorded = recorded(family);
         let gradient = gradient_of(engine, &recorded.rows, recorded.gradient_temperature).values().unwrap();
         let expected = recorded_tensors(family, "gradient");
-        assert_each_within(&format!("{name}, gradient"), &gradient, &expected, limit);
+        assert_each_within(&format!("{name}, gradient"), &gradient, &expected, limit(family));
     });
 }
 
@@ -67,7 +71,7 @@ fn scores_match() {
 
 #[test]
 fn every_parameters_gradient_matches() {
-    check_gradients(on_cpu, Precision::F32, 1e-3);
+    check_gradients(on_cpu, Precision::F32, |_| 1e-3);
 }
 
 /// The bf16 limits are about what PyTorch loses on these models when it computes in bf16.
@@ -78,7 +82,10 @@ fn bf16_scores_stay_near() {
 
 #[test]
 fn bf16_gradients_stay_near() {
-    check_gradients(on_cpu, Precision::Bf16, 1e-1);
+    // On the recurrent model PyTorch loses more. Our worst parameter is held to its average one.
+    let limit =
+        |family: &str| if family == RECURRENT { recorded_bf16_error("recurrent", "gradient") } else { 1e-1 };
+    check_gradients(on_cpu, Precision::Bf16, limit);
 }
 
 #[test]
@@ -90,7 +97,7 @@ fn ten_adamw_steps_match() {
 #[ignore = "needs Linux and g++"]
 fn a_gpu_keeps_the_same_limits_in_f32() {
     check_scores(on_gpu, Precision::F32, 1e-4);
-    check_gradients(on_gpu, Precision::F32, 1e-3);
+    check_gradients(on_gpu, Precision::F32, |_| 1e-3);
     check_steps(on_gpu);
 }
 
@@ -98,9 +105,14 @@ fn a_gpu_keeps_the_same_limits_in_f32() {
 #[test]
 #[ignore = "needs Linux and g++"]
 fn a_gpu_loses_no_more_in_bf16_than_pytorch_does() {
+    check_bf16_on_gpu("attention", &PLAIN_FAMILIES);
+    check_bf16_on_gpu("recurrent", &[RECURRENT]);
+}
+
+fn check_bf16_on_gpu(models: &str, families: &[&str]) {
     let mut errors = Vec::new();
     let mut gradient_errors = Vec::new();
-    for family in FAMILIES {
+    for family in families {
         let folder = in_bf16_files(family);
         let mut engine = Setup { precision: Precision::Bf16, on_gpu: true, ..Setup::at(&folder) }.load();
         let recorded = recorded(family);
@@ -116,7 +128,8 @@ fn a_gpu_loses_no_more_in_bf16_than_pytorch_does() {
         gradient_errors.extend(gaps.iter().map(|(name, gap)| norm(gap) / norm(&exact[name])));
     }
     for (kind, errors) in [("logp", errors), ("gradient", gradient_errors)] {
-        assert_within(kind, errors.iter().sum::<f64>() / errors.len() as f64, recorded_bf16_error(kind));
+        let mean = errors.iter().sum::<f64>() / errors.len() as f64;
+        assert_within(&format!("{models}, {kind}"), mean, recorded_bf16_error(models, kind));
     }
 }
 

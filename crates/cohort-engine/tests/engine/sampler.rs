@@ -6,7 +6,7 @@ use cohort_engine::{Finish, Precision, Request, Sampling, TokenRow, Weights};
 use cohort_ops::PAGE_TOKENS;
 
 use crate::compare::{assert_refused, assert_same_samples, assert_within, bits, largest_gap};
-use crate::fixtures::{FAMILIES, random_ids, wide_model};
+use crate::fixtures::{families, random_ids, wide_model};
 use crate::setup::{PRECISIONS, Setup, drain, group, plain, sample, sample_with, submit};
 
 const GROUP: usize = 2;
@@ -55,7 +55,7 @@ fn assert_trainer_agrees(model: &str, setup: &Setup, requests: &[Request]) {
 
 #[test]
 fn log_probs_equal_the_trainers_to_the_bit() {
-    for family in FAMILIES {
+    for family in families() {
         assert_trainer_agrees(family, &Setup::of(family), &mixed_requests());
     }
     assert_trainer_agrees("wide", &Setup::at(&wide_model()), &mixed_requests());
@@ -64,8 +64,10 @@ fn log_probs_equal_the_trainers_to_the_bit() {
 #[test]
 fn log_probs_equal_the_trainers_after_a_prompt_that_takes_several_passes() {
     let prompt = random_ids(&mut fastrand::Rng::with_seed(6), 1100);
-    let setup = Setup { longest_row: 1200, ..Setup::of("qwen2") };
-    assert_trainer_agrees("qwen2", &setup, &group(&prompt, plain(9), GROUP));
+    for family in ["qwen2", "gemma3", "qwen3_5_moe_text"] {
+        let setup = Setup { longest_row: 1200, ..Setup::of(family) };
+        assert_trainer_agrees(family, &setup, &group(&prompt, plain(9), GROUP));
+    }
 }
 
 fn bf16(family: &str) -> Setup {
@@ -74,7 +76,11 @@ fn bf16(family: &str) -> Setup {
 
 #[test]
 fn results_do_not_depend_on_batching_or_order() {
-    let setup = bf16("qwen3");
+    ["qwen3", "qwen3_5_moe_text"].into_iter().for_each(check_batching_and_order);
+}
+
+fn check_batching_and_order(family: &str) {
+    let setup = bf16(family);
     let mut requests = mixed_requests();
     let together = sample(&mut setup.load(), &requests);
 
@@ -147,16 +153,20 @@ fn a_group_waits_one_pass_for_its_prompt() {
 
 #[test]
 fn a_small_cache_preempts_without_changing_results() {
+    families().for_each(check_preemption);
+}
+
+fn check_preemption(family: &str) {
     const PAGES: usize = 12;
     let rng = &mut fastrand::Rng::with_seed(4);
     let requests: Vec<_> =
         [5, 20, 33].iter().flat_map(|&len| group(&random_ids(rng, len), plain(90), 3)).collect();
-    let mut roomy = Setup { longest_row: 128, ..bf16("qwen2") }.load();
+    let mut roomy = Setup { longest_row: 128, ..bf16(family) }.load();
     let mut tight =
-        Setup { longest_row: 128, adjust_plan: |plan| plan.cache_pages = PAGES, ..bf16("qwen2") }.load();
+        Setup { longest_row: 128, adjust_plan: |plan| plan.cache_pages = PAGES, ..bf16(family) }.load();
     let [mut roomy, mut tight] = [roomy.sampler(), tight.sampler()];
     assert_same_samples(
-        "in a small cache",
+        &format!("{family} in a small cache"),
         &sample_with(&mut tight, &requests),
         &sample_with(&mut roomy, &requests),
     );
@@ -239,7 +249,11 @@ fn requests_that_cannot_be_run_are_refused() {
 #[test]
 #[ignore = "needs Linux and g++"]
 fn a_gpu_draws_what_the_cpu_draws() {
-    let cpu = Setup { longest_row: 80, adjust_plan: |plan| plan.cache_pages = 36, ..Setup::of("qwen3") };
+    ["qwen3", "gemma3", "qwen3_5_moe_text"].into_iter().for_each(check_draws_on_gpu);
+}
+
+fn check_draws_on_gpu(family: &str) {
+    let cpu = Setup { longest_row: 80, adjust_plan: |plan| plan.cache_pages = 36, ..Setup::of(family) };
     let prompt: Vec<u32> = (0..37).map(|i| i * 7 % 200).collect();
     let ways = [
         (1, 1.3, 0.9, 12, 0.0),

@@ -25,6 +25,8 @@ pub struct Setup {
     /// `None` is the best one.
     pub isa: Option<Isa>,
     pub on_gpu: bool,
+    /// Plans as for a backend whose sampler and trainer round differently.
+    pub feigns_inexact: bool,
     pub ranks: Ranks,
     pub threads: usize,
     pub longest_row: usize,
@@ -46,6 +48,7 @@ impl Setup {
             precision: Precision::F32,
             isa: None,
             on_gpu: false,
+            feigns_inexact: false,
             ranks: Ranks::alone(),
             threads: 1,
             longest_row: 400,
@@ -74,6 +77,7 @@ impl Setup {
             fresh_tokens: self.fresh_tokens,
         };
         let profile = if self.on_gpu { Cuda::profile_for } else { Profile::cpu }(self.precision);
+        let profile = Profile { is_exact: profile.is_exact && !self.feigns_inexact, ..profile };
         let mut plan = MemoryPlan::new(
             &ModelConfig::read_with_weights(&self.folder)?,
             profile,

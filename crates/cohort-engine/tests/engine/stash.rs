@@ -3,7 +3,7 @@
 use cohort_engine::{Engine, MemoryPlan, Weights};
 
 use crate::compare::{assert_identical, bits};
-use crate::fixtures::{Example, FAMILIES, random_ids};
+use crate::fixtures::{Example, families, random_ids};
 use crate::setup::{
     ADAMW, PRECISIONS, Setup, TEMPERATURE, gradient_of, group, log_probs, plain, sample_with, train,
 };
@@ -68,9 +68,7 @@ fn the_gradient_is_the_same_to_the_bit_however_much_is_stashed() {
             plan.cache_pages = 0;
         },
     ];
-    for (family, precision) in
-        FAMILIES.into_iter().flat_map(|family| PRECISIONS.map(|precision| (family, precision)))
-    {
+    for (family, precision) in families().flat_map(|family| PRECISIONS.map(|precision| (family, precision))) {
         for adjust_plan in plans {
             assert!(reused(&Setup { precision, adjust_plan, ..stashing(family) }, |_, _| ()) > 600);
         }

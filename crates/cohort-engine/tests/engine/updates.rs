@@ -4,7 +4,7 @@ use cohort_engine::{AdamW, Engine, MemoryPlan, Precision, Weights};
 use tempfile::TempDir;
 
 use crate::compare::{assert_each_within, assert_identical, assert_within, bits, difference, norm};
-use crate::fixtures::{FAMILIES, random_batch, wide_model};
+use crate::fixtures::{families, random_batch, wide_model};
 use crate::setup::{
     ADAMW, PRECISIONS, Setup, TEMPERATURE, gradient_of, group, log_probs, plain, sample, train, update,
 };
@@ -27,7 +27,7 @@ fn a_tiny_learning_rate_moves_bf16_weights_as_far_as_f32_ones() {
 #[test]
 fn the_reference_is_the_starting_policy_for_good() {
     let batch = random_batch(2, 3);
-    for (family, precision) in FAMILIES.into_iter().flat_map(|family| PRECISIONS.map(|p| (family, p))) {
+    for (family, precision) in families().flat_map(|family| PRECISIONS.map(|p| (family, p))) {
         let mut engine = Setup { precision, ..Setup::of(family) }.load();
         let start = bits(&log_probs(&mut engine, &batch, Weights::Policy));
         assert_eq!(bits(&log_probs(&mut engine, &batch, Weights::Reference)), start);
