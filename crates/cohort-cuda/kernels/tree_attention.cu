@@ -8,23 +8,17 @@ static_assert(TILE <= 64 && TILE % STEP == 0 && TILE % BACKWARD_STEP == 0, "a bl
 // Every warp looks at all rows of the block that begins at `first`, two to a lane.
 INLINE int row_in_lane(int first, int i) { return first + (32 * i + lane()) % TILE; }
 
-// Which of a lane's pairs of a query and a key lie too far apart for the window. Without one, no position is read.
-struct Beyond {
-  unsigned bits = 0;
+// Hides the scores of queries and keys that lie too far apart for the window. Without one, no position is read.
+template <int N, class Distance> INLINE Sums<N> windowed(Sums<N> scores, Qkv qkv, Distance distance) {
+  if (qkv.window == ENDLESS) return scores;
+  float minus_infinity = __uint_as_float(0xff800000);
+  EACH_SUM(half, slot, N) if (distance(half, slot) >= qkv.window) scores(half, slot) = minus_infinity;
+  return scores;
+}
 
-  template <int ROWS, class Distance> INLINE static Beyond of(Qkv qkv, Distance distance) {
-    Beyond beyond;
-    if (qkv.window == ENDLESS) return beyond;
-    EACH_SUM(half, slot, ROWS) beyond.bits |= unsigned(distance(half, slot) >= qkv.window) << (2 * slot + half);
-    return beyond;
-  }
-
-  INLINE bool operator()(int half, int slot) const { return bits >> (2 * slot + half) & 1; }
-};
-
-// Calls `use(is_seen, keys, values)` for the steps of ROWS keys that this warp's rows see, the last first.
+// Calls `use(scores, is_seen, keys, values)` for the steps of ROWS keys that this warp's rows see, the last first.
 // Above the block's first row, those are the steps that hold one of that row's ancestors, and that a window reaches.
-template <int ROWS, class Use> INLINE void each_step_seen(Qkv qkv, Tree tree, Tile room, Use use) {
+template <int ROWS, class Use> INLINE void each_step_seen(Qkv qkv, Tree tree, Tile queries, Tile room, Use use) {
   int first = blockIdx.y * TILE, own = first + 16 * warp(), kv_head = blockIdx.x / qkv.group;
   // The ancestors in `branch` end with `last`.
   Branch branch = tree.branches[tree.branch_of(first)];
@@ -60,14 +54,13 @@ template <int ROWS, class Use> INLINE void each_step_seen(Qkv qkv, Tree tree, Ti
     if (key >= own + 16) return;
     int ends[ROWS / 4];
     UNROLLED(slot, ROWS / 4) ends[slot] = tree.end_of(key + Sums<ROWS>::col(slot));
-    Beyond beyond = Beyond::of<ROWS>(qkv, [&](int half, int slot) {
+    Sums<ROWS> scores = windowed(dots<ROWS>(queries.of_warp(), keys), qkv, [&](int half, int slot) {
       return tree.position_of(own + row_of(half)) - tree.position_of(key + Sums<ROWS>::col(slot));
     });
     auto is_seen = [&](int half, int slot) {
-      bool descends = key + Sums<ROWS>::col(slot) <= own + row_of(half) && own + row_of(half) < ends[slot];
-      return descends && !beyond(half, slot);
+      return key + Sums<ROWS>::col(slot) <= own + row_of(half) && own + row_of(half) < ends[slot];
     };
-    use(is_seen, keys, values);
+    use(scores, is_seen, keys, values);
   });
 }
 
@@ -78,8 +71,8 @@ KERNEL(tree_attention, TILE_THREADS, Qkv qkv, Tree tree, Activations out, Floats
   Tile queries;
   queries.fetch<TILE, TILE_THREADS>(heads_of(qkv.q, first, head, qkv.head_dim));
   Attention attention;
-  each_step_seen<STEP>(qkv, tree, queries.from(TILE), [&](auto is_seen, Tile keys, Tile values) {
-    add_weighted(attention.out, attention.weigh(dots<STEP>(queries.of_warp(), keys), qkv.scale, is_seen), values);
+  each_step_seen<STEP>(qkv, tree, queries, queries.from(TILE), [&](auto scores, auto is_seen, Tile keys, Tile values) {
+    add_weighted(attention.out, attention.weigh(scores, qkv.scale, is_seen), values);
   });
   attention.finish(queries.of_warp(), heads_of(out, own, head, qkv.head_dim));
   UNROLLED(half, 2) if (own + row_of(half) < tree.rows && lane() % 4 == 0) {
@@ -118,8 +111,8 @@ KERNEL(query_gradients, TILE_THREADS, Qkv qkv, Tree tree, Activations out, Float
   }
 
   Sums<HEAD> sums;
-  each_step_seen<BACKWARD_STEP>(qkv, tree, slopes.from(TILE), [&](auto is_seen, Tile keys, Tile values) {
-    Sums<BACKWARD_STEP> scores = dots<BACKWARD_STEP>(queries.of_warp(), keys);
+  Tile room = slopes.from(TILE);
+  each_step_seen<BACKWARD_STEP>(qkv, tree, queries, room, [&](auto scores, auto is_seen, Tile keys, Tile values) {
     Sums<BACKWARD_STEP> d = dots<BACKWARD_STEP>(slopes.of_warp(), values);
     EACH_SUM(half, slot, BACKWARD_STEP) {
       float weight = is_seen(half, slot) ? query[half].weight(scores(half, slot), qkv.scale) : 0;
@@ -167,16 +160,15 @@ KERNEL(key_gradients, TILE_THREADS, Qkv qkv, Tree tree, Activations d_out, const
   Sums<HEAD> sums[2 / KEY_BLOCKS], &d_keys = sums[0], &d_values = sums[2 / KEY_BLOCKS - 1];
   stream<ROWS>(values.from(TILE), first, after, fetch, [&](int row, Tile queries, Tile slopes) {
     if (row + ROWS <= own || row >= warp_end) return;
-    Beyond beyond = Beyond::of<ROWS>(qkv, [&](int half, int slot) {
-      return tree.position_of(row + Sums<ROWS>::col(slot)) - tree.position_of(own + row_of(half));
-    });
     Query query[ROWS / 4];
     UNROLLED(slot, ROWS / 4) query[slot] = known[head * tree.rows + min(row + Sums<ROWS>::col(slot), tree.rows - 1)];
-    Sums<ROWS> weights = dots<ROWS>(keys.of_warp(), queries);
+    Sums<ROWS> weights = windowed(dots<ROWS>(keys.of_warp(), queries), qkv, [&](int half, int slot) {
+      return tree.position_of(row + Sums<ROWS>::col(slot)) - tree.position_of(own + row_of(half));
+    });
     Sums<ROWS> d = has_keys ? dots<ROWS>(values.of_warp(), slopes) : Sums<ROWS>{};
     EACH_SUM(half, slot, ROWS) {
       int seer = row + Sums<ROWS>::col(slot);
-      bool is_seen = own + row_of(half) <= seer && seer < ends[half] && !beyond(half, slot);
+      bool is_seen = own + row_of(half) <= seer && seer < ends[half];
       weights(half, slot) = is_seen ? query[slot].weight(weights(half, slot), qkv.scale) : 0;
       d(half, slot) = weights(half, slot) * (d(half, slot) - query[slot].mean_slope);
     }
