@@ -50,9 +50,9 @@ pub fn routing(t: &mut Trial) -> Result<()> {
 }
 
 pub fn products(t: &mut Trial) -> Result<()> {
-    // Experts with no rows come first, between and last.
-    let groupings: [&[u32]; 2] = [&[0, 0, 1, 151, 151, 170, 170], &[0, 2, 3, 3, 8, 9, 14]];
-    for (inputs, outputs) in [(7, 5), (83, 70), (64, 128), (16, 48)] {
+    // Experts with no rows come first, between and last. The first is like training, and the second like decoding.
+    let groupings: [&[u32]; 2] = [&[0, 0, 1, 262, 262, 300, 300], &[0, 2, 3, 3, 8, 9, 14]];
+    for (inputs, outputs) in [(7, 5), (83, 70), (64, 136), (16, 48), (328, 8)] {
         let experts = groupings[0].len() - 1;
         let weight = t.expert_matrices(experts, outputs, inputs)?;
         for starts in groupings {

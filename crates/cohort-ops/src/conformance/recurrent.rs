@@ -14,10 +14,11 @@ struct Shape {
     taps: usize,
 }
 
-const SHAPES: [Shape; 3] = [
+const SHAPES: [Shape; 4] = [
     Shape { key_heads: 1, key_dim: 128, value_heads: 1, value_dim: 128, taps: 4 },
     Shape { key_heads: 2, key_dim: 21, value_heads: 4, value_dim: 35, taps: 2 },
     Shape { key_heads: 1, key_dim: 6, value_heads: 3, value_dim: 3, taps: 5 },
+    Shape { key_heads: 3, key_dim: 70, value_heads: 3, value_dim: 5, taps: 3 },
 ];
 
 impl Shape {
