@@ -16,7 +16,7 @@ template <int SIZE, bool IS_TURNED> struct Slab {
   INLINE static int depth(Patch factor) { return IS_TURNED ? factor.count : factor.width; }
 
   INLINE void fetch(Patch factor, int term) const {
-    tile.template fetch<ROWS, PRODUCT_THREADS>(IS_TURNED ? factor.from(term, 0) : factor.from(0, term));
+    tile.template fetch<ROWS, PRODUCT_THREADS>(factor, IS_TURNED ? term : 0, IS_TURNED ? 0 : term);
   }
 
   INLINE const Real* at(int i, int term) const { return IS_TURNED ? tile.row(term) + i : tile.row(i) + term; }
@@ -73,7 +73,7 @@ INLINE void multiply(Patch left, Patch right, bool adds, T* out, long long strid
   using Left = Slab<TILE_ROWS, LEFT_IS_TURNED>;
   using Right = Slab<TILE_COLS, RIGHT_IS_TURNED>;
   static_assert(STAGES * (Left::LEN + Right::LEN) * sizeof(Real) <= SHARED_BYTES, "the launch code counts on this");
-  auto room = [](int step) { return (Real*)shared_memory() + step % STAGES * (Left::LEN + Right::LEN); };
+  auto room = [](unsigned step) { return (Real*)shared_memory() + step % STAGES * (Left::LEN + Right::LEN); };
   int row = warp() / WARPS_ACROSS * WARP_ROWS, col = warp() % WARPS_ACROSS * WARP_COLS;
   int rows = Left::size(left) - row, cols = Right::size(right) - col, steps = ceil_div(Left::depth(left), DEPTH);
   bool is_idle = rows <= 0 || cols <= 0;

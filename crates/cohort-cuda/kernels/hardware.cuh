@@ -52,9 +52,11 @@ INLINE unsigned bf16_pair(float low, float high) {
 
 INLINE unsigned shared_address(const void* at) { return __cvta_generic_to_shared(at); }
 
-// Sixteen aligned bytes, from global to shared memory.
-INLINE void start_copy(void* to, const void* from) {
-  asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(shared_address(to)), "l"(from) : "memory");
+// Sixteen aligned bytes, from global to shared memory. If they are not present, nothing is read and zeros arrive.
+INLINE void start_copy(void* to, const void* from, bool is_present) {
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(to)), "l"(from),
+               "r"(is_present ? 16 : 0)
+               : "memory");
 }
 
 INLINE void close_copy_group() { asm volatile("cp.async.commit_group;" ::: "memory"); }

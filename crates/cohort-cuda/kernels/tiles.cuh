@@ -11,6 +11,7 @@ struct Patch {
   int count, width;
 
   INLINE Patch from(int row, int col) const { return {at + row * stride + col, stride, count - row, width - col}; }
+  INLINE bool has_whole_chunks() const { return width % CHUNK == 0 && stride % CHUNK == 0 && is_aligned(at); }
 };
 
 // Rows are a chunk longer than WIDTH, so that a column lies in different banks.
@@ -21,8 +22,8 @@ template <int WIDTH> struct TileOf {
   INLINE TileOf from(int i) const { return {row(i)}; }
   INLINE TileOf of_warp() const { return from(16 * warp()); }
 
-  // Starts to fill `ROWS` rows. What `patch` lacks becomes 0.
-  template <int ROWS, int THREADS_AT_WORK> INLINE void fetch(Patch patch) const {
+  // Starts to fill `ROWS` rows from `patch`, where `left` is a multiple of CHUNK. What `patch` lacks becomes 0.
+  template <int ROWS, int THREADS_AT_WORK> INLINE void fetch(Patch patch, int top = 0, int left = 0) const {
     constexpr int ACROSS = WIDTH / CHUNK < THREADS_AT_WORK ? WIDTH / CHUNK : THREADS_AT_WORK;
     constexpr int DOWN = THREADS_AT_WORK / ACROSS;
     static_assert(ROWS % DOWN == 0, "every thread has as many chunks");
@@ -30,16 +31,13 @@ template <int WIDTH> struct TileOf {
     UNROLLED(sweep, WIDTH / CHUNK / ACROSS) {
       int col = (sweep * ACROSS + thread % ACROSS) * CHUNK;
       TileOf to = {row(first) + col};
-      Patch from = patch.from(first, col);
-      if (patch.width % CHUNK || !is_aligned(patch.at) || patch.stride % CHUNK) {
+      Patch from = patch.from(first, col).from(top, left);
+      if (!patch.has_whole_chunks()) {
         fetch_slowly(to, from, ROWS, DOWN);
         continue;
       }
       int count = from.width > 0 ? from.count : 0;
-      UNROLLED(i, ROWS / DOWN) {
-        if (i * DOWN < count) start_copy(to.row(i * DOWN), from.at + i * DOWN * from.stride);
-        else *(uint4*)to.row(i * DOWN) = {};
-      }
+      UNROLLED(i, ROWS / DOWN) start_copy(to.row(i * DOWN), from.at + i * DOWN * from.stride, i * DOWN < count);
     }
   }
 

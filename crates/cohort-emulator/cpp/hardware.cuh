@@ -105,9 +105,10 @@ inline void await_flag(const int* flag) {
 }
 
 // A copy spoils its place at once and arrives as late as it may, so that a missing wait or barrier shows.
-inline void start_copy(void* to, const void* from) {
+inline void start_copy(void* to, const void* from, bool is_present) {
+  static const uint4 zeros = {};
   *(uint4*)to = {~0u, ~0u, ~0u, ~0u};
-  state().copies.push_back({(uint4*)to, (const uint4*)from, state().closed_groups});
+  state().copies.push_back({(uint4*)to, is_present ? (const uint4*)from : &zeros, state().closed_groups});
 }
 
 inline void close_copy_group() { state().closed_groups++; }
