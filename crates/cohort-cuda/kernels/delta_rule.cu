@@ -2,9 +2,9 @@
 //
 //   A = decay S      recalled = A'k      written = beta (v - recalled)      S = A + k written'      out = S'q
 //
-// The state's columns are independent, so blocks take strips of them. The backward pass keeps no states. It scans the
-// columns down the tree for `recalled`, and back for the gradient by v. Once both are known the rows are independent
-// too, so it scans those down and back for the gradients by q and k, and no sum crosses blocks.
+// The state's columns are independent, so blocks take strips of them. The backward pass needs no state for each
+// token. It scans the columns down the tree for `recalled`, and back for the gradient by v. Once both are known the rows
+// are independent too, so it scans those down and back for the gradients by q and k.
 #include "tree_walk.cuh"
 
 // As `Delta` in cohort-ops.
@@ -150,8 +150,12 @@ struct Notes {
   Terms* terms;
   // `[heads, tokens + 1]`.
   double* running_sums;
-  int tokens;
+  // Every `interval`th row is an anchor. It has the state of its parent, and a float for each 16 columns of that: their
+  // part of the gradient by its log-decay.
+  Floats anchor_states, anchor_slopes;
+  int tokens, interval;
 
+  INLINE int anchor_of(int in_turn, int row) const { return in_turn * ceil_div(tokens, interval) + row / interval; }
   INLINE float* values_of(int in_turn, int row) const { return values.row(in_turn * tokens + row); }
   INLINE Terms& terms_of(int in_turn, int row, int strip) const { return terms[(in_turn * tokens + row) * 2 + strip]; }
 };
@@ -173,7 +177,8 @@ KERNEL(recall_values, SCAN_BOUND, Delta delta, Walk walk, Activations d_out, Not
       if (Stage::col() == 0) notes.terms_of(job.in_turn, row, job.strip).decay = term;
     };
   };
-  job.run(columns.lines, prepare, [&](int row) { columns.step(row); });
+  auto anchor = [&](int row) { columns.lines.save(notes.anchor_states.row(notes.anchor_of(job.in_turn, row))); };
+  job.run(columns.lines, prepare, [&](int row) { columns.step(row); }, notes.interval, anchor);
 }
 
 KERNEL(value_gradients, SCAN_BOUND, Delta delta, Walk walk, Activations d_out, Notes notes, Activations d_v) {
@@ -201,7 +206,12 @@ KERNEL(value_gradients, SCAN_BOUND, Delta delta, Walk walk, Activations d_out, N
       if (Stage::col() == 0) terms = {terms.decay - lost, by_beta};
     };
   };
-  job.run(columns.lines, prepare, [&](int row) { columns.step_back(row); });
+  auto anchor = [&](int row) {
+    int index = notes.anchor_of(job.in_turn, row);
+    float slope = columns.lines.overlap(notes.anchor_states.row(index));
+    if (lane() == 0 && !columns.lines.is_idle()) notes.anchor_slopes.row(index)[columns.lines.first / 16] = slope;
+  };
+  job.run(columns.lines, prepare, [&](int row) { columns.step_back(row); }, notes.interval, anchor);
 }
 
 // Scans a strip of the state's rows, and adds to the gradients by the scaled unit queries and by the unit keys.
@@ -263,6 +273,7 @@ KERNEL(writing_gradients, SCAN_BOUND, Delta delta, Walk walk, Activations d_out,
 }
 
 // A block for each head of the turn. The gradient by a token's log-decay is the sum of the terms in its subtree.
+// Their rounding would add up along a branch, so the sum stops at the nearest anchors, and takes their gradients.
 KERNEL(gate_gradients, 1024, Delta delta, Walk walk, Notes notes, Delta d_delta) {
   await_inputs();
   Tree tree = walk.tree;
@@ -283,10 +294,15 @@ KERNEL(gate_gradients, 1024, Delta delta, Walk walk, Notes notes, Delta d_delta)
 
   float by_log_rate = 0, by_bias = 0;
   for (int row = threadIdx.x; row < tree.rows; row += blockDim.x) {
-    // A root has no state to decay, so what its subtree sums to is rounding. Each row gives back an equal part of it.
-    int root = walk.kin[tree.branch_of(row)].root;
-    float drift = float(before[tree.ends[root]] - before[root]) / (tree.ends[root] - root);
-    float d_log_decay = float(before[tree.ends[row]] - before[row]) - drift * (tree.ends[row] - row);
+    auto next_anchor = [&](int row) { return ceil_div(row, notes.interval) * notes.interval; };
+    double subtree = before[tree.ends[row]] - before[row];
+    for (int anchor = next_anchor(row); anchor < tree.ends[row]; anchor = next_anchor(tree.ends[anchor])) {
+      Pack slopes = load(notes.anchor_slopes.row(notes.anchor_of(blockIdx.x, anchor)), ceil_div(delta.value_dim, 16));
+      float slope = 0;
+      UNROLLED(i, PACK) slope += slopes[i];
+      subtree += slope - (before[tree.ends[anchor]] - before[anchor]);
+    }
+    float d_log_decay = subtree;
     Gates gates(delta, row, head);
     float d_a = d_log_decay * gates.rate * sigmoid(gates.biased);
     set(d_delta.a.row(row)[head], d_a);

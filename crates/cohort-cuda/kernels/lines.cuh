@@ -94,6 +94,13 @@ struct Lines {
     read(state, [](float& own, float stored) { own += stored; });
   }
 
+  // The sum of the products of the warp's values with those of another state.
+  INLINE float overlap(float* state) {
+    float sum = 0;
+    read(state, [&](float own, float stored) { sum += own * stored; });
+    return over_lanes(sum, Sum()) * scale;
+  }
+
   INLINE void save(float* state) {
     settle();
     auto wide = [](float* own, float4& stored) { stored = {own[0], own[1], own[2], own[3]}; };

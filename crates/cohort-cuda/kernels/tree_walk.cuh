@@ -8,8 +8,6 @@
 // A branch's neighbours, or -1. In depth-first order, a later sibling forks at the same row or at an earlier one.
 struct Kin {
   int first_child, last_child, previous_sibling, next_sibling;
-  // The row at the top of its tree.
-  int root;
 };
 
 static_assert(sizeof(Kin) == KIN_BYTES, "the launch code counts on this");
@@ -38,14 +36,13 @@ KERNEL(plan_walk, THREADS, Walk walk) {
   if (own >= tree.branch_count) return;
   Branch branch = tree.branches[own];
   int position = tree.positions[branch.start], rank = 0;
-  Kin kin = {-1, -1, -1, -1, 0};
+  Kin kin = {-1, -1, -1, -1};
   for (int i = 0; i < tree.branch_count; i++) {
     Branch other = tree.branches[i];
     int other_position = tree.positions[other.start];
     rank += other_position < position || (other_position == position && i < own);
-    if (other.fork == 0) {
-      if (i <= own) kin.root = other.start;
-    } else if (other.parent == own) {
+    if (other.fork == 0) continue;
+    if (other.parent == own) {
       if (kin.first_child < 0) kin.first_child = i;
       kin.last_child = i;
     } else if (other.parent == branch.parent) {
@@ -90,19 +87,30 @@ template <bool BACKWARDS> struct Job {
 
   // Scans the branch from fork to fork. Going down, it starts from its parent's state and leaves one for each child.
   // Going back, it adds its children's states in a fixed order, and leaves its own for its parent.
-  template <class Prepare, class Step> INLINE void run(Lines& lines, Prepare prepare, Step step) const {
+  // Between each row that is a multiple of `interval` and that row's parent, it calls `pause(row)`.
+  template <class Prepare, class Step, class Pause>
+  INLINE void run(Lines& lines, Prepare prepare, Step step, int interval, Pause pause) const {
     Branch own = walk.tree.branches[branch];
     if (!BACKWARDS && own.fork) lines.start_from(receive(branch));
     int row = BACKWARDS ? own.end : own.start;
     for (int child = BACKWARDS ? walk.kin[branch].first_child : walk.kin[branch].last_child;;) {
       int stop = child >= 0 ? walk.tree.branches[child].fork : BACKWARDS ? own.start : own.end;
-      scan<BACKWARDS>(lines, min(row, stop), max(row, stop), prepare, step);
+      while (row != stop) {
+        if (!BACKWARDS && row % interval == 0) pause(row);
+        int next = BACKWARDS ? max(stop, (row - 1) / interval * interval) : min(stop, (row / interval + 1) * interval);
+        scan<BACKWARDS>(lines, min(row, next), max(row, next), prepare, step);
+        row = next;
+        if (BACKWARDS && row % interval == 0) pause(row);
+      }
       if (child < 0) break;
       if (BACKWARDS) lines.absorb(receive(child));
       else send(lines, child);
-      row = stop;
       child = BACKWARDS ? walk.kin[child].next_sibling : walk.kin[child].previous_sibling;
     }
     if (BACKWARDS && own.fork) send(lines, branch);
+  }
+
+  template <class Prepare, class Step> INLINE void run(Lines& lines, Prepare prepare, Step step) const {
+    run(lines, prepare, step, walk.tree.rows, [](int) {});
   }
 };

@@ -17,8 +17,11 @@ const SCAN_THREADS: usize = STRIP / 16 * 32;
 const STAGED_ROWS: usize = 16;
 /// The sizes of `Stage`, `Kin` and `Terms` in the kernels.
 const STAGE_BYTES: usize = STAGED_ROWS * (3 * LINE + 4 * STRIP + 3) * size_of::<f32>();
-const KIN_BYTES: usize = 5 * size_of::<i32>();
+const KIN_BYTES: usize = 4 * size_of::<i32>();
 const TERMS_BYTES: usize = 2 * size_of::<f32>();
+/// Of the scratch, for the states at which the gradient by the decay is taken exactly. The closer they lie, the less
+/// rounding adds up between them.
+const ANCHOR_BYTES: usize = 16 << 20;
 pub const CONSTANTS: [(&str, usize); 5] = [
     ("KIN_BYTES", KIN_BYTES),
     ("LINE", LINE),
@@ -58,7 +61,10 @@ struct Notes {
     values: Region,
     terms: u64,
     running_sums: u64,
+    anchor_states: Region,
+    anchor_slopes: Region,
     tokens: i32,
+    interval: i32,
 }
 
 /// Hands out the scratch from its start.
@@ -72,6 +78,10 @@ impl Room {
         let at = self.start + self.used as u64;
         self.used += bytes.next_multiple_of(256);
         at
+    }
+
+    fn floats(&mut self, rows: usize, cols: usize) -> Region {
+        Region::dense(self.take(rows * cols * size_of::<f32>()), rows, cols)
     }
 }
 
@@ -129,15 +139,17 @@ impl Cuda {
             first_head: 0,
             head_step: 1,
         };
+        let most_anchors = (ANCHOR_BYTES / size_of::<f32>() / (heads * state_floats)).max(1);
+        let interval = tokens.div_ceil(most_anchors).max(1).next_multiple_of(STAGED_ROWS);
+        let anchors = heads * tokens.div_ceil(interval);
         let notes = Notes {
-            values: Region::dense(
-                room.take(heads * tokens * width * size_of::<f32>()),
-                heads * tokens,
-                width,
-            ),
+            values: room.floats(heads * tokens, width),
             terms: room.take(heads * tokens * LINE / STRIP * TERMS_BYTES),
             running_sums: room.take(heads * (tokens + 1) * size_of::<f64>()),
+            anchor_states: room.floats(anchors, state_floats),
+            anchor_slopes: room.floats(anchors, LINE / 16),
             tokens: int(tokens),
+            interval: int(interval),
         };
         Plan { walk, notes, branches, heads, bytes: room.used }
     }
