@@ -60,7 +60,7 @@ struct Columns {
   int col, count;
 
   INLINE Columns(const Delta& delta, int head, int strip)
-      : delta(delta), head(head), lines(delta.key_dim, delta.value_dim, strip), col(strip * STRIP + Stage::col()),
+      : delta(delta), head(head), lines(delta.value_dim, strip), col(strip * STRIP + Stage::col()),
         count(delta.value_dim - col) {}
 
   INLINE Pack get(Activations x, int row) const { return load(delta.of_value_head(x, row, head) + col, count); }
@@ -121,10 +121,13 @@ KERNEL(delta_spans, SCAN_BOUND, Delta delta, StateCache cache, Activations out) 
   StateSlots slots = cache.slots[blockIdx.z];
   if (span.start == span.end) return;
   Columns columns(delta, blockIdx.y, blockIdx.x);
-  int offset = blockIdx.y * delta.key_dim * ceil_div(delta.value_dim, 16) * 16;
-  if (span.position > 0) columns.lines.start_from(cache.states.row(slots.from) + offset);
+  auto in_slot = [&](int slot) {
+    float* at = cache.states.row(slot) + blockIdx.y * delta.key_dim * ceil_div(delta.value_dim, 16) * 16;
+    return Stored{at, delta.key_dim, delta.key_dim == LINE && is_aligned(at)};
+  };
+  if (span.position > 0) columns.lines.start_from(in_slot(slots.from));
   scan<false>(columns.lines, span.start, span.end, columns.writing(out), [&](int row) { columns.step(row); });
-  columns.lines.save(cache.states.row(slots.to) + offset);
+  columns.lines.save(in_slot(slots.to));
 }
 
 KERNEL(delta_tree, SCAN_BOUND, Delta delta, Walk walk, Activations out) {
@@ -177,7 +180,7 @@ KERNEL(recall_values, SCAN_BOUND, Delta delta, Walk walk, Activations d_out, Not
       if (Stage::col() == 0) notes.terms_of(job.in_turn, row, job.strip).decay = term;
     };
   };
-  auto anchor = [&](int row) { columns.lines.save(notes.anchor_states.row(notes.anchor_of(job.in_turn, row))); };
+  auto anchor = [&](int row) { columns.lines.save({notes.anchor_states.row(notes.anchor_of(job.in_turn, row))}); };
   job.run(columns.lines, prepare, [&](int row) { columns.step(row); }, notes.interval, anchor);
 }
 
@@ -208,7 +211,7 @@ KERNEL(value_gradients, SCAN_BOUND, Delta delta, Walk walk, Activations d_out, N
   };
   auto anchor = [&](int row) {
     int index = notes.anchor_of(job.in_turn, row);
-    float slope = columns.lines.overlap(notes.anchor_states.row(index));
+    float slope = columns.lines.overlap({notes.anchor_states.row(index)});
     if (lane() == 0 && !columns.lines.is_idle()) notes.anchor_slopes.row(index)[columns.lines.first / 16] = slope;
   };
   job.run(columns.lines, prepare, [&](int row) { columns.step_back(row); }, notes.interval, anchor);
@@ -220,7 +223,7 @@ template <bool BACKWARDS>
 INLINE void scan_rows(const Delta& delta, const Walk& walk, Activations d_out, Notes notes, const Delta& d_delta) {
   await_inputs();
   Job<BACKWARDS> job(walk);
-  Lines lines(delta.value_dim, delta.key_dim, job.strip);
+  Lines lines(delta.key_dim, job.strip);
   int col = job.strip * STRIP + Stage::col(), count = delta.key_dim - col;
   auto add_to = [&](Activations x, int row, const Pack& term) {
     Real* at = delta.of_key_head(x, row, job.head) + col;

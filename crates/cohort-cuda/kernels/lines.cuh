@@ -20,16 +20,25 @@ struct Piece {
   }
 };
 
+// A state in global memory: `len` floats for each line, and the lines padded to a multiple of 16. A warp keeps its own
+// in the order of its registers.
+struct Stored {
+  float* at;
+  int len = LINE;
+  // Whether its lines are whole, and begin at multiples of 16 bytes.
+  bool is_wide = true;
+};
+
 // A warp's 16 lines. A lane has a piece of four: `at[j]` is of the line `own() ^ 4j`. In that order, the lanes join
 // their sums by shuffles alone, and each ends with the sum of its own line.
 struct Lines {
   float at[4][16] = {};
   // The state is `at` times this, so that decaying it takes one product.
   float scale = 1;
-  // The length of a line, the warp's first line, and how many lines the state has.
-  int len, first, count;
+  // The warp's first line, and how many lines the state has.
+  int first, count;
 
-  INLINE Lines(int len, int count, int strip) : len(len), first(strip * STRIP + 16 * warp()), count(count) {}
+  INLINE Lines(int count, int strip) : first(strip * STRIP + 16 * warp()), count(count) {}
 
   // Within the strip.
   INLINE static int own() { return 16 * warp() + lane() % 16; }
@@ -63,21 +72,19 @@ struct Lines {
     }
   }
 
-  // In memory, a state has `len` floats for each line, with the lines padded to a multiple of 16. A warp keeps its
-  // own in the order of its registers.
-  template <class Wide, class Single> INLINE void each_stored(float* state, Wide wide, Single single) {
+  template <class Wide, class Single> INLINE void each_stored(Stored state, Wide wide, Single single) {
     if (is_idle()) return;
-    state += first * len;
-    if (len == LINE && is_aligned(state)) {
-      UNROLLED(j, 4) UNROLLED(i, 4) wide(at[j] + 4 * i, ((float4*)state)[(4 * j + i) * 32 + lane()]);
+    float* own = state.at + first * state.len;
+    if (state.is_wide) {
+      UNROLLED(j, 4) UNROLLED(i, 4) wide(at[j] + 4 * i, ((float4*)own)[(4 * j + i) * 32 + lane()]);
     } else {
       UNROLLED(j, 4) UNROLLED(i, 16) {
-        if (Piece::index(i) < len) single(at[j][i], state[(j * len + Piece::index(i)) * 4 + lane() % 4]);
+        if (Piece::index(i) < state.len) single(at[j][i], own[(j * state.len + Piece::index(i)) * 4 + lane() % 4]);
       }
     }
   }
 
-  template <class Take> INLINE void read(float* state, Take take) {
+  template <class Take> INLINE void read(Stored state, Take take) {
     auto wide = [&](float* own, float4 four) {
       take(own[0], four.x), take(own[1], four.y), take(own[2], four.z), take(own[3], four.w);
     };
@@ -85,23 +92,23 @@ struct Lines {
   }
 
   // Only before the first row.
-  INLINE void start_from(float* state) {
+  INLINE void start_from(Stored state) {
     read(state, [](float& own, float stored) { own = stored; });
   }
 
-  INLINE void absorb(float* state) {
+  INLINE void absorb(Stored state) {
     settle();
     read(state, [](float& own, float stored) { own += stored; });
   }
 
   // The sum of the products of the warp's values with those of another state.
-  INLINE float overlap(float* state) {
+  INLINE float overlap(Stored state) {
     float sum = 0;
     read(state, [&](float own, float stored) { sum += own * stored; });
     return over_lanes(sum, Sum()) * scale;
   }
 
-  INLINE void save(float* state) {
+  INLINE void save(Stored state) {
     settle();
     auto wide = [](float* own, float4& stored) { stored = {own[0], own[1], own[2], own[3]}; };
     each_stored(state, wide, [](float own, float& stored) { stored = own; });

@@ -70,7 +70,7 @@ template <bool BACKWARDS> struct Job {
     branch = walk.order[BACKWARDS ? gridDim.z - 1 - rank : rank];
   }
 
-  INLINE float* state_of(int child) const { return walk.states + (child * gridDim.y + in_turn) * walk.state_floats; }
+  INLINE Stored state_of(int child) const { return {walk.states + (child * gridDim.y + in_turn) * walk.state_floats}; }
   INLINE int* flag_of(int child) const { return walk.signals + 1 + (child * gridDim.y + in_turn) * gridDim.x + strip; }
 
   INLINE void send(Lines& lines, int child) const {
@@ -79,7 +79,7 @@ template <bool BACKWARDS> struct Job {
     if (threadIdx.x == 0) raise_flag(flag_of(child));
   }
 
-  INLINE float* receive(int child) const {
+  INLINE Stored receive(int child) const {
     if (threadIdx.x == 0) await_flag(flag_of(child));
     __syncthreads();
     return state_of(child);

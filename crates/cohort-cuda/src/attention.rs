@@ -19,7 +19,8 @@ const MOST_PARTS: usize = 32;
 /// `Query` in tree_attention.cu.
 const QUERY_BYTES: usize = 8;
 
-/// How the work on one of [`HEAD_SIZES`] is cut, so that a block needs at most the 99 KB of shared memory that every GPU has.
+/// How the work on one of [`HEAD_SIZES`] is cut, so that a block needs at most the 99 KB of shared
+/// memory that every GPU has.
 #[derive(Clone, Copy)]
 pub struct Tiling {
     head: usize,

@@ -125,8 +125,8 @@ impl Cuda {
     /// With notes on `tokens` rows, which the forward pass does not need.
     fn lay_out(&self, delta: Delta, tree: Tree, tokens: usize, heads: usize) -> Plan {
         let branches = count_of::<Branch>(tree.branches);
-        // Its lines may be its columns or its rows.
-        let state_floats = delta.key_dim.next_multiple_of(16) * delta.value_dim().next_multiple_of(16);
+        // Its lines may be its columns or its rows, and are kept whole.
+        let state_floats = delta.key_dim.max(delta.value_dim()).next_multiple_of(16) * LINE;
         let width = delta.value_dim().next_multiple_of(PACK);
         let mut room = Room { start: self.scratch, used: 0 };
         let walk = Walk {
