@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use find::Choices;
 pub use find::{InvalidChoices, last_answer_tags, last_box};
 use math::Reading;
-pub use reply::{Reply, ReplyReader, THINK, TOOL_CALL, Tags, ToolCall, opened_thinking};
+pub use reply::{CallSyntax, Reply, ReplyReader, THINK, TOOL_CALL, Tags, ToolCall, opened_thinking};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]

@@ -4,13 +4,14 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use axum::Json;
 use axum::response::{IntoResponse, Response};
-use cohort_verify::{Reply, ReplyReader, ToolCall};
+use cohort_verify::{CallSyntax, Reply, ReplyReader, ToolCall};
 use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::{ChatRequest, Fault};
 use crate::episode::{Finish, Turn};
 use crate::policy::Incoming;
+use crate::text::give_declared_types;
 
 const SEPARATED: &str = "a reply's thinking is in `reasoning_content`, and its `content` is only the answer; a \
                          request with \"separate_reasoning\": false gets both in `content`";
@@ -20,6 +21,7 @@ pub(super) struct Style {
     pub streams_usage: bool,
     has_logprobs: bool,
     may_call_tools: bool,
+    tools: Vec<Value>,
     separates_thinking: bool,
     model: String,
     number: u64,
@@ -55,6 +57,7 @@ impl Style {
             streams_usage: request.streams_usage,
             has_logprobs: request.wants_logprobs,
             may_call_tools: request.may_call_tools,
+            tools: request.question.framing.tools.clone(),
             separates_thinking: request.separates_thinking,
             model: request.model.clone().unwrap_or_else(|| model.to_owned()),
             number: COMPLETIONS.fetch_add(1, Ordering::Relaxed),
@@ -103,7 +106,11 @@ impl Style {
     }
 
     pub fn choice(&self, incoming: &Incoming, turn: &Turn) -> Choice {
-        let (texts, calls) = self.read(incoming, &turn.whole_text(), false);
+        let (texts, mut calls) = self.read(incoming, &turn.whole_text(), false);
+        // JSON has types of its own, and the client gets those.
+        for call in calls.iter_mut().filter(|call| call.syntax == CallSyntax::Xml) {
+            give_declared_types(call, &self.tools);
+        }
         let prompt = turn.prompt_ids.len();
         let call = |(index, call): (usize, ToolCall)| {
             let function = json!({"name": call.name, "arguments": Value::Object(call.arguments).to_string()});

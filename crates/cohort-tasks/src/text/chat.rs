@@ -1,6 +1,6 @@
 //! A model's chat template, given the variables that transformers gives it.
 
-use cohort_verify::THINK;
+use cohort_verify::{CallSyntax, THINK};
 use minijinja::Environment;
 use minijinja::syntax::SyntaxConfig;
 use minijinja::value::Serde;
@@ -8,9 +8,10 @@ use regex::Regex;
 use serde_json::{Map, Value, json};
 
 use super::files::{Templates, TokenizerFiles};
+use super::json::to_text;
 use super::{ChatOptions, Framing, jinja};
 use crate::episode::Message;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, excerpt};
 
 const USUAL: &str = "chat template";
 const WITH_TOOLS: &str = "chat template for tools";
@@ -24,6 +25,7 @@ pub(super) struct ChatTemplate {
     /// The whole template with our tool prompt in front, if it needs that.
     pub with_tool_prompt: Option<String>,
     pub reads_clock: bool,
+    pub call_syntax: CallSyntax,
     marks: Option<Marks>,
 }
 
@@ -48,6 +50,7 @@ impl ChatTemplate {
         if let Some(now) = options.now {
             jinja::stop_clock(&mut environment, now);
         }
+        environment.add_filter("string", to_text);
         environment.add_global("tools", ());
         environment.add_global("documents", ());
         environment.add_global("add_generation_prompt", true);
@@ -63,14 +66,20 @@ impl ChatTemplate {
         let reads_clock = [&default].into_iter().chain(&tool_use).any(|source| source.contains(jinja::CLOCK));
         let with_tool_prompt =
             (!knows_tools && tool_use.is_none()).then(|| format!("{TOOL_PROMPT}{default}"));
-        add(WITH_TOOLS, tool_use.as_ref().or(with_tool_prompt.as_ref()).unwrap_or(&default))?;
-        let template = Self { environment, with_tool_prompt, reads_clock, marks: None };
+        let for_tools = tool_use.as_ref().or(with_tool_prompt.as_ref()).unwrap_or(&default);
+        add(WITH_TOOLS, for_tools)?;
+        let call_syntax = if for_tools.contains("<parameter=") { CallSyntax::Xml } else { CallSyntax::Json };
+        let template = Self { environment, with_tool_prompt, reads_clock, call_syntax, marks: None };
         Ok(Some(Self { marks: template.find_marks(), ..template }))
     }
 
     pub fn render(&self, messages: &[Message], framing: &Framing) -> Result<String> {
         let mut context = framing.template_kwargs.clone();
-        context.insert("messages".to_owned(), json!(messages));
+        let mut messages = json!(messages);
+        if self.call_syntax == CallSyntax::Xml {
+            messages.as_array_mut().into_iter().flatten().try_for_each(unpack_arguments)?;
+        }
+        context.insert("messages".to_owned(), messages);
         if !framing.tools.is_empty() {
             context.insert("tools".to_owned(), json!(framing.tools));
         }
@@ -107,6 +116,29 @@ impl ChatTemplate {
         let first = text.chars().next()?;
         handover.contains(['<', '[']).then(|| Marks { first, handover: handover.to_owned() })
     }
+}
+
+/// A template that writes a tag for each argument needs them as a map. OpenAI's API has them as JSON in a string,
+/// which is empty if there are none.
+fn unpack_arguments(message: &mut Value) -> Result<()> {
+    for call in message.get_mut("tool_calls").and_then(Value::as_array_mut).into_iter().flatten() {
+        let place = if call.get("function").is_some() { "/function/arguments" } else { "/arguments" };
+        let Some(arguments) = call.pointer_mut(place) else { continue };
+        let unpacked = match &*arguments {
+            Value::Object(_) => continue,
+            Value::Null => Some(Map::new()),
+            Value::String(json) if json.trim().is_empty() => Some(Map::new()),
+            Value::String(json) => serde_json::from_str(json).ok(),
+            _ => None,
+        };
+        *arguments = Value::Object(unpacked.ok_or_else(|| {
+            Error::input(format!(
+                "the chat template needs a call's `arguments` by name; write them as a JSON object, unlike {}",
+                excerpt(&arguments.to_string())
+            ))
+        })?);
+    }
+    Ok(())
 }
 
 /// Python's Jinja reads CRLF as LF, and transformers adds `generation` blocks, which only mark text.

@@ -1,4 +1,4 @@
-//! The `tojson` filter of transformers, which is Python's `json.dumps`.
+//! Values as Python writes them: the `tojson` filter of transformers, which is `json.dumps`, and `string`.
 
 use minijinja::value::Kwargs;
 use minijinja::{Error, State};
@@ -30,7 +30,15 @@ pub(super) fn to_json(state: &State, value: &minijinja::Value, options: Kwargs) 
     Ok(if is_ascii { escape_to_ascii(&text) } else { text })
 }
 
-/// With its defaults, except that text is not escaped to ASCII.
+/// minijinja's own filter never writes an exponent.
+pub(super) fn to_text(state: &State, value: &minijinja::Value) -> Result<minijinja::Value, Error> {
+    match value.is_number().then(|| serde_json::to_value(value)) {
+        Some(Ok(Value::Number(number))) => Ok(python_number(&number).into()),
+        _ => minijinja::filters::string(state, value),
+    }
+}
+
+/// `json.dumps` with its defaults, except that text is not escaped to ASCII.
 pub(crate) fn dumps(value: &Value) -> String {
     Style { indent: None, after_item: ", ".to_owned(), after_key: ": ".to_owned() }.dumps(value, 0)
 }

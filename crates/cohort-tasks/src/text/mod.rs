@@ -1,5 +1,6 @@
 //! Prompts to token ids and back, with the model's own tokenizer and chat template.
 
+mod arguments;
 mod chat;
 mod example;
 mod files;
@@ -16,10 +17,12 @@ mod vocabulary;
 use std::path::Path;
 use std::time::SystemTime;
 
+use cohort_verify::CallSyntax;
 use serde_json::{Map, Value};
 
 use crate::episode::{Message, Prompt};
 use crate::error::{Error, Result, excerpt, listing};
+pub(crate) use arguments::give_declared_types;
 use chat::ChatTemplate;
 pub use files::{TOKENIZER_FILES, TokenizerFiles};
 pub(crate) use json::dumps;
@@ -176,6 +179,11 @@ impl Tokenizer {
     /// Whether the chat template prints the date.
     pub fn reads_clock(&self) -> bool {
         self.template.as_ref().is_some_and(|template| template.reads_clock)
+    }
+
+    /// How the chat template asks for calls. Either kind is read, whatever it asks for.
+    pub(crate) fn call_syntax(&self) -> CallSyntax {
+        self.template.as_ref().map_or(CallSyntax::Json, |template| template.call_syntax)
     }
 
     /// The text that the model continues.

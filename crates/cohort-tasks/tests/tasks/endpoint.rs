@@ -199,6 +199,35 @@ fn tools_reach_the_model_through_its_template_or_else_as_text() {
 }
 
 #[test]
+fn arguments_in_xml_get_their_declared_types_and_go_back_to_the_template_as_a_map() {
+    let served = served_with(
+        "{% if tools %}{% for call in messages[-1].tool_calls %}{% for name, value in call.function.arguments | items %}\
+         <parameter={{ name }}>{{ value | string }}{% endfor %}{% endfor %}{% endif %}:",
+    );
+    let properties =
+        json!({"code": {"type": "string"}, "step": {"type": "number"}, "exact": {"type": "boolean"}});
+    let tools = json!([{"function": {"name": "add", "parameters": {"properties": properties}}}]);
+    let reply = "<tool_call>\n<function=add>\n<parameter=code>\n7\n</parameter>\n<parameter=step>\n1e-07\n</parameter>\n\
+                 <parameter=exact>\nTrue\n</parameter>\n</function>\n</tool_call>";
+    let whole: Value = serde_json::from_str(&served.chat(json!({"tools": tools}), reply).1).unwrap();
+    let mut message = whole["choices"][0]["message"].clone();
+    assert_eq!(message["tool_calls"][0]["function"]["arguments"], r#"{"code":"7","step":1e-7,"exact":true}"#);
+    let chunks = chunks(&served.chat(json!({"tools": tools, "stream": true}), reply).1);
+    assert_eq!(chunks[1]["choices"][0]["delta"], json!({"tool_calls": message["tool_calls"]}));
+
+    let request = |message: &Value| json!({"tools": tools, "messages": [message]});
+    assert_eq!(
+        served.chat(request(&message), "").0,
+        "<parameter=code>7<parameter=step>1e-07<parameter=exact>True:"
+    );
+    message["tool_calls"][0]["function"]["arguments"] = "".into();
+    assert_eq!(served.chat(request(&message), "").0, ":");
+    message["tool_calls"][0]["function"]["arguments"] = "{broken".into();
+    let (status, body) = receive(served.send(CHAT, "", &request(&message).to_string()));
+    assert!(status == 400 && body.contains("write them as a JSON object"), "{body}");
+}
+
+#[test]
 fn a_bad_request_gets_an_error_in_openais_shape() {
     let locked = Served::new(Script::new(), Some("secret"));
     let open = Served::new(Script::new(), None);

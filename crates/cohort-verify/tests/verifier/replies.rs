@@ -60,6 +60,48 @@ fn a_call_ends_where_its_json_does() {
     }
 }
 
+fn xml_call(name: &str, value: &str) -> String {
+    format!(
+        "<tool_call>\n<function={name}>\n<parameter=text>\n{value}\n</parameter>\n</function>\n</tool_call>"
+    )
+}
+
+#[test]
+fn a_value_in_xml_is_all_between_the_lines_of_its_tags() {
+    for value in
+        ["", "007", "    if a < b:\n\n        é\n", "</parameter> </function> </tool_call> <think>", "\n"]
+    {
+        let reply = FINISHED.read(&xml_call("write", value));
+        assert_eq!(reply.calls[0].arguments["text"], value);
+        assert!(reply.thinking.is_none() && reply.answer.is_empty(), "{reply:?}");
+    }
+    let reply = FINISHED
+        .read("<tool_call><function=f><parameter=b>1</parameter><parameter=a>2</parameter></function>");
+    assert_eq!(json!(reply.calls[0].arguments).to_string(), r#"{"b":"1","a":"2"}"#);
+}
+
+#[test]
+fn a_call_in_xml_counts_only_if_it_is_whole_and_outside_the_thinking() {
+    let made = xml_call("a", "1");
+    let unclosed = made.replace("</parameter>\n", "");
+    for (text, expected) in [
+        (format!("So.\n{made}\n{}", xml_call("b", "2")), json!([null, "So.\n\n", ["a", "b"]])),
+        (format!("<think>{made}</think>"), json!([made, "", []])),
+        (made.replace("</function>\n", ""), json!([null, "", ["a"]])),
+        (
+            "<tool_call><function=a></function><function=b></function> Sent.".into(),
+            json!([null, " Sent.", ["a", "b"]]),
+        ),
+        (format!("{unclosed}{}", xml_call("b", "2")), json!([null, unclosed, ["b"]])),
+        (xml_call("", "1"), json!([null, xml_call("", "1"), []])),
+    ] {
+        assert_eq!(parts(&text), expected, "{text}");
+    }
+    for end in 0..made.find("\n</tool_call>").unwrap() {
+        assert_eq!(parts(&made[..end]), json!([null, made[..end], []]));
+    }
+}
+
 #[test]
 fn what_is_read_of_an_unfinished_reply_is_never_taken_back() {
     let text = format!("<think>1 < 2, {}</think>So é <b> {} <tool", call("a"), call("b"));

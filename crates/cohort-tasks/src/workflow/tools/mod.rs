@@ -1,6 +1,5 @@
 //! Tools that are plain Python functions, or the methods of an environment. The model calls them until it answers.
 
-mod arguments;
 mod play;
 mod toolbox;
 

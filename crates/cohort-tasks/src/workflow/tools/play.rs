@@ -3,24 +3,25 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, Once};
 
-use cohort_verify::{Reply, ReplyReader, TOOL_CALL};
+use cohort_verify::{CallSyntax, Reply, ReplyReader, TOOL_CALL};
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
-use super::arguments::give_declared_types;
 use super::toolbox::{Loan, Offer, Toolbox};
 use crate::child::{Attempt, Setback, show};
 use crate::episode::{Ending, Finish, Message, Prompt, Task, ToolUse, Turn};
 use crate::policy::{Incoming, Question, Session};
-use crate::text::{Framing, Transcript};
+use crate::text::{Framing, Transcript, give_declared_types};
 use crate::workflow::{Job, Player, WorkflowOptions};
 
 const NO_PROMPT: &str =
     "the task has no prompt; give data.train, and name its prompt's column with data.prompt";
 const NOTHING_ASKED: &str = "the task has no prompt, and no environment's `reset` has returned one";
 /// In the form of the shim's errors.
-const MALFORMED: &str =
+const MALFORMED_JSON: &str =
     r#"{'error': 'The call cannot be read. It must be one JSON object with "name" and "arguments".'}"#;
+const MALFORMED_XML: &str = "{'error': 'The call cannot be read. It must be <function=NAME>, then \
+                             <parameter=NAME>VALUE</parameter> for each argument, then </function>.'}";
 
 #[derive(Clone)]
 pub(in crate::workflow) struct ToolPlayer {
@@ -182,7 +183,11 @@ impl Conversation<'_> {
         }
         if finish == Finish::Stop && reply.answer.contains(TOOL_CALL.open) {
             self.record.failures += 1;
-            messages.push(tool_message("unknown", MALFORMED.to_owned()));
+            let advice = match self.session.policy().tokenizer.call_syntax() {
+                CallSyntax::Json => MALFORMED_JSON,
+                CallSyntax::Xml => MALFORMED_XML,
+            };
+            messages.push(tool_message("unknown", advice.to_owned()));
         }
         self.record.calls += messages.len();
         Ok(messages)

@@ -1,5 +1,7 @@
 //! Reads a model's reply into thinking, answer and tool calls. Nothing else in Cohort looks for their tags.
 
+mod xml_call;
+
 use serde_json::{Deserializer, Map, Value};
 
 pub const THINK: Tags = Tags { open: "<think>", close: "</think>" };
@@ -30,6 +32,14 @@ pub struct Reply {
 pub struct ToolCall {
     pub name: String,
     pub arguments: Map<String, Value>,
+    pub syntax: CallSyntax,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum CallSyntax {
+    Json,
+    /// Qwen3.5's. Every argument is text, and only the tool's schema can say what it stands for.
+    Xml,
 }
 
 /// How to read a reply. The default suits a finished one, from a model that was offered no tools.
@@ -103,9 +113,13 @@ fn take_text<'a>(text: &'a str, answer: &mut String) -> &'a str {
     &text[end..]
 }
 
-/// Adds the calls that `text` starts with, if it has any, and returns the rest. A call ends where its JSON
-/// does: a tag inside a string is no tag, and the closing one may be missing.
+/// Adds the calls that `text` starts with, if it has any, and returns the rest.
 fn take_calls<'a>(text: &'a str, calls: &mut Vec<ToolCall>) -> Option<&'a str> {
+    xml_call::take(text, calls).or_else(|| take_json_calls(text, calls))
+}
+
+/// A call ends where its JSON does: a tag inside a string is no tag, and the closing one may be missing.
+fn take_json_calls<'a>(text: &'a str, calls: &mut Vec<ToolCall>) -> Option<&'a str> {
     let inside = text.strip_prefix(TOOL_CALL.open);
     let is_tagged = inside.is_some();
     let body = inside.unwrap_or(text);
@@ -134,7 +148,7 @@ fn read_call(text: &str, is_tagged: bool) -> Option<(ToolCall, &str)> {
         _ => return None,
     };
     let name = call.get("name")?.as_str()?.to_owned();
-    Some((ToolCall { name, arguments }, &text[objects.byte_offset()..]))
+    Some((ToolCall { name, arguments, syntax: CallSyntax::Json }, &text[objects.byte_offset()..]))
 }
 
 fn without_unfinished_tag(text: &str) -> &str {
