@@ -15,7 +15,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use cohort_engine::{ADAPTER_CONFIG, ADAPTER_WEIGHTS, BASE_CHECKSUM, ModelConfig};
-use cohort_tasks::{ChatOptions, TOKENIZER_FILES, Tokenizer};
+use cohort_tasks::{ChatOptions, PROCESSOR_FILES, TOKENIZER_FILES, Tokenizer};
 use serde::Deserialize;
 
 use crate::support::console::tell;
@@ -54,7 +54,7 @@ fn folder_or(id_or_folder: &str, download: fn(&Hub, &str) -> Result<PathBuf>) ->
 /// Downloads a model's tokenizer and chat template, and none of its weights.
 pub fn tokenizer_folder(id: &str) -> Result<PathBuf> {
     Repo::new(&Hub::from_env(), MODEL, id)?.take(|snapshot| {
-        fetch_present(snapshot, TOKENIZER_FILES)?;
+        fetch_tokenizer(snapshot)?;
         Ok(snapshot.folder())
     })
 }
@@ -122,7 +122,13 @@ fn fetch_model(snapshot: &Snapshot) -> Result<()> {
 fn fetch_description(snapshot: &Snapshot) -> Result<()> {
     snapshot.fetch(CONFIG)?;
     ModelConfig::read(&snapshot.folder())?;
-    fetch_present(snapshot, TOKENIZER_FILES)
+    fetch_tokenizer(snapshot)
+}
+
+fn fetch_tokenizer(snapshot: &Snapshot) -> Result<()> {
+    fetch_present(snapshot, TOKENIZER_FILES)?;
+    // Earlier versions left a processor's files on the hub, and their caches must still serve.
+    if snapshot.is_only_cache() { Ok(()) } else { fetch_present(snapshot, PROCESSOR_FILES) }
 }
 
 fn fetch_present(snapshot: &Snapshot, names: &[&str]) -> Result<()> {

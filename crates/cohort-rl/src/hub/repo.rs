@@ -178,11 +178,15 @@ impl Snapshot<'_> {
         self.listing.files.get(name).is_some_and(|&size| has_size(&self.folder().join(name), size))
     }
 
+    pub fn is_only_cache(&self) -> bool {
+        self.http.is_none()
+    }
+
     /// Refuses a model that lacks one of `names`.
     pub fn require(&self, names: &[&str]) -> Result<()> {
         match names.iter().find(|name| !self.has(name)) {
             None => Ok(()),
-            Some(name) if self.http.is_none() => Err(self.not_cached(name)),
+            Some(name) if self.is_only_cache() => Err(self.not_cached(name)),
             Some(name) => Err(Error::input(format!(
                 "the model {} has no {name}; choose one in the transformers layout, with safetensors weights, \
                  or convert it with save_pretrained and give that folder",

@@ -17,6 +17,8 @@ const USUAL: &str = "chat template";
 const WITH_TOOLS: &str = "chat template for tools";
 /// Goes in front of a template that has no place for tools. It is Jinja, so that transformers can run it too.
 const TOOL_PROMPT: &str = include_str!("tool_prompt.jinja");
+/// Goes in front of that, if the template would refuse the results of several calls as several messages of the user.
+pub(super) const JOINED_RESULTS: &str = include_str!("joined_results.jinja");
 /// A character for private use, which no template treats specially.
 pub(super) const PLACEHOLDER: &str = "\u{e000}";
 
@@ -57,17 +59,19 @@ impl ChatTemplate {
         for (name, value) in named_tokens.iter().chain(&options.template_kwargs) {
             environment.add_global(name.clone(), Serde(value));
         }
-        let mut add = |name, source: &str| {
-            jinja::add_template(&mut environment, name, portable(source)).map_err(|cause| {
+        let add = |environment: &mut Environment<'static>, name, source: &str| {
+            jinja::add_template(environment, name, portable(source)).map_err(|cause| {
                 Error::input(format!("cannot read the {name} of {}: {cause}", files.folder.display()))
             })
         };
-        let knows_tools = add(USUAL, &default)?.contains("tools");
+        let knows_tools = add(&mut environment, USUAL, &default)?.contains("tools");
         let reads_clock = [&default].into_iter().chain(&tool_use).any(|source| source.contains(jinja::CLOCK));
-        let with_tool_prompt =
-            (!knows_tools && tool_use.is_none()).then(|| format!("{TOOL_PROMPT}{default}"));
+        let with_tool_prompt = (!knows_tools && tool_use.is_none()).then(|| {
+            let joining = if makes_roles_take_turns(&environment) { JOINED_RESULTS } else { "" };
+            format!("{joining}{TOOL_PROMPT}{default}")
+        });
         let for_tools = tool_use.as_ref().or(with_tool_prompt.as_ref()).unwrap_or(&default);
-        add(WITH_TOOLS, for_tools)?;
+        add(&mut environment, WITH_TOOLS, for_tools)?;
         let call_syntax = if for_tools.contains("<parameter=") { CallSyntax::Xml } else { CallSyntax::Json };
         let template = Self { environment, with_tool_prompt, reads_clock, call_syntax, marks: None };
         Ok(Some(Self { marks: template.find_marks(), ..template }))
@@ -116,6 +120,15 @@ impl ChatTemplate {
         let first = text.chars().next()?;
         handover.contains(['<', '[']).then(|| Marks { first, handover: handover.to_owned() })
     }
+}
+
+/// As Gemma's template does.
+fn makes_roles_take_turns(environment: &Environment) -> bool {
+    let takes_questions = |count| {
+        let context = json!({"messages": vec![Message::new("user", "Hello"); count]});
+        environment.get_template(USUAL).and_then(|template| template.render(Serde(context))).is_ok()
+    };
+    takes_questions(1) && !takes_questions(2)
 }
 
 /// A template that writes a tag for each argument needs them as a map. OpenAI's API has them as JSON in a string,

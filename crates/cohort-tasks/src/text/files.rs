@@ -5,8 +5,9 @@ use std::fs;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 
+use super::chat::JOINED_RESULTS;
 use crate::error::{Error, Result};
 
 pub(super) const CORE: &str = "tokenizer.json";
@@ -19,6 +20,18 @@ pub(super) const GENERATION_CONFIG: &str = "generation_config.json";
 pub(super) const MODEL_CONFIG: &str = "config.json";
 /// For other programs' tokenizers. We only pass them on.
 const UNREAD: [&str; 3] = ["vocab.json", "merges.txt", "tokenizer.model"];
+/// Where older processors keep their chat template. They prefer it to any other.
+const PROCESSOR_TEMPLATE: &str = "chat_template.json";
+/// The part of a model's config that is about text, if the model has a vision tower too.
+const TEXT_CONFIG: &str = "text_config";
+
+/// What `AutoProcessor` and vLLM need to load a model that has a vision tower. We only pass them on.
+pub const PROCESSOR_FILES: &[&str] = &[
+    "preprocessor_config.json",
+    "video_preprocessor_config.json",
+    "processor_config.json",
+    PROCESSOR_TEMPLATE,
+];
 
 /// The files beside the weights that say how a model reads and ends text. Only the first is required.
 pub const TOKENIZER_FILES: &[&str] = &[
@@ -59,7 +72,7 @@ pub(super) struct Templates {
 impl TokenizerFiles {
     pub fn read(folder: &Path) -> Result<Self> {
         let mut by_name = BTreeMap::new();
-        for &name in TOKENIZER_FILES.iter().chain(&[MODEL_CONFIG]) {
+        for &name in TOKENIZER_FILES.iter().chain(PROCESSOR_FILES).chain(&[MODEL_CONFIG]) {
             let path = folder.join(name);
             match fs::read(&path) {
                 Ok(bytes) => drop(by_name.insert(name, File { path, bytes })),
@@ -67,13 +80,23 @@ impl TokenizerFiles {
                 Err(cause) => return Err(Error::unreadable(&path, cause)),
             }
         }
-        Ok(Self { folder: folder.to_owned(), by_name, has_adapters_own: false, is_amended: false })
+        let mut files =
+            Self { folder: folder.to_owned(), by_name, has_adapters_own: false, is_amended: false };
+        // As in transformers, a model of text alone has no processor to take a template from.
+        if files.bytes(PROCESSOR_TEMPLATE).is_some()
+            && files.json(MODEL_CONFIG)?.contains_key(TEXT_CONFIG)
+            && files.templates()?.is_none()
+            && let Some(templates) = files.processor_templates()?
+        {
+            files.set_templates(templates);
+        }
+        Ok(files)
     }
 
     /// Puts first the files that an adapter was trained with and keeps in its `folder`.
     pub fn under_adapter(mut self, folder: &Path) -> Result<Self> {
         let mut own = Self::read(folder)?;
-        own.by_name.remove(MODEL_CONFIG);
+        own.by_name.retain(|name, _| *name != MODEL_CONFIG && !PROCESSOR_FILES.contains(name));
         self.has_adapters_own = own.by_name.iter().any(|(name, file)| self.bytes(name) != Some(&file.bytes));
         if !self.has_adapters_own {
             return Ok(self);
@@ -102,7 +125,8 @@ impl TokenizerFiles {
     /// Takes the chat template from `path`: a Jinja file, or another model's folder.
     pub fn with_template_of(mut self, path: &Path) -> Result<Self> {
         let templates = if path.is_dir() {
-            Self::read(path)?.templates()?
+            let other = Self::read(path)?;
+            other.templates()?.map_or_else(|| other.processor_templates(), |own| Ok(Some(own)))?
         } else {
             let source = fs::read_to_string(path).map_err(|cause| Error::unreadable(path, cause))?;
             let default = source.trim_start_matches('\u{feff}').to_owned();
@@ -139,10 +163,25 @@ impl TokenizerFiles {
         self.by_name.insert(name, File { path: self.folder.join(name), bytes: text.into_bytes() });
     }
 
-    /// The name and bytes of each file that has a say in what the model computes, its config included.
+    /// The name and bytes of each file that has a say in what the model computes, its config included. Stored
+    /// runs have their checksums, so nothing counts that earlier releases did not read or write.
     pub fn in_use(&self) -> impl Iterator<Item = (&'static str, &[u8])> {
-        let read = self.by_name.iter().filter(|(name, _)| !UNREAD.contains(name));
-        read.map(|(&name, file)| (name, &file.bytes[..]))
+        let read =
+            self.by_name.iter().filter(|(name, _)| !UNREAD.contains(name) && !PROCESSOR_FILES.contains(name));
+        read.map(|(&name, file)| {
+            (name, file.bytes.strip_prefix(JOINED_RESULTS.as_bytes()).unwrap_or(&file.bytes))
+        })
+    }
+
+    /// The part of the model's config that is about text. Only a model with a vision tower has one.
+    pub(super) fn text_config(&self) -> Result<Map<String, Value>> {
+        Ok(self.json(MODEL_CONFIG)?.get(TEXT_CONFIG).and_then(Value::as_object).cloned().unwrap_or_default())
+    }
+
+    /// How many ids the model has embeddings for, if its config says.
+    pub(super) fn vocab_size(&self) -> Result<Option<u64>> {
+        let configs = [self.text_config()?, self.json(MODEL_CONFIG)?];
+        Ok(configs.iter().find_map(|config| config.get("vocab_size")?.as_u64()))
     }
 
     pub(super) fn bytes(&self, name: &str) -> Option<&[u8]> {
@@ -175,17 +214,38 @@ impl TokenizerFiles {
         Ok(named("default").map(|default| Templates { default: default.to_owned(), tool_use }))
     }
 
+    fn processor_templates(&self) -> Result<Option<Templates>> {
+        let file = self.json(PROCESSOR_TEMPLATE)?;
+        let source = file.get("chat_template").and_then(Value::as_str);
+        Ok(source.map(|source| Templates { default: source.to_owned(), tool_use: None }))
+    }
+
     /// Writes all but the model's config, with `template` in place of the model's own if there is one.
     pub(super) fn save(&self, folder: &Path, template: Option<&str>) -> Result<()> {
-        for &name in TOKENIZER_FILES {
-            let replacement = template.filter(|_| name == TEMPLATE).map(str::as_bytes);
-            let Some(bytes) = replacement.or(self.bytes(name)) else { continue };
+        let for_processor = self.template_for_processor(template)?;
+        for &name in TOKENIZER_FILES.iter().chain(PROCESSOR_FILES) {
+            let bytes = match name {
+                TEMPLATE => template.map(str::as_bytes).or(self.bytes(name)),
+                PROCESSOR_TEMPLATE => for_processor.as_deref().map(str::as_bytes),
+                _ => self.bytes(name),
+            };
+            let Some(bytes) = bytes else { continue };
             let path = folder.join(name);
             fs::create_dir_all(path.with_file_name(""))
                 .and_then(|()| fs::write(&path, bytes))
                 .map_err(|cause| Error::failure(format!("cannot write {}: {cause}", path.display())))?;
         }
         Ok(())
+    }
+
+    /// The model's own file would have a processor prompt as the run did not, so it gets the template in use. Beside
+    /// one for tools, transformers refuses the file.
+    fn template_for_processor(&self, replacement: Option<&str>) -> Result<Option<String>> {
+        if self.bytes(PROCESSOR_TEMPLATE).is_none() || self.bytes(TOOL_TEMPLATE).is_some() {
+            return Ok(None);
+        }
+        let source = replacement.map(str::to_owned).or(self.templates()?.map(|templates| templates.default));
+        Ok(source.map(|source| format!("{:#}\n", json!({ "chat_template": source }))))
     }
 
     fn text(&self, name: &str) -> Result<Option<String>> {

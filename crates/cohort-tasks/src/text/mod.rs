@@ -24,7 +24,7 @@ use crate::episode::{Message, Prompt};
 use crate::error::{Error, Result, excerpt, listing};
 pub(crate) use arguments::give_declared_types;
 use chat::ChatTemplate;
-pub use files::{TOKENIZER_FILES, TokenizerFiles};
+pub use files::{PROCESSOR_FILES, TOKENIZER_FILES, TokenizerFiles};
 pub(crate) use json::dumps;
 use notes::Notes;
 pub(crate) use template::PromptTemplate;
@@ -119,7 +119,7 @@ impl Tokenizer {
         let mut tokenizer = Self {
             template: ChatTemplate::load(&files, &vocabulary.named, &options)?,
             decodable: ids.values().max().map_or(0, |&id| id as usize + 1),
-            embedded: files.json(files::MODEL_CONFIG)?.get("vocab_size").and_then(Value::as_u64),
+            embedded: files.vocab_size()?,
             longest_token_bytes: ids.keys().map(String::len).max().unwrap_or(0),
             files,
             vocabulary,

@@ -18,14 +18,32 @@ impl Transcript {
 
     /// The ids of `rendered`. Where it goes on from an earlier turn, they start with that turn's own.
     pub fn encode(&self, tokenizer: &Tokenizer, rendered: &Rendered) -> Result<Vec<u32>> {
-        let earlier = self.0.iter().filter(|(text, _)| rendered.text.starts_with(text));
-        if let Some((text, ids)) = earlier.max_by_key(|(text, _)| text.len()) {
+        if let Some((text, ids)) = self.longest_start_of(&rendered.text) {
             let ids = [&ids[..], &tokenizer.encode_text(&rendered.text[text.len()..], false)?].concat();
             // Some tokenizers put a space before whatever they are given.
             if tokenizer.spell(&ids)? == rendered.text {
                 return Ok(ids);
             }
         }
-        tokenizer.encode(rendered)
+        self.with_sampled_start(tokenizer, tokenizer.encode(rendered)?)
+    }
+
+    /// For a tokenizer whose ids do not spell the text that they were made of. Phi-3's drops the line break after a
+    /// marker, and adds a space. So the turns are looked for in what the `fresh` ids spell.
+    fn with_sampled_start(&self, tokenizer: &Tokenizer, fresh: Vec<u32>) -> Result<Vec<u32>> {
+        if self.0.is_empty() {
+            return Ok(fresh);
+        }
+        let whole = tokenizer.spell(&fresh)?;
+        let Some((text, sampled)) = self.longest_start_of(&whole) else { return Ok(fresh) };
+        let is_too_few =
+            |&count: &usize| tokenizer.spell(&fresh[..count]).is_ok_and(|start| !start.starts_with(text));
+        let replaced = Vec::from_iter(0..fresh.len()).partition_point(is_too_few);
+        let ids = [&sampled[..], &fresh[replaced..]].concat();
+        Ok(if tokenizer.spell(&ids)? == whole { ids } else { fresh })
+    }
+
+    fn longest_start_of(&self, whole: &str) -> Option<&(String, Vec<u32>)> {
+        self.0.iter().filter(|(text, _)| whole.starts_with(text)).max_by_key(|(text, _)| text.len())
     }
 }

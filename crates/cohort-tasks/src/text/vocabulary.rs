@@ -171,8 +171,12 @@ fn end_tokens(
     named: &Map<String, Value>,
 ) -> Result<Vec<u32>> {
     let mut ids = Vec::from_iter(named.get("eos_token").and_then(|token| core.token_to_id(token.as_str()?)));
-    for name in [GENERATION_CONFIG, MODEL_CONFIG] {
-        let listed = match files.json(name)?.shift_remove("eos_token_id") {
+    for (name, mut config) in [
+        (GENERATION_CONFIG, files.json(GENERATION_CONFIG)?),
+        (MODEL_CONFIG, files.json(MODEL_CONFIG)?),
+        (MODEL_CONFIG, files.text_config()?),
+    ] {
+        let listed = match config.shift_remove("eos_token_id") {
             None | Some(Value::Null) => continue,
             Some(list @ Value::Array(_)) => list,
             Some(id) => Value::Array(vec![id]),

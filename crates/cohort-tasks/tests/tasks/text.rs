@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use cohort_tasks::{ChatOptions, Prompt, Tokenizer};
+use cohort_tasks::{ChatOptions, Prompt, Tokenizer, TokenizerFiles};
 use serde_json::{Value, json};
 
 use crate::support::*;
@@ -183,4 +183,73 @@ fn tojson_takes_the_options_of_pythons() {
         "{{ {'é😀': [1, 2]} | tojson(ensure_ascii=true, separators=(',', ':')) }}",
     );
     assert_eq!(plain(&folder).unwrap().render(&hello()).unwrap(), r#"{"\u00e9\ud83d\ude00":[1,2]}"#);
+}
+
+/// Its settings are nested, and only its processor has a template.
+fn with_vision_tower() -> Folder {
+    let folder = copy_of("qwen3");
+    for name in ["chat_template.jinja", "generation_config.json"] {
+        fs::remove_file(folder.path().join(name)).unwrap();
+    }
+    folder.write("config.json", r#"{"text_config": {"eos_token_id": 40, "vocab_size": 289}}"#);
+    folder.write("chat_template.json", r#"{"chat_template": "Q: {{ messages[0].content }}"}"#);
+    folder.write("preprocessor_config.json", r#"{"patch_size": 16}"#);
+    folder
+}
+
+#[test]
+fn a_model_with_a_vision_tower_is_read_by_its_text_config_and_its_processors_template() {
+    let folder = with_vision_tower();
+    let tokenizer = plain(&folder).unwrap();
+    assert_eq!(tokenizer.end_tokens(), [40, 290]);
+    assert_eq!(tokenizer.render(&hello()).unwrap(), "Q: Hello");
+    assert_refused(tokenizer.encode_prompt(&Prompt::Text("<|turn|>".into())), &["vocabulary of 289"]);
+    folder.write("config.json", "{}");
+    assert_eq!(plain(&folder).unwrap().render(&hello()).unwrap(), "Hello");
+}
+
+#[test]
+fn a_saved_processor_has_its_settings_and_the_template_that_was_used() {
+    let files = TokenizerFiles::read(with_vision_tower().path()).unwrap().with_template("A: {{ messages }}");
+    let saved = Folder::new();
+    Tokenizer::new(files, ChatOptions::default()).unwrap().save(saved.path()).unwrap();
+    let read = |name| serde_json::from_slice::<Value>(&fs::read(saved.path().join(name)).unwrap()).unwrap();
+    assert_eq!(read("preprocessor_config.json"), json!({"patch_size": 16}));
+    assert_eq!(read("chat_template.json"), json!({"chat_template": "A: {{ messages }}"}));
+}
+
+#[test]
+fn a_processors_files_change_no_checksum_of_a_model_or_an_adapter() {
+    let model = copy_of("qwen2");
+    let adapter = copy_of("qwen2");
+    let in_use = || {
+        let files = TokenizerFiles::read(model.path()).unwrap().under_adapter(adapter.path()).unwrap();
+        Vec::from_iter(files.in_use().map(|(name, bytes)| (name, bytes.to_vec())))
+    };
+    fs::remove_file(adapter.path().join("tokenizer_config.json")).unwrap();
+    let before = in_use();
+    model.write("preprocessor_config.json", "{}");
+    model.write("chat_template.json", r#"{"chat_template": "other"}"#);
+    adapter.write("processor_config.json", "{}");
+    assert!(in_use() == before);
+}
+
+#[test]
+fn a_template_whose_roles_take_turns_gets_several_results_as_one_message() {
+    let strict = "{% for message in messages %}{% if not loop.first and loop.previtem.role == message.role %}\
+                  {{ raise_exception('Take turns') }}{% endif %}[{{ message.content }}]{% endfor %}";
+    let folder = copy_of("qwen3");
+    folder.write("chat_template.jinja", strict);
+    let template_kwargs = json!({"tools": [{"name": "add"}]}).as_object().unwrap().clone();
+    let options = ChatOptions { template_kwargs, may_train_on_tools: true, ..ChatOptions::default() };
+    let tokenizer = Tokenizer::load(folder.path(), options).unwrap();
+    let results = json!([{"role": "tool", "content": "1"}, {"role": "tool", "content": "2"}]);
+    let text = tokenizer.render(&Prompt::from_json(&results).unwrap()).unwrap();
+    assert_mentions(&text, &["[<tool_response>\n1\n</tool_response>\n<tool_response>\n2\n</tool_response>]"]);
+
+    // A run that began from a checkpoint has the checksum of the template as an earlier release saved it.
+    tokenizer.save(folder.path()).unwrap();
+    let saved = TokenizerFiles::read(folder.path()).unwrap();
+    let counted = saved.in_use().find(|(name, _)| *name == "chat_template.jinja").unwrap().1;
+    assert!(counted.starts_with(b"{#- For a template that has no place for tools"));
 }

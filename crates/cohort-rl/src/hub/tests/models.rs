@@ -70,6 +70,19 @@ fn an_adapter_comes_with_its_bases_checksum_and_its_template_if_it_has_them() {
 }
 
 #[test]
+fn a_processors_files_are_downloaded_and_a_cache_without_them_still_serves() {
+    let mock =
+        Mock::new(&[MODEL, &[("preprocessor_config.json", "{ }"), ("chat_template.json", "{  }")]].concat());
+    let folder = download_model(&mock.online(), ID).unwrap();
+    assert_eq!(
+        mock.state().downloads[3..],
+        ["preprocessor_config.json", "chat_template.json", "model.safetensors"]
+    );
+    fs::remove_file(folder.join("preprocessor_config.json")).unwrap();
+    assert_eq!(download_model(&mock.offline(), ID).unwrap(), folder);
+}
+
+#[test]
 fn shards_are_those_that_the_index_names() {
     let index = r#"{"weight_map": {"a": "1.safetensors", "b": "2.safetensors", "c": "1.safetensors"}}"#;
     let extra = [("model.safetensors.index.json", index), ("1.safetensors", "1"), ("all.safetensors", "12")];
