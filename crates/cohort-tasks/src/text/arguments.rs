@@ -44,7 +44,7 @@ fn declared_types<'a>(parameters: &'a Value, name: &str) -> Vec<&'a str> {
     types
 }
 
-fn type_of(value: &Value) -> &'static str {
+fn type_of(value: &Value) -> &str {
     match value {
         Value::Null => "null",
         Value::Bool(_) => "boolean",

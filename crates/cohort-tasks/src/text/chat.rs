@@ -9,6 +9,7 @@ use serde_json::{Map, Value, json};
 
 use super::files::{Templates, TokenizerFiles};
 use super::json::to_text;
+use super::reply::THINKING_FIELD;
 use super::{ChatOptions, Framing, jinja};
 use crate::episode::Message;
 use crate::error::{Error, Result, excerpt};
@@ -28,6 +29,8 @@ pub(super) struct ChatTemplate {
     pub with_tool_prompt: Option<String>,
     pub reads_clock: bool,
     pub call_syntax: CallSyntax,
+    /// Qwen3.5's templates write a think block of their own, so thinking that they miss would make a second one.
+    pub needs_thinking_in_field: bool,
     marks: Option<Marks>,
 }
 
@@ -73,7 +76,16 @@ impl ChatTemplate {
         let for_tools = tool_use.as_ref().or(with_tool_prompt.as_ref()).unwrap_or(&default);
         add(&mut environment, WITH_TOOLS, for_tools)?;
         let call_syntax = if for_tools.contains("<parameter=") { CallSyntax::Xml } else { CallSyntax::Json };
-        let template = Self { environment, with_tool_prompt, reads_clock, call_syntax, marks: None };
+        // Not under other templates: stored runs have the checksum of the examples that those gave.
+        let needs_thinking_in_field = call_syntax == CallSyntax::Xml && default.contains(THINKING_FIELD);
+        let template = Self {
+            environment,
+            with_tool_prompt,
+            reads_clock,
+            call_syntax,
+            needs_thinking_in_field,
+            marks: None,
+        };
         Ok(Some(Self { marks: template.find_marks(), ..template }))
     }
 

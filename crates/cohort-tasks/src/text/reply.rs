@@ -12,8 +12,9 @@ use super::{Framing, Tokenizer};
 use crate::episode::Message;
 use crate::error::{Error, Result, excerpt};
 
+pub(super) const THINKING_FIELD: &str = "reasoning_content";
 /// The fields in which a message may keep its thinking apart from its content.
-const THINKING_FIELDS: [&str; 3] = ["reasoning_content", "reasoning", "thinking"];
+const THINKING_FIELDS: [&str; 3] = [THINKING_FIELD, "reasoning", "thinking"];
 
 pub(super) struct WrittenTurn {
     /// As the sampler would be given it.
@@ -38,6 +39,8 @@ impl Tokenizer {
             self.after_prompt(&whole, before_opening, history, &finished)
         };
 
+        let needs_field = self.template.as_ref().is_some_and(|template| template.needs_thinking_in_field);
+        let message = &if needs_field { with_thinking_in_field(message) } else { message.clone() };
         let mut reply = write(message.clone())?;
         if let Some(thinking) = thinking(message).filter(|thinking| !reply.contains(thinking)) {
             // Without its closing tag, a template cannot find the thinking to drop it.
@@ -80,6 +83,15 @@ fn thinking(message: &Message) -> Option<&str> {
     let in_field = || THINKING_FIELDS.iter().find_map(|&name| message.extra.get(name)?.as_str());
     let thinking = in_content.or_else(in_field)?.trim().trim_start_matches(THINK.open).trim();
     Some(thinking).filter(|thinking| !thinking.is_empty())
+}
+
+fn with_thinking_in_field(message: &Message) -> Message {
+    let mut moved = message.clone();
+    if let Some((_, answer)) = message.content.split_once(THINK.close) {
+        moved.content = answer.trim_start_matches('\n').to_owned();
+    }
+    moved.extra.extend(thinking(message).map(|thinking| (THINKING_FIELD.to_owned(), thinking.into())));
+    moved
 }
 
 fn hiding_thinking(message: &Message, thinking: &str) -> Message {

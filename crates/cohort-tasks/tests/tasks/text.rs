@@ -242,13 +242,13 @@ fn a_template_whose_roles_take_turns_gets_several_results_as_one_message() {
     folder.write("chat_template.jinja", strict);
     let template_kwargs = json!({"tools": [{"name": "add"}]}).as_object().unwrap().clone();
     let options = ChatOptions { template_kwargs, may_train_on_tools: true, ..ChatOptions::default() };
+    Tokenizer::load(folder.path(), options.clone()).unwrap().save(folder.path()).unwrap();
     let tokenizer = Tokenizer::load(folder.path(), options).unwrap();
     let results = json!([{"role": "tool", "content": "1"}, {"role": "tool", "content": "2"}]);
     let text = tokenizer.render(&Prompt::from_json(&results).unwrap()).unwrap();
     assert_mentions(&text, &["[<tool_response>\n1\n</tool_response>\n<tool_response>\n2\n</tool_response>]"]);
 
     // A run that began from a checkpoint has the checksum of the template as an earlier release saved it.
-    tokenizer.save(folder.path()).unwrap();
     let saved = TokenizerFiles::read(folder.path()).unwrap();
     let counted = saved.in_use().find(|(name, _)| *name == "chat_template.jinja").unwrap().1;
     assert!(counted.starts_with(b"{#- For a template that has no place for tools"));

@@ -69,7 +69,7 @@ fn xml_call(name: &str, value: &str) -> String {
 #[test]
 fn a_value_in_xml_is_all_between_the_lines_of_its_tags() {
     for value in
-        ["", "007", "    if a < b:\n\n        é\n", "</parameter> </function> </tool_call> <think>", "\n"]
+        ["", "007", "    if a < b:\n\n        é\n", "</function> </tool_call> </parameter> <think>", "\n"]
     {
         let reply = FINISHED.read(&xml_call("write", value));
         assert_eq!(reply.calls[0].arguments["text"], value);
