@@ -19,7 +19,7 @@ mod workflow;
 pub use child::{Listener, caller, explain_spawn_failure};
 pub use data::{
     Checked, Columns, DataOptions, Dataset, Encoding, ExampleOptions, Examples, Games, Notation, Prepared,
-    Reading, Remarks, Skipped, Source, Split,
+    Reading, Remarks, Skipped, Source, Split, refuse_media,
 };
 pub use endpoint::Endpoint;
 pub use episode::{

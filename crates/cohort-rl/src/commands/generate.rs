@@ -9,6 +9,7 @@ use cohort_tasks::{Finish, Prompt};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::text_input;
 use crate::model::Model;
 use crate::ranks::Team;
 use crate::rollout::service::finish;
@@ -47,9 +48,9 @@ struct Output {
 pub fn run(args: Args) -> Result<()> {
     let settings = &args.settings.resolve(Purpose::Inference)?.settings;
     interrupt::listen()?;
-    let reader = jsonl::Reader::open(args.input.as_deref())?;
+    let lines = text_input::read(args.input.as_deref())?;
     let model = Model::open(settings, &Team::alone())?;
-    let inputs = reader.read_all(|input: Input| Ok((input.prompt.clone(), prompt_ids(&model, input)?)))?;
+    let inputs = lines.checked(|input: Input| Ok((input.prompt.clone(), prompt_ids(&model, input)?)))?;
     let (as_given, prompts): (Vec<_>, Vec<_>) = inputs.into_iter().unzip();
 
     // A completion ends where the context does.

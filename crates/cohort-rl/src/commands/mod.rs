@@ -13,6 +13,7 @@ mod report;
 mod saved_by_run;
 mod score;
 mod serve;
+mod text_input;
 mod train;
 mod verify;
 

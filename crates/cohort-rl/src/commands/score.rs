@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use cohort_engine::{TokenRow, Weights, Workload};
 use serde::{Deserialize, Serialize};
 
+use super::text_input;
 use crate::model::Model;
 use crate::ranks::Team;
 use crate::settings::{Arguments, Purpose};
@@ -37,9 +38,9 @@ struct Output {
 pub fn run(args: Args) -> Result<()> {
     let settings = &args.settings.resolve(Purpose::Inference)?.settings;
     interrupt::listen()?;
-    let reader = jsonl::Reader::open(args.input.as_deref())?;
+    let lines = text_input::read(args.input.as_deref())?;
     let model = Model::open(settings, &Team::alone())?;
-    let inputs = reader.read_all(|input: Input| {
+    let inputs = lines.checked(|input: Input| {
         model.config.check_row(&input.prompt_ids, &input.completion_ids, 0)?;
         Ok(input)
     })?;

@@ -85,12 +85,12 @@ impl Reader {
     }
 
     /// All records, each as `check` returns it.
-    pub fn read_all<I: DeserializeOwned, T>(mut self, check: impl Fn(I) -> Result<T>) -> Result<Vec<T>> {
-        let mut records = Vec::new();
+    pub fn read_all<I: DeserializeOwned, T>(mut self, check: impl Fn(I) -> Result<T>) -> Result<Records<T>> {
+        let mut by_line = Vec::new();
         while let Some(record) = self.read()? {
-            records.push(check(record).map_err(|error| self.locate(error))?);
+            by_line.push((self.line, check(record).map_err(|error| self.locate(error))?));
         }
-        Ok(records)
+        Ok(Records { reader: self, by_line })
     }
 
     /// An input error that points at the line read last.
@@ -117,5 +117,23 @@ impl Reader {
             let hint = if error.is_eof() { "; each object must be on one line" } else { "" };
             self.fault(format!("{cause}{hint}"))
         })
+    }
+}
+
+/// Records that still know their lines, for checks that have to wait.
+pub struct Records<T> {
+    reader: Reader,
+    by_line: Vec<(usize, T)>,
+}
+
+impl<T> Records<T> {
+    /// Each as `check` returns it.
+    pub fn checked<U>(self, check: impl Fn(T) -> Result<U>) -> Result<Vec<U>> {
+        let Self { mut reader, by_line } = self;
+        let located = |(line, record)| {
+            reader.line = line;
+            check(record).map_err(|error| reader.locate(error))
+        };
+        by_line.into_iter().map(located).collect()
     }
 }

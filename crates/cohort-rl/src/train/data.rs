@@ -12,6 +12,7 @@ pub struct ReadData {
     train: LoadedData,
     warm_start: Option<LoadedData>,
     test: Option<LoadedData>,
+    reading: Reading,
 }
 
 impl ReadData {
@@ -21,9 +22,9 @@ impl ReadData {
         let read = || {
             let (train, test) = tasks::read_as(settings, reading)?;
             let supervised = settings.supervised().filter(|_| settings.warm_start.is_wanted());
-            let warm_start =
-                supervised.map(|supervised| tasks::read_warm_start(settings, &supervised, test.as_ref()));
-            Ok(Self { train, warm_start: warm_start.transpose()?, test })
+            let warm_start = supervised
+                .map(|supervised| tasks::read_warm_start(settings, &supervised, test.as_ref(), reading));
+            Ok(Self { train, warm_start: warm_start.transpose()?, test, reading })
         };
         let mut data = team.leader_first("the data's download", read)?;
         if let Some(earlier) = earlier {
@@ -42,7 +43,7 @@ impl ReadData {
     }
 
     pub fn prepare(self, settings: &Settings, model: &Model, judge: &Judge) -> Result<RunData> {
-        let Self { train, warm_start, test } = self;
+        let Self { train, warm_start, test, reading } = self;
         let examples_in = warm_start.as_ref().unwrap_or(&train);
         let examples =
             settings.supervised().map(|supervised| ExampleSet::for_training(examples_in, &supervised, model));
@@ -51,6 +52,7 @@ impl ReadData {
             .then(|| tasks::prepare_train(train, settings, model, judge));
         let tasks = tasks.transpose()?;
         let test = test.map(|test| TestSet::prepare(test, settings, model, judge)).transpose()?;
-        Ok(RunData { tasks, examples, test })
+        let reading = if tasks.is_some() { reading } else { reading.for_examples() };
+        Ok(RunData { tasks, examples, test, reading })
     }
 }

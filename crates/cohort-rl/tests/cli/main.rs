@@ -15,6 +15,7 @@ mod gpu;
 mod health;
 mod intervals;
 mod loss;
+mod media;
 mod options;
 mod parrot;
 mod prompts;

@@ -222,7 +222,7 @@ fn a_run_of_the_first_release_keeps_its_tasks_when_their_tokens_are_counted_anew
 }
 
 /// Changes what a checkpoint says of where it began, and mends its manifest.
-fn edit_fingerprint(scratch: &Scratch, checkpoint: &str, edit: impl FnOnce(&mut Value)) {
+pub fn edit_fingerprint(scratch: &Scratch, checkpoint: &str, edit: impl FnOnce(&mut Value)) {
     let read =
         |name| serde_json::from_slice::<Value>(&scratch.read(&format!("{checkpoint}/{name}"))).unwrap();
     let mut state = read("state.json");

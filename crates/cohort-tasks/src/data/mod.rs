@@ -11,6 +11,7 @@ mod games;
 mod json;
 mod layout;
 mod literal;
+mod media;
 mod names;
 mod notation;
 mod orders;
@@ -42,6 +43,7 @@ use demonstrations::{Plan, Read};
 pub use examples::{Encoding, Examples};
 pub use games::Games;
 use layout::Layout;
+pub use media::refuse_media;
 pub use notation::Notation;
 pub use prepare::Prepared;
 use remarks::Remark;
@@ -65,10 +67,17 @@ pub enum Reading {
     First,
     /// Options in all layouts, answers as letters, lists and maps in text, stray quotes, rows with no answer.
     Second,
+    /// The same tasks, but a file with images, video or audio is refused.
+    Third,
 }
 
 impl Reading {
-    pub const LATEST: Self = Self::Second;
+    pub const LATEST: Self = Self::Third;
+
+    /// Supervised examples came with the second reading, and have never been read by the first.
+    pub fn for_examples(self) -> Self {
+        self.max(Self::Second)
+    }
 }
 
 /// How the built-in checks will take the answers.

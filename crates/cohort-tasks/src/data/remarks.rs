@@ -118,6 +118,7 @@ pub(super) enum Remark {
     Ragged,
     AmbiguousNumber,
     LostBackslash,
+    LonePlaceholder,
     PrintedAnswer,
     SeveralAnswers,
     MapInText,
@@ -154,6 +155,10 @@ impl Remark {
             Self::LostBackslash => {
                 "warning: a LaTeX command has lost its backslash to a control character; in JSON, write \
                  `\\\\boxed` and `\\\\frac` with two"
+            }
+            Self::LonePlaceholder => {
+                "warning: a text begins with `<image>`, and its row has no image. The model reads the tag as text; \
+                 remove it, and any row that needs its image"
             }
             Self::PrintedAnswer => {
                 "warning: an answer looks like a value as Python prints it, such as `None` or `b'18'`, and is \

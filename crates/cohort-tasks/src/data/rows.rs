@@ -11,6 +11,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use serde_json::{Map, Value};
 
+use super::media::{MediaCheck, has_lone_placeholder};
 use super::remarks::{Remark, Remarks, refuse_mostly_broken};
 use super::{Columns, DataOptions, Reading, Split, arrow, json, literal, parquet, table};
 use crate::episode::{column, same_name};
@@ -96,6 +97,8 @@ pub(super) struct Rows {
     /// Set for tables separated by semicolons, which spreadsheets write where 3,5 is three and a half.
     pub decimal_commas: bool,
     pub remarks: Remarks,
+    /// `None` for rows that Cohort makes, and for a reading that takes media for text.
+    media_check: Option<MediaCheck>,
     /// A broken row has its cause in place of columns, and so keeps its number.
     rows: Vec<(Position, Result<Columns>)>,
     broken: usize,
@@ -122,6 +125,10 @@ impl Rows {
             reading: options.reading,
             are_examples: options.examples.is_some(),
             expected: expected.to_vec(),
+            media_check: (options.reading >= Reading::Third).then(|| MediaCheck {
+                text_columns: expected.to_vec(),
+                allows_file_names: options.prompt_is_optional,
+            }),
             ..Self::new(&path.display().to_string(), wanted)
         };
         match format {
@@ -170,6 +177,7 @@ impl Rows {
             map_columns: BTreeSet::new(),
             decimal_commas: false,
             remarks: Remarks::default(),
+            media_check: None,
             rows: Vec::new(),
             broken: 0,
             wanted,
@@ -202,6 +210,7 @@ impl Rows {
         if row.values().all(is_blank) {
             return Ok(());
         }
+        self.check_for_media(position, &row)?;
         let mut has_map_in_text = false;
         for (at, (name, value)) in row.iter_mut().enumerate() {
             // Most rows have the columns of the first.
@@ -226,6 +235,16 @@ impl Rows {
             return self.push_broken(position, too_large());
         }
         self.rows.push((position, Ok(columns)));
+        Ok(())
+    }
+
+    /// One row refuses the file: to skip those with images would quietly train on other data than was meant.
+    fn check_for_media(&mut self, position: Position, row: &Row) -> Result<()> {
+        let Some(check) = &self.media_check else { return Ok(()) };
+        check.refuse(row).map_err(|cause| self.location(position).error(cause))?;
+        if has_lone_placeholder(row) {
+            self.remarks.add(Remark::LonePlaceholder, &self.location(position));
+        }
         Ok(())
     }
 

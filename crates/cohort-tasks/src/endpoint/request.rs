@@ -7,6 +7,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, json};
 
 use super::Fault;
+use crate::data::refuse_media;
 use crate::episode::{Message, Prompt, Role};
 use crate::error::excerpt;
 use crate::policy::Question;
@@ -37,6 +38,7 @@ impl ChatRequest {
     pub fn read(body: &[u8], headers: &HeaderMap) -> Result<Self, Fault> {
         let fields = serde_json::from_slice(body)
             .map_err(|cause| Fault::invalid(format!("the request is not a JSON object: {cause}")))?;
+        refuse_media(&fields).map_err(Fault::invalid)?;
         let fields = Fields(fields);
         fields.refuse_what_is_lacking()?;
         let messages: Vec<Value> = fields.get("messages")?.unwrap_or_default();

@@ -232,6 +232,7 @@ fn a_bad_request_gets_an_error_in_openais_shape() {
     let locked = Served::new(Script::new(), Some("secret"));
     let open = Served::new(Script::new(), None);
     let with = |name: &str, value: Value| json!({"messages": hello(), name: value}).to_string();
+    let picture = json!([{"role": "user", "content": [{"type": "image_url", "image_url": {"url": "a"}}]}]);
     let long = json!([{"role": "user", "content": "?".repeat(50_000)}]);
     for (served, route, headers, body, status, word) in [
         (&locked, CHAT, "", with("n", 1.into()), 401, "key"),
@@ -244,6 +245,7 @@ fn a_bad_request_gets_an_error_in_openais_shape() {
         (&locked, CHAT, KEY, " ".repeat((8 << 20) + 1), 413, "8 MB"),
         (&locked, CHAT, KEY, with("messages", json!([])), 400, "messages"),
         (&locked, CHAT, KEY, with("messages", json!([{"role": "user"}])), 400, "content"),
+        (&locked, CHAT, KEY, with("messages", picture), 400, "`messages` holds an image"),
         (&locked, CHAT, KEY, with("messages", long), 400, "context_length_exceeded"),
         (&locked, CHAT, KEY, with("max_tokens", (-1).into()), 400, "max_tokens"),
         (&locked, CHAT, KEY, with("temperature", 7.into()), 400, "temperature"),

@@ -3,6 +3,7 @@ mod commands;
 mod endpoint;
 mod formats;
 mod layouts;
+mod media;
 mod python;
 mod reward_calls;
 mod scripted;

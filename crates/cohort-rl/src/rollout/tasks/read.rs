@@ -33,7 +33,7 @@ pub struct Set {
 
 /// The training data, and the test data if there is any. A run may have begun with an earlier `reading`.
 pub fn read_as(settings: &Settings, reading: Reading) -> Result<(LoadedData, Option<LoadedData>)> {
-    if reading < Reading::LATEST {
+    if reading == Reading::First {
         tell(
             "note: an earlier version of Cohort began this run, so its data is read as it was then. A new run may \
              show more options, take answers differently or keep more rows.",
@@ -72,8 +72,9 @@ pub fn read_warm_start(
     settings: &Settings,
     supervised: &Settings,
     test: Option<&LoadedData>,
+    reading: Reading,
 ) -> Result<LoadedData> {
-    let mut examples = read_train(supervised, Reading::LATEST)?.told();
+    let mut examples = read_train(supervised, reading.for_examples())?.told();
     if let Some(test) = test.filter(|_| settings.data.holdout.is_some()) {
         examples.dataset.leave_out(&test.dataset);
     }

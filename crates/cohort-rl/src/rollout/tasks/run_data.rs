@@ -1,7 +1,7 @@
 //! All the data of a run, once the model is known to have room for it.
 
 use cohort_engine::Workload;
-use cohort_tasks::Task;
+use cohort_tasks::{Reading, Task};
 
 use super::{ExampleSet, TaskSet, TestSet};
 use crate::model::Device;
@@ -14,6 +14,7 @@ pub struct RunData {
     /// For supervised steps.
     pub examples: Option<ExampleSet>,
     pub test: Option<TestSet>,
+    pub reading: Reading,
 }
 
 impl RunData {

@@ -110,7 +110,7 @@ impl Fingerprint {
             test: data.test.as_ref().map_or(0, TestSet::checksum),
             examples: data.examples.as_ref().map(ExampleSet::checksum),
             teacher: teacher.map(Teacher::checksum).transpose()?,
-            reading: data.tasks.as_ref().map_or(Reading::LATEST, |tasks| tasks.reading),
+            reading: data.reading,
             own_rewards: Some(own_rewards),
             split: plan.split,
             was_spread: is_spread(&model.device),
