@@ -20,6 +20,7 @@ from transformers.trainer_utils import get_last_checkpoint
 
 import cohort
 import cohort.trl
+from cohort.trl import _loaded
 
 MODEL = str(driver.TINY_MODELS / "llama")
 BOTH = {"theirs": trl, "ours": cohort.trl}
@@ -432,3 +433,55 @@ REFUSED = {
 def test_what_cannot_be_honoured_is_refused_by_name(name):
     with pytest.raises(cohort.Error, match=name):
         REFUSED[name]()
+
+
+def showing(part):
+    return [{"role": "user", "content": [part, {"type": "text", "text": "What is it?"}]}]
+
+
+@pytest.mark.parametrize(
+    "targets", [["q_proj"], ".*q_proj"], ids=["named_targets", "targets_that_peft_finds"]
+)
+@pytest.mark.parametrize(
+    ("row", "named"),
+    [
+        ({"prompt": "What is it?", "images": [object()]}, "row 1 of {} has the column `images`"),
+        ({"prompt": showing({"type": "image", "image": object()})}, "`prompt` in row 1 of {} holds an image"),
+        ({"prompt": showing({"type": "input_audio"})}, "`prompt` in row 1 of {} holds audio"),
+    ],
+    ids=["column", "image", "audio"],
+)
+def test_media_is_refused_before_the_model_is_looked_for(row, named, targets, monkeypatch):
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    monkeypatch.setattr(transformers.AutoModelForCausalLM, "from_pretrained", None)
+    rows = [{"prompt": "Why?"}, row]
+    absent = {"model": "not/cached", "peft_config": lora(target_modules=targets)}
+    with pytest.raises(cohort.Error, match=named.format("train")):
+        grpo(train_dataset=rows, **absent).train()
+    with pytest.raises(cohort.Error, match=named.format("hard")):
+        grpo(eval_dataset={"hard": rows}, **absent).evaluate()
+    with pytest.raises(cohort.Error, match=named.format("train")):
+        cohort.trl.SFTTrainer(train_dataset=rows, **absent).train()
+
+
+@pytest.mark.parametrize("family", ["qwen3_moe", "granitemoe", "gemma3", "qwen3_5"])
+def test_a_loaded_model_takes_weights_that_are_stored_under_other_names(family):
+    text = {"vocab_size": 64, "hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1}
+    text |= {"num_attention_heads": 2, "num_key_value_heads": 2, "head_dim": 8}
+    tower = {"hidden_size": 16, "intermediate_size": 16}
+    options = {
+        "qwen3_moe": {**text, "num_experts": 8, "moe_intermediate_size": 8},
+        "granitemoe": text,
+        "gemma3": {"text_config": text, "vision_config": {**tower, "num_attention_heads": 2}},
+        "qwen3_5": {"text_config": text, "vision_config": {**tower, "depth": 1, "num_heads": 2}},
+    }[family]
+    has_tower = "vision_config" in options
+    kind = transformers.AutoModelForImageTextToText if has_tower else transformers.AutoModelForCausalLM
+    kind.from_config(transformers.AutoConfig.for_model(family, **options)).save_pretrained("base")
+    held, trained = (_loaded.load("base", {}) for _ in range(2))
+    for weight in trained.parameters():
+        weight.data.normal_()
+    trained.save_pretrained("trained")
+    assert not saved("trained").keys() <= held.state_dict().keys()
+    _loaded.read_weights(held, Path("trained"))
+    torch.testing.assert_close(held.state_dict(), trained.state_dict(), rtol=0, atol=0)

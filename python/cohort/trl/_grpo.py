@@ -116,7 +116,7 @@ class GRPOTrainer(Trainer):
         can_be_indexed = hasattr(dataset, "features") and isinstance(dataset, Sized)
         table = f"{'train' if is_for_training else 'test'} {name}"
         self._tables[table] = dataset if can_be_indexed else []
-        for number, row in enumerate(rows_to_use(dataset, most if is_for_training else None)):
+        for number, row in enumerate(rows_to_use(dataset, name, most if is_for_training else None)):
             if not can_be_indexed:
                 self._tables[table].append(row)
             if "prompt" not in row and self._environments is None:

@@ -1,6 +1,7 @@
 """Models and tokenizers that are objects of transformers or PEFT."""
 
 import json
+from collections.abc import Iterator, Set
 from pathlib import Path
 from typing import Any
 
@@ -73,7 +74,9 @@ def load_tokenizer(name: str) -> Any:
 
 
 def have_same_tokens(one: Any, other: Any) -> bool:
-    def essence(tokenizer: Any) -> Any:
+    def essence(processing_class: Any) -> Any:
+        # A script for a model with a vision tower has a processor around its tokenizer.
+        tokenizer = getattr(processing_class, "tokenizer", processing_class)
         core = json.loads(tokenizer.backend_tokenizer.to_str())
         return {
             **core,
@@ -124,7 +127,6 @@ def store(model: Any, tokenizer: Any, inputs: Inputs) -> dict[str, Any]:
 
 def read_weights(model: Any, folder: Path) -> None:
     """In place, since the script holds the same object."""
-    import safetensors.torch
     import torch
 
     if is_peft(model):
@@ -135,10 +137,23 @@ def read_weights(model: Any, folder: Path) -> None:
     else:
         weights = model.state_dict()
     with torch.no_grad():
-        for file in folder.glob("*.safetensors"):
-            for name, trained in safetensors.torch.load_file(file).items():
-                weights[name].copy_(trained)
+        for name, trained in trained_weights(model, folder, weights.keys()):
+            weights[name].copy_(trained)
     # The token that ends the template's turns may have become an end token.
     generation = folder / "generation_config.json"
     if generation.is_file() and (ends := json.loads(generation.read_bytes()).get("eos_token_id")) is not None:
         model.generation_config.eos_token_id = ends
+
+
+def trained_weights(model: Any, folder: Path, names: Set[str]) -> Iterator[tuple[str, Any]]:
+    """Under the `names` that they have in memory."""
+    import safetensors.torch
+
+    files = list(folder.glob("*.safetensors"))
+    headers: list[Any] = [safetensors.safe_open(file, "pt") for file in files]
+    if is_peft(model) or all(names >= set(header.keys()) for header in headers):
+        for file in files:
+            yield from safetensors.torch.load_file(file).items()
+    else:
+        # On loading, transformers fuses experts and renames the parts of a model with a vision tower.
+        yield from type(model).from_pretrained(folder, dtype=model.dtype).state_dict().items()

@@ -46,7 +46,7 @@ class Policy:
             _loaded.check(model, peft_config)
         if peft_config is not None:
             check_is_plain_lora(peft_config)
-        if not is_named or (peft_config is not None and needs_peft_to_find_targets(peft_config)):
+        if not is_named or is_loaded_for_its_adapter(model, peft_config):
             self.load()
 
     @property
@@ -150,7 +150,9 @@ def check_is_plain_lora(config: Any) -> None:
         raise Error(f"Cohort trains plain LoRA adapters; leave {', '.join(lacking)} out of peft_config")
 
 
-def needs_peft_to_find_targets(config: Any) -> bool:
-    """As a regular expression does, or a module's path."""
-    targets = config.target_modules or []
+def is_loaded_for_its_adapter(model: Any, peft_config: Any) -> bool:
+    """A named model is, at once, if only PEFT can find the targets: by a regular expression, or by a path."""
+    if not isinstance(model, str | os.PathLike):
+        return False
+    targets = getattr(peft_config, "target_modules", None) or []
     return targets != "all-linear" if isinstance(targets, str) else any("." in name for name in targets)

@@ -64,7 +64,7 @@ class SFTTrainer(Trainer):
         text = args.dataset_text_field
         per_pack = max((args.max_length or 0) // TOKENS_IN_SHORT_ROW, 1) if args.packing else 1
         most = args.max_steps * args.per_device_train_batch_size * args.gradient_accumulation_steps * per_pack
-        for row in rows_to_use(dataset, most * self._devices() if is_for_training else None):
+        for row in rows_to_use(dataset, name, most * self._devices() if is_for_training else None):
             if "input_ids" in row:
                 raise Error(
                     "the data set has input_ids, but Cohort tokenises for itself; give messages or text"

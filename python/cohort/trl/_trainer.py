@@ -35,7 +35,8 @@ from cohort.trl._course import Course, stored_state
 from cohort.trl._one_process import Accelerator
 from cohort.trl._options import adopt, as_dict, options
 from cohort.trl._overrides import refuse_overrides
-from cohort.trl._policy import Policy
+from cohort.trl._policy import Policy, is_loaded_for_its_adapter
+from cohort.trl._rows import check_rows, named_test_sets
 
 
 class TrainOutput(NamedTuple):
@@ -69,6 +70,8 @@ class Trainer:
         self.state = TrainerState()
         self.control = TrainerControl()
         self._callbacks = [accept(callback) for callback in callbacks or []]
+        if is_loaded_for_its_adapter(model, peft_config):
+            check_rows(train_dataset, eval_dataset)
         self._policy = Policy(model, processing_class, peft_config, as_dict(self.args.model_init_kwargs))
         self._caller = Caller()
         self._is_training = False
@@ -231,10 +234,9 @@ class Trainer:
                 "train", self._rows(train, "train", is_for_training=True)
             )
         if test is not None:
-            sets = test if isinstance(test, Mapping) else {"test": test}
             settings["data.test"] = [
                 inputs.store_rows(name, self._rows(rows, name, is_for_training=False))
-                for name, rows in sets.items()
+                for name, rows in named_test_sets(test).items()
             ]
         return settings
 
