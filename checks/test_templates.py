@@ -138,6 +138,19 @@ def test_a_family_gives_the_same_ids_with_its_real_tokenizer(name, tmp_path):
         assert found == [expected_ids(tokenizer, messages, **kwargs) for messages in CONVERSATIONS]
 
 
+def test_granite_with_experts_gives_the_same_ids_with_its_real_tokenizer(tmp_path):
+    model = without_weights("ibm-granite/granite-3.1-1b-a400m-instruct", tmp_path)
+    tokenizer = AutoTokenizer.from_pretrained(model)
+    tiny = {"hidden_size": 32, "intermediate_size": 32, "num_attention_heads": 2, "num_hidden_layers": 1}
+    config = AutoConfig.for_model("llama", vocab_size=len(tokenizer), eos_token_id=None, **tiny)
+    AutoModelForCausalLM.from_config(config).save_pretrained(model)
+    conversations = [*CONVERSATIONS, TOOL_USE]
+    cited = {"documents": [{"text": "It is May."}], "controls": {"citations": True}}
+    for kwargs in [{}, {"tools": TOOLS}, cited]:
+        found = prompt_ids(model, conversations, f"chat_template_kwargs={json.dumps(kwargs)}")
+        assert found == [expected_ids(tokenizer, messages, **kwargs) for messages in conversations]
+
+
 def listed(content, **switches):
     return {
         "content": content,

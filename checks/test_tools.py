@@ -146,6 +146,11 @@ def tagged(name, **arguments):
     return f"<tool_call>\n{json.dumps({'name': name, 'arguments': arguments})}\n</tool_call>"
 
 
+def in_xml(name, **arguments):
+    parameters = "".join(f"<parameter={key}>\n{value}\n</parameter>\n" for key, value in arguments.items())
+    return f"<tool_call>\n<function={name}>\n{parameters}</function>\n</tool_call>"
+
+
 def template(name):
     return (files("trl") / "chat_templates" / f"{name}.jinja").read_text()
 
@@ -165,6 +170,7 @@ def test_a_schema_is_that_of_transformers_down_to_the_order_of_its_keys(tmp_path
 
 
 CALLS = "\n".join([tagged("sell", count="2"), tagged("steal"), tagged("price", item="tea")])
+XML_CALLS = "\n".join([in_xml("sell", count=2), in_xml("steal"), in_xml("price", item="007")])
 
 
 @pytest.mark.parametrize(
@@ -172,6 +178,7 @@ CALLS = "\n".join([tagged("sell", count="2"), tagged("steal"), tagged("price", i
     [
         ("qwen2_5", f"Sure.\n{CALLS}", "<|im_end|>", {"max_completion_length": 400}),
         ("qwen3", f"<think>\nHm.\n</think>\n\n{CALLS}", "<|im_end|>", {"max_tool_calling_iterations": 2}),
+        ("qwen3_5_think", f"Hm.\n</think>\n\n{XML_CALLS}", "<|im_end|>", {"max_tool_calling_iterations": 2}),
         (
             "llama3_1",
             '{"name": "sell", "parameters": {"count": 2}}',
@@ -179,7 +186,7 @@ CALLS = "\n".join([tagged("sell", count="2"), tagged("steal"), tagged("price", i
             {"max_completion_length": 99},
         ),
     ],
-    ids=["qwen2_5", "qwen3", "llama3_1"],
+    ids=["qwen2_5", "qwen3", "qwen3_5", "llama3_1"],
 )
 def test_the_rewards_see_what_they_see_under_trl(name, reply, end, limits, tmp_path, monkeypatch):
     monkeypatch.setenv("TRL_EXPERIMENTAL_SILENCE", "1")
@@ -220,6 +227,16 @@ def test_the_rewards_see_what_they_see_under_trl(name, reply, end, limits, tmp_p
     tokenizer = AutoTokenizer.from_pretrained(model)
     prompt = tokenizer.apply_chat_template(ours[0], tools=offered, add_generation_prompt=True)
     assert run.rollouts(1)[0]["prompt_ids"] == prompt["input_ids"]
+
+
+def test_a_call_that_cannot_be_read_is_explained_in_the_templates_own_syntax(tmp_path):
+    reply = in_xml("sell", count=2).replace("</parameter>", "")
+    model = write_parrot(tmp_path / "model", reply, template("qwen3_5_nothink"), "<|im_end|>")
+    (tmp_path / "shop.py").write_text(SHOP)
+    settings = ["data.train=builtin:arithmetic", "reward=number", "workflow.max_turns=2", *ONE_GROUP]
+    run = train(tmp_path, f"model={model}", f"workflow.tools={tmp_path}/shop.py:price", *settings)
+    assert run.steps()[0]["tool_failure_share"] == 1
+    assert "cannot be read. It must be <function=NAME>" in run.rollouts(1)[1]["context"]
 
 
 def test_the_example_with_a_tool_trains(tmp_path, monkeypatch):

@@ -16,9 +16,12 @@ FOLDER = files("trl") / "chat_templates"
 # TRL's templates for the families that Cohort runs, each with the end tokens that its models list.
 END_TOKENS = {
     r"deepseek_r1_distill": ["<\uff5cend▁of▁sentence\uff5c>"],
+    r"gemma3": ["<end_of_turn>", "<eos>"],
     r"llama3": ["<|eot_id|>", "<|eom_id|>"],
     r"mistral(_v\d)?(_training)?\.": ["</s>"],
-    r"qwen2(?!.*(vl|base))|qwen3(?!_\d|_vl)|smollm2": ["<|im_end|>", "<|endoftext|>"],
+    r"phi3|phi4_mini": ["<|endoftext|>", "<|end|>"],
+    r"phi4(_training)?\.": ["<|im_end|>", "<|endoftext|>"],
+    r"qwen2(?!.*(vl|base))|qwen3(?!_vl)|smollm2": ["<|im_end|>", "<|endoftext|>"],
     # Base models do not list the token that ends their template's turns.
     r"qwen2.*base": ["<|endoftext|>"],
 }
@@ -104,6 +107,8 @@ def check_row(model, tokenizer, row, folder, ends, marking=None):
         assert turn.count("<think>") == turn.count("</think>") <= 1, turn
         if marking and "thought" not in json.dumps(message):
             marked = marked_reply(tokenizer, marking, messages[: at + 1], tools)
+            # Phi's templates close a finished conversation with a token that no reply reaches.
+            marked = re.sub(r"(<\|end\|>)\n?<\|endoftext\|>$", r"\1", marked)
             without_thinking = [text.split("</think>")[-1].strip() for text in (reply, marked)]
             assert without_thinking[0] == without_thinking[1]
 
@@ -126,7 +131,10 @@ def test_a_real_template_has_the_right_tokens_trained(name, tmp_path):
     marking = twin.read_text() if twin.is_file() else None
     ends = ["<|im_end|>"] if "base" in name else TEMPLATES[name]
     # A template with no place for tools is given Cohort's, which transformers does not have here.
-    rows = [row for row in ROWS if "tools" not in row or re.search(r"\btools\b", template)]
+    # Phi-4-mini's has 'tools' only as a key of a message.
+    rows = [row for row in ROWS if "tools" not in row or re.search(r"(?<!')\btools\b", template)]
+    # Thinking is refused where the prompt closes the think block.
+    rows = [row for row in rows if "nothink" not in name or "thought" not in json.dumps(row)]
     checked = 0
     for row in rows:
         with contextlib.suppress(TemplateError):
