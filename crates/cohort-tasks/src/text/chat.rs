@@ -1,6 +1,6 @@
 //! A model's chat template, given the variables that transformers gives it.
 
-use cohort_verify::THINK;
+use cohort_verify::{CallSyntax, THINK};
 use minijinja::Environment;
 use minijinja::syntax::SyntaxConfig;
 use minijinja::value::Serde;
@@ -8,14 +8,18 @@ use regex::Regex;
 use serde_json::{Map, Value, json};
 
 use super::files::{Templates, TokenizerFiles};
+use super::json::to_text;
+use super::reply::THINKING_FIELD;
 use super::{ChatOptions, Framing, jinja};
 use crate::episode::Message;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, excerpt};
 
 const USUAL: &str = "chat template";
 const WITH_TOOLS: &str = "chat template for tools";
 /// Goes in front of a template that has no place for tools. It is Jinja, so that transformers can run it too.
 const TOOL_PROMPT: &str = include_str!("tool_prompt.jinja");
+/// Goes in front of that, if the template would refuse the results of several calls as several messages of the user.
+pub(super) const JOINED_RESULTS: &str = include_str!("joined_results.jinja");
 /// A character for private use, which no template treats specially.
 pub(super) const PLACEHOLDER: &str = "\u{e000}";
 
@@ -24,6 +28,9 @@ pub(super) struct ChatTemplate {
     /// The whole template with our tool prompt in front, if it needs that.
     pub with_tool_prompt: Option<String>,
     pub reads_clock: bool,
+    pub call_syntax: CallSyntax,
+    /// Qwen3.5's templates write a think block of their own, so thinking that they miss would make a second one.
+    pub needs_thinking_in_field: bool,
     marks: Option<Marks>,
 }
 
@@ -48,29 +55,47 @@ impl ChatTemplate {
         if let Some(now) = options.now {
             jinja::stop_clock(&mut environment, now);
         }
+        environment.add_filter("string", to_text);
         environment.add_global("tools", ());
         environment.add_global("documents", ());
         environment.add_global("add_generation_prompt", true);
         for (name, value) in named_tokens.iter().chain(&options.template_kwargs) {
             environment.add_global(name.clone(), Serde(value));
         }
-        let mut add = |name, source: &str| {
-            jinja::add_template(&mut environment, name, portable(source)).map_err(|cause| {
+        let add = |environment: &mut Environment<'static>, name, source: &str| {
+            jinja::add_template(environment, name, portable(source)).map_err(|cause| {
                 Error::input(format!("cannot read the {name} of {}: {cause}", files.folder.display()))
             })
         };
-        let knows_tools = add(USUAL, &default)?.contains("tools");
+        let knows_tools = add(&mut environment, USUAL, &default)?.contains("tools");
         let reads_clock = [&default].into_iter().chain(&tool_use).any(|source| source.contains(jinja::CLOCK));
-        let with_tool_prompt =
-            (!knows_tools && tool_use.is_none()).then(|| format!("{TOOL_PROMPT}{default}"));
-        add(WITH_TOOLS, tool_use.as_ref().or(with_tool_prompt.as_ref()).unwrap_or(&default))?;
-        let template = Self { environment, with_tool_prompt, reads_clock, marks: None };
+        let with_tool_prompt = (!knows_tools && tool_use.is_none()).then(|| {
+            let joining = if makes_roles_take_turns(&environment) { JOINED_RESULTS } else { "" };
+            format!("{joining}{TOOL_PROMPT}{default}")
+        });
+        let for_tools = tool_use.as_ref().or(with_tool_prompt.as_ref()).unwrap_or(&default);
+        add(&mut environment, WITH_TOOLS, for_tools)?;
+        let call_syntax = if for_tools.contains("<parameter=") { CallSyntax::Xml } else { CallSyntax::Json };
+        // Not under other templates: stored runs have the checksum of the examples that those gave.
+        let needs_thinking_in_field = call_syntax == CallSyntax::Xml && default.contains(THINKING_FIELD);
+        let template = Self {
+            environment,
+            with_tool_prompt,
+            reads_clock,
+            call_syntax,
+            needs_thinking_in_field,
+            marks: None,
+        };
         Ok(Some(Self { marks: template.find_marks(), ..template }))
     }
 
     pub fn render(&self, messages: &[Message], framing: &Framing) -> Result<String> {
         let mut context = framing.template_kwargs.clone();
-        context.insert("messages".to_owned(), json!(messages));
+        let mut messages = json!(messages);
+        if self.call_syntax == CallSyntax::Xml {
+            messages.as_array_mut().into_iter().flatten().try_for_each(unpack_arguments)?;
+        }
+        context.insert("messages".to_owned(), messages);
         if !framing.tools.is_empty() {
             context.insert("tools".to_owned(), json!(framing.tools));
         }
@@ -107,6 +132,38 @@ impl ChatTemplate {
         let first = text.chars().next()?;
         handover.contains(['<', '[']).then(|| Marks { first, handover: handover.to_owned() })
     }
+}
+
+/// As Gemma's template does.
+fn makes_roles_take_turns(environment: &Environment) -> bool {
+    let takes_questions = |count| {
+        let context = json!({"messages": vec![Message::new("user", "Hello"); count]});
+        environment.get_template(USUAL).and_then(|template| template.render(Serde(context))).is_ok()
+    };
+    takes_questions(1) && !takes_questions(2)
+}
+
+/// A template that writes a tag for each argument needs them as a map. OpenAI's API has them as JSON in a string,
+/// which is empty if there are none.
+fn unpack_arguments(message: &mut Value) -> Result<()> {
+    for call in message.get_mut("tool_calls").and_then(Value::as_array_mut).into_iter().flatten() {
+        let place = if call.get("function").is_some() { "/function/arguments" } else { "/arguments" };
+        let Some(arguments) = call.pointer_mut(place) else { continue };
+        let unpacked = match &*arguments {
+            Value::Object(_) => continue,
+            Value::Null => Some(Map::new()),
+            Value::String(json) if json.trim().is_empty() => Some(Map::new()),
+            Value::String(json) => serde_json::from_str(json).ok(),
+            _ => None,
+        };
+        *arguments = Value::Object(unpacked.ok_or_else(|| {
+            Error::input(format!(
+                "the chat template needs a call's `arguments` by name; write them as a JSON object, unlike {}",
+                excerpt(&arguments.to_string())
+            ))
+        })?);
+    }
+    Ok(())
 }
 
 /// Python's Jinja reads CRLF as LF, and transformers adds `generation` blocks, which only mark text.

@@ -1,5 +1,6 @@
 //! Prompts to token ids and back, with the model's own tokenizer and chat template.
 
+mod arguments;
 mod chat;
 mod example;
 mod files;
@@ -16,12 +17,14 @@ mod vocabulary;
 use std::path::Path;
 use std::time::SystemTime;
 
+use cohort_verify::CallSyntax;
 use serde_json::{Map, Value};
 
 use crate::episode::{Message, Prompt};
 use crate::error::{Error, Result, excerpt, listing};
+pub(crate) use arguments::give_declared_types;
 use chat::ChatTemplate;
-pub use files::{TOKENIZER_FILES, TokenizerFiles};
+pub use files::{PROCESSOR_FILES, TOKENIZER_FILES, TokenizerFiles};
 pub(crate) use json::dumps;
 use notes::Notes;
 pub(crate) use template::PromptTemplate;
@@ -116,7 +119,7 @@ impl Tokenizer {
         let mut tokenizer = Self {
             template: ChatTemplate::load(&files, &vocabulary.named, &options)?,
             decodable: ids.values().max().map_or(0, |&id| id as usize + 1),
-            embedded: files.json(files::MODEL_CONFIG)?.get("vocab_size").and_then(Value::as_u64),
+            embedded: files.vocab_size()?,
             longest_token_bytes: ids.keys().map(String::len).max().unwrap_or(0),
             files,
             vocabulary,
@@ -176,6 +179,11 @@ impl Tokenizer {
     /// Whether the chat template prints the date.
     pub fn reads_clock(&self) -> bool {
         self.template.as_ref().is_some_and(|template| template.reads_clock)
+    }
+
+    /// How the chat template asks for calls. Either kind is read, whatever it asks for.
+    pub(crate) fn call_syntax(&self) -> CallSyntax {
+        self.template.as_ref().map_or(CallSyntax::Json, |template| template.call_syntax)
     }
 
     /// The text that the model continues.
