@@ -17,6 +17,20 @@ MATRICES = {
 }
 
 
+def feed_forward_size(config: dict[str, Any]) -> int:
+    """A token's multiplications in one layer. Of experts, only those that it goes to count."""
+    width = config.get("moe_intermediate_size") or config["intermediate_size"]
+    used = width * config.get("num_experts_per_tok", 1) + config.get("shared_expert_intermediate_size", 0)
+    return int(3 * used * config["hidden_size"])
+
+
+def delta_net_size(config: dict[str, Any]) -> int:
+    """The projections, and three products with the state: by the key, to write, and by the query."""
+    keys = config["linear_num_key_heads"] * config["linear_key_head_dim"]
+    values = config["linear_num_value_heads"] * config["linear_value_head_dim"]
+    return int(config["hidden_size"] * (2 * keys + 3 * values) + 3 * config["linear_key_head_dim"] * values)
+
+
 @dataclass(frozen=True)
 class Sizes:
     """A token's multiplications: `body`, `head`, and `attention` for each token that it sees."""
@@ -27,14 +41,23 @@ class Sizes:
 
     @staticmethod
     def of(config: dict[str, Any]) -> "Sizes":
-        layers, hidden = config["num_hidden_layers"], config["hidden_size"]
+        layers = config["num_hidden_layers"]
+        recurrent = config.get("layer_types", []).count("linear_attention")
+        hidden = config["hidden_size"]
         head_dim = config.get("head_dim") or hidden // config["num_attention_heads"]
-        q, kv = head_dim * config["num_attention_heads"], head_dim * config["num_key_value_heads"]
-        body = layers * hidden * (2 * q + 2 * kv + 3 * config["intermediate_size"])
-        return Sizes(body, head=hidden * config["vocab_size"], attention=2 * layers * q)
+        q = head_dim * config["num_attention_heads"]
+        kv = head_dim * config["num_key_value_heads"]
+        # The models with recurrent layers also project a gate for attention's output.
+        attention = hidden * ((3 if recurrent else 2) * q + 2 * kv)
+        body = (layers - recurrent) * attention + layers * feed_forward_size(config)
+        body += recurrent * delta_net_size(config) if recurrent else 0
+        return Sizes(body, head=hidden * config["vocab_size"], attention=2 * (layers - recurrent) * q)
 
     def forward_flops(self, rows: Iterable[dict[str, Any]]) -> int:
-        """For lines of rollouts.jsonl. What they share counts once. A backward pass needs twice this."""
+        """For lines of rollouts.jsonl. What they share counts once.
+
+        A backward pass needs twice this. Under an adapter the weights get no gradient, so it needs half that.
+        """
         nodes: dict[tuple[int, int], int] = {}
         predicting, seen = set(), 0
         for row in rows:

@@ -39,12 +39,13 @@ class Stage:
 # The most valuable first. The seconds add up to 8 minutes.
 STAGES = [
     Stage("learning", 45),
-    Stage("steps", 70),
-    Stage("gradient", 75),
-    Stage("lengths", 110),
-    Stage("trl", 100, packages=("trl", "datasets", "dill", "multiprocess")),
+    Stage("steps", 60),
+    Stage("gradient", 60),
+    Stage("lengths", 90),
+    Stage("families", 80),
+    Stage("trl", 85, packages=("trl", "datasets", "dill", "multiprocess")),
     Stage("doctor", 30),
-    Stage("threads", 50),
+    Stage("threads", 30),
 ]
 # What goes into the archive. Rollouts and weights would make it too large to carry home.
 ARCHIVED = ["*.log", "metrics.jsonl", "warnings.jsonl", "plan.json", "config.yaml"]

@@ -95,6 +95,7 @@ def training_command(workload: Workload, options: argparse.Namespace, run: Path)
         "rollout.group_size": workload.group_size,
         "rollout.max_tokens": workload.max_tokens,
         "optimizer.lr": workload.lr,
+        "lora.rank": workload.lora_rank or "null",
         "steps": options.steps or workload.steps,
         "device": workload.device,
         "save.every": 0,

@@ -2,13 +2,14 @@
 
 usage: random_model.py SHAPE FOLDER
 
-It does without transformers, which takes longer to import than a large model takes to write.
+For Qwen2 it does without transformers, which takes longer to import than a large model takes to write.
 """
 
 import json
 import sys
 from pathlib import Path
 from random import Random
+from typing import Any
 
 import torch
 from safetensors.torch import save_file
@@ -19,10 +20,13 @@ END = "<|endoftext|>"
 PROMPTS = 512
 
 
-def weights(shape: Shape) -> dict[str, torch.Tensor]:
+def device_for(shape: Shape) -> str:
+    return "cuda" if shape.hidden > 512 and torch.cuda.is_available() else "cpu"
+
+
+def qwen2_weights(shape: Shape) -> dict[str, torch.Tensor]:
     """As transformers initialises them."""
-    torch.manual_seed(0)
-    device = "cuda" if shape.hidden > 512 and torch.cuda.is_available() else "cpu"
+    device = device_for(shape)
 
     def random(rows: int, cols: int, deviation: float = 0.02) -> torch.Tensor:
         return (deviation * torch.randn(rows, cols, device=device)).bfloat16().cpu()
@@ -49,9 +53,8 @@ def weights(shape: Shape) -> dict[str, torch.Tensor]:
     return {f"model.{name}": tensor.bfloat16() for name, tensor in tensors.items()}
 
 
-def write_config(shape: Shape, folder: Path) -> None:
-    config = {
-        "architectures": ["Qwen2ForCausalLM"],
+def config_of(shape: Shape) -> dict[str, Any]:
+    return {
         "model_type": "qwen2",
         "dtype": "bfloat16",
         "vocab_size": shape.vocabulary,
@@ -60,14 +63,26 @@ def write_config(shape: Shape, folder: Path) -> None:
         "num_hidden_layers": shape.layers,
         "num_attention_heads": shape.heads,
         "num_key_value_heads": shape.key_heads,
-        "hidden_act": "silu",
         "max_position_embeddings": 32768,
         "rms_norm_eps": 1e-6,
         "rope_theta": 1e6,
         "tie_word_embeddings": True,
         "eos_token_id": 0,
-    }
-    (folder / "config.json").write_text(json.dumps(config))
+    } | shape.family
+
+
+def write_weights_and_config(shape: Shape, folder: Path) -> None:
+    torch.manual_seed(0)
+    if not shape.family:
+        save_file(qwen2_weights(shape), folder / "model.safetensors", {"format": "pt"})
+        (folder / "config.json").write_text(
+            json.dumps(config_of(shape) | {"architectures": ["Qwen2ForCausalLM"]})
+        )
+        return
+    from transformers import AutoConfig, AutoModelForCausalLM
+
+    with torch.device(device_for(shape)):
+        AutoModelForCausalLM.from_config(AutoConfig.for_model(**config_of(shape))).save_pretrained(folder)
 
 
 def write_tokenizer(shape: Shape, folder: Path) -> None:
@@ -92,8 +107,7 @@ def write_prompts(shape: Shape, folder: Path) -> None:
 def write_model(shape: Shape, folder: Path) -> None:
     """`prompts.jsonl` holds tasks in the model's language. It is written last."""
     folder.mkdir(parents=True, exist_ok=True)
-    save_file(weights(shape), folder / "model.safetensors", {"format": "pt"})
-    write_config(shape, folder)
+    write_weights_and_config(shape, folder)
     write_tokenizer(shape, folder)
     write_prompts(shape, folder)
 

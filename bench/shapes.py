@@ -1,6 +1,7 @@
-"""The shapes of the models that random_model.py writes. All have Qwen2's architecture."""
+"""The shapes of the models that random_model.py writes."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 
 @dataclass(frozen=True)
@@ -14,7 +15,24 @@ class Shape:
     prompt_words: int = 96
     # The standard deviation of the output layer's weights.
     head_deviation: float = 0.02
+    # What its config has in place of Qwen2's, and besides.
+    family: dict[str, Any] = field(default_factory=dict)
 
+
+# The config class has the published sizes of heads as its defaults: 256 in attention, and 128 in the states.
+QWEN3_5 = {"model_type": "qwen3_5_text", "linear_num_value_heads": 16}
+GRANITE_MOE = {"model_type": "granitemoe", "num_local_experts": 32, "num_experts_per_tok": 8}
+SMALL_HYBRID = {
+    "model_type": "qwen3_5_moe_text",
+    "full_attention_interval": 2,
+    "linear_num_key_heads": 1,
+    "linear_num_value_heads": 2,
+    "num_experts": 8,
+    "num_experts_per_tok": 2,
+    "moe_intermediate_size": 64,
+    "shared_expert_intermediate_size": 64,
+}
+SMALL_WINDOWED = {"model_type": "gemma3_text", "sliding_window": 20, "sliding_window_pattern": 2}
 
 SHAPES = {
     # LoRA leaves the output layer as it is, so that must be able to prefer some words strongly.
@@ -24,4 +42,8 @@ SHAPES = {
     "Qwen2.5-0.5B": Shape(151936, 896, 4864, 24, 14, 2),
     "Qwen2.5-1.5B": Shape(151936, 1536, 8960, 28, 12, 2),
     "Qwen2.5-3B": Shape(151936, 2048, 11008, 36, 16, 2),
+    "small-hybrid": Shape(2048, 128, 256, 2, 2, 1, prompt_words=24, family=SMALL_HYBRID),
+    "small-windowed": Shape(2048, 128, 256, 2, 2, 1, prompt_words=24, family=SMALL_WINDOWED),
+    "Qwen3.5-0.8B": Shape(248320, 1024, 3584, 24, 8, 2, family=QWEN3_5),
+    "Granite-1B-A400M": Shape(49155, 1024, 512, 24, 16, 8, family=GRANITE_MOE),
 }

@@ -17,11 +17,17 @@ from tempfile import TemporaryDirectory
 import decoding
 from arithmetic import MATRICES, Doctor, Sizes
 from measure import HERE, Measured, common_options, run_cohort, run_trl, table
-from workloads import DENSE, GSM8K, QUICKSTART, Workload
+from workloads import DENSE, DENSE_LORA, GSM8K, MODEL_WITH_EXPERTS, QUICKSTART, Workload
 
-PARTS = ["products", "workloads", "decoding", "launch", "growth"]
+PARTS = ["products", "workloads", "families", "decoding", "launch", "growth"]
 STEP_COLUMNS = "Seconds a step | Sampling | Update | Rows trained | Peak memory | Planned"
 SMOLLM2_SHAPE = "SmolLM2-135M"
+
+
+def beside(ours: Measured, trl: Measured) -> list[str]:
+    """The cells for TRL's seconds and memory, and for how many times faster Cohort is."""
+    seconds = trl.mean("seconds")
+    return [f"{seconds:.1f}", f"{trl.peak_gb:.2f} GB", f"{seconds / ours.mean('seconds'):.1f}"]
 
 
 class Bench:
@@ -38,18 +44,18 @@ class Bench:
         changes = {"model": str(folder), "gsm8k": str(folder / "prompts.jsonl")}
         return argparse.Namespace(**vars(self.options) | changes)
 
-    def flops(self, run: Measured) -> tuple[float, float]:
+    def flops(self, run: Measured, has_adapter: bool = False) -> tuple[float, float]:
         """The least that a step's sampling and its update need: one forward pass in all, and one backward."""
         sizes, steps = Sizes.of(run.model_config), [run.rollouts_of(step) for step in run.steps]
         sampled = sum(map(sizes.forward_flops, steps))
         trained = sum(sizes.forward_flops(row for row in rows if row["advantage"]) for rows in steps)
-        return sampled / len(steps), 2 * trained / len(steps)
+        return sampled / len(steps), (1 if has_adapter else 2) * trained / len(steps)
 
-    def step_cells(self, run: Measured) -> list[str]:
+    def step_cells(self, run: Measured, has_adapter: bool = False) -> list[str]:
         def with_share(seconds: float, flops: float) -> str:
             return f"{seconds:.1f} ({flops / seconds / self.doctor.peak:.0%})"
 
-        sampling, update = self.flops(run)
+        sampling, update = self.flops(run, has_adapter)
         return [
             with_share(run.mean("seconds"), sampling + update),
             with_share(run.mean("rollout_seconds"), sampling),
@@ -93,15 +99,25 @@ class Bench:
             # TRL computes every row, so the reward does not change its time.
             trl = peer(DENSE if workload == GSM8K else workload).warm()
             ours = run_cohort(workload, self.options, *more)
-            theirs, name = trl.mean("seconds"), " ".join([workload.name, *more])
-            ratio = f"{theirs / ours.mean('seconds'):.1f}"
-            row(f"`{name}`", *self.step_cells(ours), f"{theirs:.1f}", f"{trl.peak_gb:.2f} GB", ratio)
+            name = " ".join([workload.name, *more])
+            row(f"`{name}`", *self.step_cells(ours), *beside(ours, trl))
             if not more:
-                seconds[name] = {"TRL": theirs, "Cohort": ours.mean("seconds")}
+                seconds[name] = {"TRL": trl.mean("seconds"), "Cohort": ours.mean("seconds")}
         if self.options.chart:
             subprocess.run(
                 [sys.executable, HERE / "chart.py", self.options.chart, json.dumps(seconds)], check=True
             )
+
+    def families(self) -> None:
+        row = table(f"Model, with LoRA | {STEP_COLUMNS} | TRL's seconds | TRL's memory | Times faster")
+        models = {
+            "Qwen3.5-0.8B's shape": self.random_model("Qwen3.5-0.8B"),
+            "Granite 3.1 1B-A400M": argparse.Namespace(**vars(self.options) | {"model": MODEL_WITH_EXPERTS}),
+        }
+        for name, options in models.items():
+            trl = run_trl(DENSE_LORA, options).warm()
+            ours = run_cohort(DENSE_LORA, options).warm()
+            row(name, *self.step_cells(ours, has_adapter=True), *beside(ours, trl))
 
     def decoding(self) -> None:
         model, batches = self.random_model(SMOLLM2_SHAPE).model, [1, 8, 32]

@@ -13,6 +13,8 @@ from transformers import PreTrainedTokenizerFast, TrainerCallback
 from trl import GRPOConfig, GRPOTrainer
 from workloads import GSM8K_ON_THE_HUB, QUICKSTART, WORKLOADS, Workload
 
+LINEAR_LAYERS = r".*\.(self_attn|linear_attn|mlp)\.\w*proj\w*"
+
 
 class Stopwatch(TrainerCallback):  # type: ignore[misc]
     """A step here covers sampling, rewards and the update, as `seconds` does in Cohort's metrics."""
@@ -76,9 +78,19 @@ def config(workload: Workload, steps: int, folder: Path, seed: int = 0) -> Any:
     )
 
 
+def adapter(workload: Workload) -> Any:
+    if workload.lora_rank is None:
+        return None
+    from peft import LoraConfig
+
+    # Named one by one, since for "all-linear" PEFT would adapt the routed experts too.
+    return LoraConfig(r=workload.lora_rank, lora_alpha=2 * workload.lora_rank, target_modules=LINEAR_LAYERS)
+
+
 def trainer(workload: Workload, model: str, data: str, settings: Any, stopwatch: Stopwatch) -> Any:
     return GRPOTrainer(
         model=model,
+        peft_config=adapter(workload),
         # AutoTokenizer would go by the model's family, and rebuild a made-up tokenizer as that family's.
         processing_class=PreTrainedTokenizerFast.from_pretrained(model, padding_side="left"),
         reward_funcs=getattr(scoring, workload.reward),

@@ -1,10 +1,11 @@
-"""The workloads. Each trains all weights with GRPO: temperature 1, no KL, one update a step."""
+"""The workloads. Each trains with GRPO: temperature 1, no KL, one update a step."""
 
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+MODEL_WITH_EXPERTS = "ibm-granite/granite-3.1-1b-a400m-instruct"
 GSM8K_ON_THE_HUB = "openai/gsm8k:main:train"
 ARITHMETIC = ROOT / "crates/cohort-tasks/data/arithmetic-train.jsonl"
 
@@ -22,6 +23,8 @@ class Workload:
     steps: int
     group_size: int = 8
     device: str = "cpu"
+    # With one, an adapter on all linear layers is trained in place of the weights.
+    lora_rank: int | None = None
 
     def data(self, gsm8k: str) -> str:
         return str(ARITHMETIC) if self.name == QUICKSTART.name else gsm8k
@@ -32,4 +35,5 @@ QUICKSTART = Workload(
 )
 GSM8K = Workload("gsm8k", None, prompts=4, max_tokens=128, lr=1e-6, reward="last_number", steps=20)
 DENSE = replace(GSM8K, name="dense", reward="dense", steps=5)
-WORKLOADS = {workload.name: workload for workload in [QUICKSTART, GSM8K, DENSE]}
+DENSE_LORA = replace(DENSE, name="dense-lora", lora_rank=16, steps=3)
+WORKLOADS = {workload.name: workload for workload in [QUICKSTART, GSM8K, DENSE, DENSE_LORA]}

@@ -5,11 +5,16 @@ from typing import Any
 
 import torch
 from driver import Line
-from transformers import AutoModelForCausalLM
+from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForImageTextToText
+
+
+def loader(config: Any) -> Any:
+    """As in TRL, a model keeps its vision tower."""
+    return AutoModelForImageTextToText if hasattr(config, "vision_config") else AutoModelForCausalLM
 
 
 def load(model: Path | str) -> Any:
-    loaded, report = AutoModelForCausalLM.from_pretrained(
+    loaded, report = loader(AutoConfig.from_pretrained(model)).from_pretrained(
         model, dtype=torch.float32, output_loading_info=True
     )
     assert not any(report.values()), report

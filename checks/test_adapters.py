@@ -8,6 +8,7 @@ from peft import LoraConfig, PeftModel, get_peft_model
 
 TASK = ["data.train=builtin:arithmetic", f"reward={DENSE_REWARD}", "precision=f32"]
 SMALL = ["rollout.prompts=3", "rollout.group_size=4", "rollout.max_tokens=12"]
+EXPERTS = ["experts.gate_up_proj", "experts.down_proj"]
 
 
 def scored(rows, *settings):
@@ -15,16 +16,25 @@ def scored(rows, *settings):
     return [row | line for row, line in zip(rows, found, strict=True)]
 
 
-@pytest.mark.parametrize("family", FAMILIES)
-def test_peft_loads_the_adapter_and_agrees_with_the_merged_model(family, tmp_path):
+@pytest.mark.filterwarnings("error:Found missing adapter keys")
+@pytest.mark.parametrize(
+    ("family", "targets"),
+    [*((family, "null") for family in FAMILIES), ("qwen3_moe", "experts"), ("granitemoe", "o_proj,experts")],
+)
+def test_peft_loads_the_adapter_and_agrees_with_the_merged_model(family, targets, tmp_path):
     base = TINY_MODELS / family
-    run = train(tmp_path, f"model={base}", *TASK, *SMALL, "lora.rank=3", "optimizer.lr=0.02", "steps=3")
+    lora = ["lora.rank=3", f"lora.targets={targets}"]
+    run = train(tmp_path, f"model={base}", *TASK, *SMALL, *lora, "optimizer.lr=0.02", "steps=3")
     rows = scored(run.rollouts(3), str(run.folder))
     adapted = PeftModel.from_pretrained(peer.load(base), run.folder / "adapter")
     gaps = [peer.largest_gap(model, rows) for model in (adapted, peer.load(run.model), peer.load(base))]
     print("largest gaps to PEFT, the merged model and the base: {:.1e}, {:.1e}, {:.1e}".format(*gaps))
     assert max(gaps[:2]) <= 1e-3
     assert gaps[2] > 0.1
+    adapted_experts = [
+        name for name, _ in adapted.named_parameters() if ".experts." in name and "lora" in name
+    ]
+    assert bool(adapted_experts) == ("experts" in targets)
 
 
 @pytest.mark.parametrize(
@@ -33,6 +43,11 @@ def test_peft_loads_the_adapter_and_agrees_with_the_merged_model(family, tmp_pat
         ("llama", {"target_modules": "all-linear"}),
         ("qwen2", {"target_modules": ["q_proj", "v_proj", "up_proj"], "use_rslora": True}),
         ("qwen3", {"target_modules": r".*\.(k_proj|o_proj|down_proj)"}),
+        ("qwen3_5", {"target_modules": "all-linear"}),
+        ("qwen3_5_moe_text", {"target_modules": "all-linear"}),
+        ("qwen3_moe", {"target_modules": ["q_proj"], "target_parameters": EXPERTS}),
+        ("granitemoe", {"target_modules": [], "target_parameters": EXPERTS}),
+        ("phi3", {"target_modules": ["qkv_proj", "gate_up_proj"]}),
     ],
 )
 def test_a_peft_adapter_is_trained_with_pytorchs_gradient(family, options, tmp_path):
@@ -40,6 +55,10 @@ def test_a_peft_adapter_is_trained_with_pytorchs_gradient(family, options, tmp_p
     torch.manual_seed(0)
     base, clip = TINY_MODELS / family, 4e-9
     model = get_peft_model(peer.load(base), LoraConfig(r=5, lora_alpha=3, init_lora_weights=False, **options))
+    # As training on text leaves it.
+    for name, parameter in model.named_parameters():
+        if ".visual." in name and "lora" in name:
+            parameter.requires_grad_(False).zero_()
     model.save_pretrained(tmp_path / "start")
     run = train(
         tmp_path,
@@ -65,3 +84,13 @@ def test_lora_learns_the_quickstart(smollm2, tmp_path):
     before, *_, after = train(tmp_path, "quickstart", "lora.rank=16", "optimizer.lr=2e-4").accuracies()
     print(f"accuracy from {before:.1%} to {after:.1%}")
     assert after - before >= 0.2
+
+
+@pytest.mark.long
+def test_granites_experts_learn_with_lora(tmp_path):
+    settings = ["model=ibm-granite/granite-3.1-1b-a400m-instruct", "lora.rank=16", "optimizer.lr=2e-4"]
+    run = train(tmp_path, "quickstart", *settings)
+    before, *_, after = run.accuracies()
+    print(f"accuracy from {before:.1%} to {after:.1%}")
+    assert after - before >= 0.1
+    assert {step["logprob_gap"] for step in run.steps()} == {0}

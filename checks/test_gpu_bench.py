@@ -12,7 +12,7 @@ import pytest
 from driver import BINARY, ROOT
 
 EMULATOR = BINARY.with_name("cohort-emulator")
-STAGES = ["learning", "steps", "gradient", "lengths", "trl", "doctor", "threads"]
+STAGES = ["learning", "steps", "gradient", "lengths", "families", "trl", "doctor", "threads"]
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="Cohort's GPU backend needs Linux")
 

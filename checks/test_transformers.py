@@ -56,8 +56,10 @@ def test_smollm2_log_probs_match(smollm2):
 
 
 @pytest.mark.long
-def test_olmo2_log_probs_match():
-    name = "allenai/OLMo-2-0425-1B-Instruct"
+@pytest.mark.parametrize(
+    "name", ["allenai/OLMo-2-0425-1B-Instruct", "ibm-granite/granite-3.1-1b-a400m-instruct"]
+)
+def test_larger_models_log_probs_match(name):
     rows = generate(name, "precision=f32")
     gap = peer.largest_gap(peer.load(name), rows)
     print(f"largest gap over {sum(len(row['completion_ids']) for row in rows)} tokens: {gap}")
@@ -133,6 +135,7 @@ def test_smollm2_generate_and_score_print_the_same_numbers(smollm2, precision):
 def test_transformers_runs_a_saved_model_as_cohort_does(family, precision, tmp_path):
     settings = ["data.test=null", "steps=2", "optimizer.lr=1e-2", f"precision={precision}"]
     run = train(tmp_path, "quickstart", f"model={TINY_MODELS / family}", f"reward={DENSE_REWARD}", *settings)
+    assert [step["logprob_gap"] for step in run.steps()] == [0, 0]
     # The long question does not fit these models' context.
     rows = generate(run.model, "precision=f32", questions=QUESTIONS[:-1])
     assert peer.largest_gap(peer.load(run.model), rows) <= 1e-4

@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from safetensors.torch import load_file
 from transformers import AutoModelForCausalLM
+from workloads import Workload
 
 from gpu_stages.trial import MOST_MEAN_GAP, Trial
 
@@ -71,15 +72,24 @@ def errors(gradient: Gradient, exact: Gradient) -> dict[str, float]:
     return of_parameters | {"whole": (distances.norm() / sizes.norm()).item()}
 
 
+def first_step(
+    trial: Trial, name: str, model: Path, workload: Workload, *settings: str
+) -> tuple[list[Row], Gradient]:
+    """The rollouts of a run of one step, and its gradient."""
+    rows = trial.train(name, model, workload, "optimizer.max_grad_norm=0", "save.every=1", *settings).rollouts
+    means = load_file(
+        trial.folder / name / "checkpoints/step-1/adam_mean.safetensors", device=trial.options.device
+    )
+    return rows, {parameter: mean / ADAM_MEAN_RATE for parameter, mean in means.items()}
+
+
 def run(trial: Trial) -> None:
     model = trial.model()
     device = trial.options.device
-    workload = trial.workload(prompts=PROMPTS, steps=1)
-    rows = trial.train("run", model, workload, "optimizer.max_grad_norm=0", "save.every=1").rollouts
-    means = load_file(trial.folder / "run/checkpoints/step-1/adam_mean.safetensors", device=device)
+    rows, gradient = first_step(trial, "run", model, trial.workload(prompts=PROMPTS, steps=1))
 
     exact, gap = replay(model, rows, torch.float32, device)
-    ours = errors({name: mean / ADAM_MEAN_RATE for name, mean in means.items()}, exact)
+    ours = errors(gradient, exact)
     trial.record(parameters=len(exact), error=ours["whole"], logprob_gap_mean_to_pytorch=gap)
     trial.require(gap <= MOST_MEAN_GAP, "the sampler's log-probabilities are not PyTorch's")
     trial.require(ours["whole"] <= MOST_ERROR, "the gradient is not PyTorch's")

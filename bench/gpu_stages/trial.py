@@ -29,10 +29,14 @@ class Scale:
     long_tokens: int = 4000
     # The model that the CPU's threads are timed on.
     cpu_shape: str = "SmolLM2-135M"
+    # Those with recurrent layers or experts that whole steps are timed on.
+    family_shapes: tuple[str, ...] = ("Qwen3.5-0.8B", "Granite-1B-A400M")
 
 
 SCALES = {
-    "small": Scale(prompts=6, max_tokens=32, long_tokens=160, cpu_shape="small"),
+    "small": Scale(
+        prompts=6, max_tokens=32, long_tokens=160, cpu_shape="small", family_shapes=("small-hybrid",)
+    ),
     "Qwen2.5-0.5B": Scale(),
     "Qwen2.5-1.5B": Scale(),
     "Qwen2.5-3B": Scale(),

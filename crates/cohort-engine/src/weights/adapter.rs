@@ -62,7 +62,7 @@ impl Adapter {
 
     /// The target that a weight belongs to, such as `up_proj` for `model.layers.0.mlp.up_proj.weight`.
     pub(crate) fn target_of(weight: &str) -> Option<&'static str> {
-        let module = weight.rsplit('.').nth(1)?;
+        let module = weight.rsplit('.').nth(1).filter(|_| !weight.ends_with(".bias"))?;
         TARGETS.into_iter().find(|&target| target == module)
     }
 
