@@ -19,7 +19,13 @@ def scored(rows, *settings):
 @pytest.mark.filterwarnings("error:Found missing adapter keys")
 @pytest.mark.parametrize(
     ("family", "targets"),
-    [*((family, "null") for family in FAMILIES), ("qwen3_moe", "experts"), ("granitemoe", "o_proj,experts")],
+    [
+        # PEFT would take the names of this one's dense layer to mean the experts too.
+        *((family, "null") for family in FAMILIES if family != "qwen3_moe"),
+        ("qwen3_moe", "q_proj,v_proj"),
+        ("qwen3_moe", "experts,router"),
+        ("granitemoe", "o_proj,experts,router"),
+    ],
 )
 def test_peft_loads_the_adapter_and_agrees_with_the_merged_model(family, targets, tmp_path):
     base = TINY_MODELS / family
@@ -46,6 +52,8 @@ def test_peft_loads_the_adapter_and_agrees_with_the_merged_model(family, targets
         ("qwen3_5", {"target_modules": "all-linear"}),
         ("qwen3_5_moe_text", {"target_modules": "all-linear"}),
         ("qwen3_moe", {"target_modules": ["q_proj"], "target_parameters": EXPERTS}),
+        # Here PEFT adapts the routers too, and the experts' fused gate and up with twice the rank.
+        ("qwen3_moe", {"target_modules": "all-linear", "use_rslora": True}),
         ("granitemoe", {"target_modules": [], "target_parameters": EXPERTS}),
         ("phi3", {"target_modules": ["qkv_proj", "gate_up_proj"]}),
     ],

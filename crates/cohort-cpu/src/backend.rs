@@ -12,9 +12,9 @@ use crate::grid::{GridMut, piece};
 use crate::isa::vectorised;
 use crate::memory::{Region, Scratch};
 use crate::packing::Panels;
-use crate::product::Right;
+use crate::product::{Direction, Right};
 use crate::recurrent::{Convolution, DeltaGradients, DeltaHeads, sequences};
-use crate::routing::{self, Routed, busy_experts};
+use crate::routing::{self, Routed};
 use crate::tile::{Factor, Sum};
 use crate::{Cpu, gate, head, math};
 
@@ -35,12 +35,6 @@ macro_rules! borrow {
     };
     (@name mut $name:ident) => { $name };
     (@name $name:ident) => { $name };
-}
-
-#[derive(Clone, Copy)]
-enum Direction {
-    Forward,
-    Backward,
 }
 
 impl Cpu {
@@ -85,11 +79,12 @@ impl Cpu {
     fn by_weights(
         &mut self,
         x: Activations,
-        (panels, stored): (Panels, Floats),
+        weight: Matrix,
         direction: Direction,
         start: Start,
         out: Activations,
     ) {
+        let (panels, stored) = self.panels(weight);
         let addend: Region = match start {
             Start::Zero | Start::Output => x.into(),
             Start::Bias(bias) => bias.into(),
@@ -102,11 +97,7 @@ impl Cpu {
             Start::Residual(_) => Sum::AddedTo(addend),
             Start::Output => Sum::AddedToOutput,
         };
-        let right = match direction {
-            Direction::Forward => Right::Forward(panels, stored),
-            Direction::Backward => Right::Backward(panels, stored),
-        };
-        self.workers.product(Factor::Plain(x), right, sum, out);
+        self.workers.product(Factor::Plain(x), Right::of_weights(panels, stored, direction), sum, out);
     }
 
     /// The same, with each expert's weights for its own rows.
@@ -119,10 +110,15 @@ impl Cpu {
         start: Start,
     ) {
         let (panels, stored) = self.panels(weight);
-        for (expert, rows) in busy_experts(&self.read(starts.into())) {
-            let own = stored.rows(panels.of_expert(expert));
-            self.by_weights(x.rows(rows.clone()), (panels, own), direction, start, out.rows(rows));
-        }
+        borrow!(self, [x, stored, starts] -> [out]);
+        let sum = if let Start::Output = start { Sum::AddedToOutput } else { Sum::Alone };
+        self.workers.for_experts(starts.records(), out.cols(), |alone, task| {
+            let own = stored.row_range(panels.of_expert(task.expert));
+            let right = Right::of_weights(panels, own, direction).columns(task.columns.clone());
+            // SAFETY: no two tasks have the same row and column.
+            let out = unsafe { out.claim(task.rows.clone(), task.columns.clone()) };
+            alone.product(Factor::Plain(x.row_range(task.rows.clone())), right, sum, out);
+        });
     }
 
     fn rotate(&mut self, x: Activations, head_dim: usize, rotations: Floats, direction: f32) {
@@ -310,11 +306,11 @@ impl Backend for Cpu {
     }
 
     fn linear(&mut self, x: Activations, weight: Matrix, start: Start, out: Activations) {
-        self.by_weights(x, self.panels(weight), Direction::Forward, start, out);
+        self.by_weights(x, weight, Direction::Forward, start, out);
     }
 
     fn linear_backward_input(&mut self, weight: Matrix, d_out: Activations, start: Start, d_x: Activations) {
-        self.by_weights(d_out, self.panels(weight), Direction::Backward, start, d_x);
+        self.by_weights(d_out, weight, Direction::Backward, start, d_x);
     }
 
     fn linear_backward_weight(&mut self, x: Activations, d_out: Activations, d_weight: Floats) {
@@ -576,10 +572,16 @@ impl Backend for Cpu {
         d_out: Activations,
         d_weight: Floats,
     ) {
-        for (expert, rows) in busy_experts(&self.read(starts.into())) {
-            let own = d_weight.rows(piece(expert, d_out.cols, d_weight.rows));
-            self.linear_backward_weight(x.rows(rows.clone()), d_out.rows(rows), own);
-        }
+        borrow!(self, [x, starts, d_out] -> [d_weight]);
+        self.workers.for_experts(starts.records(), x.cols(), |alone, task| {
+            // SAFETY: no two tasks have the same expert and column.
+            let own = unsafe {
+                d_weight.claim(piece(task.expert, d_out.cols(), d_weight.rows()), task.columns.clone())
+            };
+            let d_out = Factor::Transposed(d_out.row_range(task.rows.clone()));
+            let x = Right::Activations(x.part(task.rows.clone(), task.columns.clone()));
+            alone.product(d_out, x, Sum::AddedToOutput, own);
+        });
     }
 
     fn log_probs(&mut self, logits: Activations, tokens: Words, scale: f32, scores: Floats) {

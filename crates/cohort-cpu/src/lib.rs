@@ -5,13 +5,15 @@
 //! result depends on the number of threads.
 //!
 //! `backend` maps each operation to its kernel: `product` over `packing` and `tile` for the linear layers,
-//! `attention`, `recurrent`, `routing`, `gate`, `head` and `math`. They share `memory` through `grid`s, and threads through the `pool`.
+//! `expert_product`, `attention`, `recurrent`, `routing`, `gate`, `head` and `math`.
+//! They share `memory` through `grid`s, and threads through the `pool`.
 
 #![expect(unsafe_code, reason = "vector instructions, and threads that write different parts of one buffer")]
 
 mod attention;
 mod backend;
 mod bf16;
+mod expert_product;
 mod gate;
 mod grid;
 mod head;

@@ -34,6 +34,13 @@ pub enum Right<'a> {
     Activations(Grid<'a>),
 }
 
+/// Which of a linear layer's two products with its weights is meant.
+#[derive(Clone, Copy)]
+pub enum Direction {
+    Forward,
+    Backward,
+}
+
 /// A stretch of the shared dimension.
 struct Slab {
     depth: Range<usize>,
@@ -73,7 +80,30 @@ impl Workers {
     }
 }
 
-impl Right<'_> {
+impl<'a> Right<'a> {
+    pub fn of_weights(panels: Panels, stored: Grid<'a>, direction: Direction) -> Self {
+        match direction {
+            Direction::Forward => Self::Forward(panels, stored),
+            Direction::Backward => Self::Backward(panels, stored),
+        }
+    }
+
+    /// The factor for some columns of the product, which begin at a whole panel.
+    pub fn columns(self, columns: Range<usize>) -> Self {
+        match self {
+            Self::Forward(panels, stored) => {
+                let own = columns.start / panels.width..columns.end.div_ceil(panels.width);
+                Self::Forward(Panels { outputs: columns.len(), ..panels }, stored.row_range(own))
+            }
+            Self::Backward(panels, stored) => {
+                let own = Panels { inputs: columns.len(), ..panels };
+                let first = columns.start / panels.values * panels.width;
+                Self::Backward(own, stored.columns(first..first + own.words()))
+            }
+            Self::Activations(grid) => Self::Activations(grid.columns(columns)),
+        }
+    }
+
     fn shape(&self) -> [usize; 2] {
         match self {
             Self::Forward(panels, _) => [panels.inputs, panels.outputs],

@@ -1,7 +1,5 @@
 //! Which experts each token goes to, and with what weights.
 
-use std::ops::Range;
-
 use bytemuck::{cast_slice, cast_slice_mut};
 use cohort_ops::UNCHOSEN;
 
@@ -101,10 +99,4 @@ impl Routed<'_> {
 
 fn experts_of(choices: Grid, token: usize) -> impl Iterator<Item = usize> {
     cast_slice::<_, u32>(choices.row(token)).iter().map(|&expert| expert as usize)
-}
-
-/// Each expert that has rows, with those.
-pub fn busy_experts(starts: &[u32]) -> impl Iterator<Item = (usize, Range<usize>)> {
-    let rows = starts.windows(2).map(|pair| pair[0] as usize..pair[1] as usize);
-    rows.enumerate().filter(|(_, rows)| !rows.is_empty())
 }

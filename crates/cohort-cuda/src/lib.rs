@@ -103,6 +103,7 @@ impl Cuda {
             link_bytes: 1_600_000_000,
             ample_tokens: 17_408,
             ample_tokens_with_adapter: 8704,
+            ample_tokens_with_experts: 8704,
             few_tokens: 2048,
             chunk_logits: 5 << 28,
             chunk_targets: 8704,

@@ -36,4 +36,6 @@ pub use random::{random_key, uniform};
 pub use routes::Routes;
 pub use sampler::{Finish, Request, RequestId, Sampled, Sampler, SamplerStats, Sampling, Vocabulary};
 pub use trainer::{Scores, Slopes, TokenRow};
-pub use weights::{ADAPTER_CONFIG, ADAPTER_WEIGHTS, Adapter, AdapterStart, BASE_CHECKSUM, EXPERTS, TARGETS};
+pub use weights::{
+    ADAPTER_CONFIG, ADAPTER_WEIGHTS, Adapter, AdapterStart, BASE_CHECKSUM, EXPERTS, ROUTER, TARGETS,
+};

@@ -24,6 +24,8 @@ pub struct Profile {
     pub ample_tokens: usize,
     /// An adapter is chosen to save memory, and its small gradient makes more micro-batches cheap.
     pub ample_tokens_with_adapter: usize,
+    /// An expert's weights are read for only its share of the tokens.
+    pub ample_tokens_with_experts: usize,
     /// Below this, recomputing is faster than making the micro-batch smaller still.
     pub few_tokens: usize,
     /// The most logits and the most targets in one chunk of the head.
@@ -64,6 +66,7 @@ impl Profile {
             link_bytes: 100_000_000,
             ample_tokens: 1280,
             ample_tokens_with_adapter: 768,
+            ample_tokens_with_experts: 2560,
             few_tokens: 256,
             chunk_logits: 32 << 20,
             chunk_targets: 512,

@@ -76,8 +76,8 @@ impl Delta {
         self.value_heads() / self.key_heads()
     }
 
-    /// The f32 values in one sequence's state. A backend may pad `value_dim` to a multiple of 16.
+    /// The f32 values in one sequence's state. A backend may pad `value_dim` to a multiple of 32.
     pub fn state_floats(value_heads: usize, key_dim: usize, value_dim: usize) -> usize {
-        value_heads * key_dim * value_dim.next_multiple_of(16)
+        value_heads * key_dim * value_dim.next_multiple_of(32)
     }
 }

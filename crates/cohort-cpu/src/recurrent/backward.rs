@@ -15,12 +15,12 @@
 use cohort_ops::{Branch, Delta};
 
 use super::delta::{DeltaHeads, Head, SegmentStrips, columns, inverse_length};
-use super::sweep::{Factors, lanes, plus, set_lanes};
+use super::sweep::{Factors, LANES, lanes, plus, set_lanes};
 use super::{Segment, Subtree, subtrees};
 use crate::grid::{Grid, GridMut};
 use crate::isa::vectorised;
 use crate::math;
-use crate::memory::{LINE, Scratch};
+use crate::memory::Scratch;
 use crate::pool::Pool;
 
 /// The most rows over which the rounding errors of the log-decay's gradient add up.
@@ -92,7 +92,7 @@ impl DeltaHeads<'_> {
         let Delta { key_dim, .. } = self.shape;
         let value_dim = self.shape.value_dim();
         let rows = subtree.rows.len();
-        let strips = subtree.segments.len() * key_dim.max(value_dim) * LINE;
+        let strips = subtree.segments.len() * key_dim.max(value_dim) * LANES;
         let [units, written, states, d_states] =
             scratch.take([2 * rows * key_dim, rows * value_dim, strips, strips]);
         for row in 0..rows {
@@ -153,7 +153,7 @@ impl Backward<'_> {
             Vec::from_iter((0..k.rows()).map(|row| vectorised!(isa, math::dot(q.row(row), k.row(row)))));
         let mut found =
             ByValue { d_betas: vec![0.0; k.rows()], d_later_decays: vec![0.0; self.segments.len()] };
-        let mut errors = vec![[0.0; LINE]; k.rows()];
+        let mut errors = vec![[0.0; LANES]; k.rows()];
         for strip in 0..self.head.strips() {
             states.descend(self.segments, |state, rows| {
                 self.head.advance(state, strip, rows, |row, error| errors[row] = error, |_, _| ());
@@ -186,8 +186,8 @@ impl Backward<'_> {
         let overlap = |row| vectorised!(sweep.isa, math::dot(self.d_out.row(row), written.row(row)));
         let overlaps = Vec::from_iter((0..k.rows()).map(overlap));
         let mut terms = vec![0.0; k.rows()];
-        let mut recalled = vec![[0.0; LINE]; k.rows()];
-        for strip in 0..k.cols().div_ceil(LINE) {
+        let mut recalled = vec![[0.0; LANES]; k.rows()];
+        for strip in 0..k.cols().div_ceil(LANES) {
             let add = |to: &mut [f32], term| set_lanes(to, strip, plus(lanes(to, strip), 1.0, term));
             states.descend(self.segments, |state, rows| {
                 let write = |row: usize, probed| {

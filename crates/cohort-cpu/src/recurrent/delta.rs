@@ -1,15 +1,15 @@
-//! The gated delta rule. A sequence's state is `[value head, strip, key_dim, 16]`.
+//! The gated delta rule. A sequence's state is `[value head, strip, key_dim, LANES]`.
 
 use std::ops::Range;
 
 use cohort_ops::{Branch, Delta};
 
-use super::sweep::{Factors, Lanes, Sweep, lanes, plus, set_lanes};
+use super::sweep::{Factors, LANES, Lanes, Sweep, lanes, plus, set_lanes};
 use super::{Segment, Sequence, subtrees};
 use crate::grid::{Grid, GridMut};
 use crate::isa::{Isa, vectorised};
 use crate::math;
-use crate::memory::{LINE, Scratch};
+use crate::memory::Scratch;
 use crate::pool::Pool;
 
 /// As [`Delta`], which `shape` is.
@@ -61,8 +61,8 @@ impl<'a> DeltaHeads<'a> {
             // SAFETY: no two tasks have the same row and head.
             let mut out = unsafe { out.claim(subtree.rows.clone(), columns(number, self.shape.value_dim())) };
             Scratch::of_thread(|scratch| {
-                let [units, strips] =
-                    scratch.take([2 * subtree.rows.len() * key_dim, subtree.segments.len() * key_dim * LINE]);
+                let [units, strips] = scratch
+                    .take([2 * subtree.rows.len() * key_dim, subtree.segments.len() * key_dim * LANES]);
                 let head = self.head(subtree.rows.clone(), number, units);
                 let mut strips = SegmentStrips::new(strips, key_dim);
                 for strip in 0..head.strips() {
@@ -156,7 +156,7 @@ impl<'a> DeltaHeads<'a> {
 
 impl Head<'_> {
     pub fn strips(&self) -> usize {
-        self.v.cols().div_ceil(LINE)
+        self.v.cols().div_ceil(LANES)
     }
 
     pub fn sweep(&self) -> Sweep<'_> {
@@ -197,7 +197,7 @@ impl<'a> SegmentStrips<'a> {
             let own = columns(index, self.height);
             match segment.parent {
                 Some(parent) => self.strips.copy_within(columns(parent, self.height), own.start),
-                None => self.strips[own.clone()].fill([0.0; LINE]),
+                None => self.strips[own.clone()].fill([0.0; LANES]),
             }
             visit(&mut self.strips[own], segment.rows.clone());
         }
@@ -205,7 +205,7 @@ impl<'a> SegmentStrips<'a> {
 
     /// Children first. Each segment, given by its number, goes on from the sum of its children's strips.
     pub fn ascend(&mut self, segments: &[Segment], mut visit: impl FnMut(&mut [Lanes], usize)) {
-        self.strips[..segments.len() * self.height].fill([0.0; LINE]);
+        self.strips[..segments.len() * self.height].fill([0.0; LANES]);
         for (index, segment) in segments.iter().enumerate().rev() {
             let (earlier, rest) = self.strips.split_at_mut(index * self.height);
             let own = &mut rest[..self.height];

@@ -1,16 +1,18 @@
 //! Takes a strip of a state through the tokens of a segment.
 //!
-//! A strip is sixteen columns of the state, or of its transpose. No strip depends on another, and one fits in the first
+//! A strip is 32 columns of the state, or of its transpose. No strip depends on another, and one fits in the first
 //! cache. Each token costs one pass over it, which also reads what the next token will need.
 
 use std::ops::Range;
 
 use crate::grid::Grid;
 use crate::isa::{Isa, vectorised};
-use crate::memory::LINE;
+
+/// Two vectors of the widest kind, so that a reader has two sums to work on while each waits for its last term.
+pub const LANES: usize = 32;
 
 /// One row of a strip.
-pub type Lanes = [f32; LINE];
+pub type Lanes = [f32; LANES];
 
 #[derive(Clone, Copy)]
 pub struct Sweep<'a> {
@@ -98,11 +100,11 @@ fn pass<const FUSED: bool, const WRITES: usize, const READS: usize>(
 ) -> [Lanes; READS] {
     assert!(products.iter().all(|(column, _)| column.len() >= strip.len()));
     assert!(readers.iter().all(|reader| reader.len() >= strip.len()));
-    let mut sums = [[0.0; LINE]; READS];
+    let mut sums = [[0.0; LANES]; READS];
     for i in 0..strip.len() {
         let mut row = strip[i];
         if WRITES > 0 {
-            for lane in 0..LINE {
+            for lane in 0..LANES {
                 row[lane] *= decay;
             }
             for write in 0..WRITES {
@@ -119,7 +121,7 @@ fn pass<const FUSED: bool, const WRITES: usize, const READS: usize>(
 
 #[inline(always)]
 fn add_scaled<const FUSED: bool>(sum: &mut Lanes, factor: f32, x: &Lanes) {
-    for lane in 0..LINE {
+    for lane in 0..LANES {
         sum[lane] = if FUSED { factor.mul_add(x[lane], sum[lane]) } else { factor * x[lane] + sum[lane] };
     }
 }
@@ -127,7 +129,7 @@ fn add_scaled<const FUSED: bool>(sum: &mut Lanes, factor: f32, x: &Lanes) {
 /// Strip number `strip` of a row. Past the row's end it is 0.
 #[inline(always)]
 pub fn lanes(row: &[f32], strip: usize) -> Lanes {
-    let rest = &row[strip * LINE..];
+    let rest = &row[strip * LANES..];
     rest.first_chunk()
         .copied()
         .unwrap_or_else(|| std::array::from_fn(|i| rest.get(i).copied().unwrap_or(0.0)))
@@ -135,7 +137,7 @@ pub fn lanes(row: &[f32], strip: usize) -> Lanes {
 
 #[inline(always)]
 pub fn set_lanes(row: &mut [f32], strip: usize, lanes: Lanes) {
-    let rest = &mut row[strip * LINE..];
+    let rest = &mut row[strip * LANES..];
     match rest.first_chunk_mut() {
         Some(whole) => *whole = lanes,
         None => rest.copy_from_slice(&lanes[..rest.len()]),

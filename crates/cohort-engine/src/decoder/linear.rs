@@ -198,18 +198,19 @@ impl LowRank {
             adapted.iter().map(|(weight, _)| Part { name: Adapter::factor_name(weight, 'A'), len: rank });
         let down = builder.adapter_params.matrix(downs, inputs);
         builder.needs.keep_low_rank(1, down.rows);
+        let scale = adapter.scale_of(&adapted[0].0);
         let ups = adapted.into_iter().enumerate().map(|(index, (weight, outputs))| {
             let part = Part { name: Adapter::factor_name(&weight, 'B'), len: outputs.len() };
             let weight = builder.adapter_params.matrix([part], rank);
             Up { weight, inputs: index * rank..(index + 1) * rank, outputs }
         });
-        Some(Self { down, ups: ups.collect(), scale: adapter.scale() })
+        Some(Self { down, ups: ups.collect(), scale })
     }
 
     /// Each expert has factors of its own.
     fn of_experts(builder: &mut Builder, weight: &Part, inputs: usize, shape: RoutingShape) -> Option<Self> {
         let adapter = builder.adapter.filter(|adapter| adapter.adapts(&weight.name))?;
-        let rank = adapter.rank;
+        let rank = adapter.rank_of(&weight.name);
         builder.needs.keep_low_rank(shape.choices, rank);
         let mut factor = |letter, len, cols| {
             let part = Part { name: Adapter::factor_name(&weight.name, letter), len };
@@ -217,7 +218,7 @@ impl LowRank {
         };
         let down = factor('A', rank, inputs);
         let up = Up { weight: factor('B', weight.len, rank), inputs: 0..rank, outputs: 0..weight.len };
-        Some(Self { down, ups: vec![up], scale: adapter.scale() })
+        Some(Self { down, ups: vec![up], scale: adapter.scale_of(&weight.name) })
     }
 
     /// `scale * A x`, for each adapted projection side by side.

@@ -156,7 +156,11 @@ impl Planner {
     fn strategies(&self, outline: &MemoryPlan) -> Vec<Strategy> {
         let MemoryPlan { profile, longest_row, training, .. } = *outline;
         let has_adapter = self.decoder.adapter.is_some();
-        let ample = if has_adapter { profile.ample_tokens_with_adapter } else { profile.ample_tokens };
+        let ample = match self.decoder.needs.routing {
+            Some(_) => profile.ample_tokens_with_experts,
+            None if has_adapter && !self.is_recurrent() => profile.ample_tokens_with_adapter,
+            None => profile.ample_tokens,
+        };
         let from = |fewest: usize| longest_row.max(fewest)..=longest_row.max(ample);
         let mut strategies = vec![
             Strategy {
@@ -203,10 +207,19 @@ impl Planner {
         self.measured(MemoryPlan { cache_pages, cache_in_gradients: true, ..plan })
     }
 
-    /// With as many layers stashed as fit. The stash at most doubles the plan, and adds nothing to an adapter's.
+    /// How many times as large the stash may make a plan. An adapter is chosen to save memory, so it adds nothing to
+    /// that one's, unless the layers are of the kinds that are dearest to run again.
+    fn stash_growth(&self) -> u64 {
+        match self.decoder.adapter {
+            None => 2,
+            Some(_) if self.is_recurrent() || self.decoder.needs.routing.is_some() => 3,
+            Some(_) => 1,
+        }
+    }
+
+    /// With as many layers stashed as fit.
     fn with_stash(&self, plan: MemoryPlan, stash_tokens: usize) -> MemoryPlan {
-        let growth = if self.decoder.adapter.is_some() { 1 } else { 2 };
-        let limit = self.budget_bytes.min(growth * plan.total_bytes());
+        let limit = self.budget_bytes.min(self.stash_growth() * plan.total_bytes());
         // The cache cannot lie where the stash does. It keeps what those tokens need, or what costs nothing, and
         // at least half, since an evaluation may need much more than a step.
         let needed_pages = stash_tokens.max(plan.longest_row).div_ceil(PAGE_TOKENS) + 3 * plan.sequences;

@@ -8,8 +8,9 @@ use crate::Result;
 
 /// Both matrices of every routed expert.
 pub const EXPERTS: &str = "experts";
-/// What an adapter can adapt: the linear layers of all families but the output layer, and then the experts.
-pub const TARGETS: [&str; 16] = [
+pub const ROUTER: &str = "router";
+/// What an adapter can adapt: the linear layers of all families but the output layer, and then those two.
+pub const TARGETS: [&str; 17] = [
     "q_proj",
     "k_proj",
     "v_proj",
@@ -26,7 +27,10 @@ pub const TARGETS: [&str; 16] = [
     "out_proj",
     "shared_expert_gate",
     EXPERTS,
+    ROUTER,
 ];
+
+pub(super) const FUSED_EXPERTS: &str = "gate_up_proj";
 
 #[derive(Clone, Debug)]
 pub struct Adapter {
@@ -34,6 +38,9 @@ pub struct Adapter {
     pub alpha: f64,
     /// Whether `alpha` is divided by the root of the rank, and not by the rank.
     pub is_rank_stabilised: bool,
+    /// Whether the experts' fused gate and up have twice the rank and twice the alpha, as PEFT gives them when its
+    /// targets name the two apart.
+    pub doubles_fused_experts: bool,
     /// Among [`TARGETS`].
     pub targets: Vec<String>,
     pub start: AdapterStart,
@@ -55,15 +62,22 @@ pub enum AdapterStart {
 }
 
 impl Adapter {
-    pub(crate) fn scale(&self) -> f32 {
-        let rank = self.rank as f64;
-        (self.alpha / if self.is_rank_stabilised { rank.sqrt() } else { rank }) as f32
+    pub(crate) fn rank_of(&self, weight: &str) -> usize {
+        if self.doubles_fused_experts && weight.ends_with(FUSED_EXPERTS) { 2 * self.rank } else { self.rank }
+    }
+
+    pub(crate) fn scale_of(&self, weight: &str) -> f32 {
+        let rank = self.rank_of(weight) as f64;
+        let alpha = self.alpha * (rank / self.rank as f64);
+        (alpha / if self.is_rank_stabilised { rank.sqrt() } else { rank }) as f32
     }
 
     /// The target that a weight belongs to, such as `up_proj` for `model.layers.0.mlp.up_proj.weight`.
     pub(crate) fn target_of(weight: &str) -> Option<&'static str> {
-        let module = weight.rsplit('.').nth(1).filter(|_| !weight.ends_with(".bias"))?;
-        TARGETS.into_iter().find(|&target| target == module)
+        match weight.rsplit('.').nth(1).filter(|_| !weight.ends_with(".bias"))? {
+            "gate" => Some(ROUTER),
+            module => TARGETS.into_iter().find(|&target| target == module),
+        }
     }
 
     pub(crate) fn adapts(&self, weight: &str) -> bool {
@@ -73,7 +87,7 @@ impl Adapter {
     /// PEFT's name for the factor `A` or `B` of a weight. It wraps the experts' module once for each of its two.
     pub(crate) fn factor_name(weight: &str, factor: char) -> String {
         let (module, parameter) = weight.rsplit_once('.').expect("a weight belongs to a module");
-        let inner = if parameter == "gate_up_proj" { ".base_layer" } else { "" };
+        let inner = if parameter == FUSED_EXPERTS { ".base_layer" } else { "" };
         format!("base_model.model.{module}{inner}.lora_{factor}.weight")
     }
 
@@ -92,6 +106,7 @@ impl Adapter {
         let [a_start, b_start] = ['A', 'B'].map(|factor| {
             factors.tensor(&Self::factor_name(&weight.name, factor)).expect("it has its factors").range.start
         });
+        let rank = self.rank_of(&weight.name);
         let cols = weight.cols();
         let expert_rows = weight.shape[weight.shape.len() - 2];
         let rows = (part.start - weight.range.start) / cols..(part.end - weight.range.start).div_ceil(cols);
@@ -99,15 +114,15 @@ impl Adapter {
         let of_items = |start: usize, items: &Range<usize>, len: usize| {
             start + items.start * len..start + items.end * len
         };
-        let a = read_factors(of_items(a_start, &experts, self.rank * cols))?;
-        let b = read_factors(of_items(b_start, &rows, self.rank))?;
+        let a = read_factors(of_items(a_start, &experts, rank * cols))?;
+        let b = read_factors(of_items(b_start, &rows, rank))?;
         let whole_rows = of_items(weight.range.start, &rows, cols);
         let mut values = read_base(whole_rows.clone())?;
 
-        let scale = self.scale();
+        let scale = self.scale_of(&weight.name);
         let mut change = vec![0.0; cols];
-        for ((row, values), b) in rows.zip(values.chunks_mut(cols)).zip(b.chunks(self.rank)) {
-            let a = &a[(row / expert_rows - experts.start) * self.rank * cols..];
+        for ((row, values), b) in rows.zip(values.chunks_mut(cols)).zip(b.chunks(rank)) {
+            let a = &a[(row / expert_rows - experts.start) * rank * cols..];
             change.fill(0.0);
             for (&b, a) in b.iter().zip(a.chunks(cols)) {
                 change.iter_mut().zip(a).for_each(|(change, a)| *change += b * a);

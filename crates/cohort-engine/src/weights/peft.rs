@@ -6,9 +6,11 @@ use std::path::Path;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
+use super::adapter::FUSED_EXPERTS;
 use super::spelling::UNTRAINED_MODULES;
 use super::{
-    Adapter, AdapterStart, Contents, EXPERTS, Layout, Spelling, StoredTensors, TARGETS, Tensor, write_json,
+    Adapter, AdapterStart, Contents, EXPERTS, Layout, ROUTER, Spelling, StoredTensors, TARGETS, Tensor,
+    write_json,
 };
 use crate::{Error, Result};
 
@@ -18,22 +20,21 @@ pub const ADAPTER_WEIGHTS: &str = "adapter_model.safetensors";
 pub const BASE_CHECKSUM: &str = "base_checksum.json";
 const LARGEST_RANK: usize = 4096;
 /// PEFT's options that would change the result. Each must be off.
-const LACKING: [&str; 12] = [
+const LACKING: [&str; 10] = [
     "use_dora",
     "use_qalora",
     "lora_bias",
     "fan_in_fan_out",
     "modules_to_save",
-    "rank_pattern",
-    "alpha_pattern",
     "layers_to_transform",
     "layer_replication",
     "trainable_token_indices",
     "alora_invocation_tokens",
     "arrow_config",
 ];
-/// The `target_parameters` that make up [`EXPERTS`].
+/// PEFT finds experts and routers by these parameters, since they are no linear layers.
 const EXPERT_PARAMETERS: [&str; 2] = ["experts.gate_up_proj", "experts.down_proj"];
+const ROUTER_PARAMETERS: [&str; 2] = ["gate.weight", "router.weight"];
 
 #[derive(Deserialize)]
 struct Fields {
@@ -43,8 +44,33 @@ struct Fields {
     use_rslora: Option<bool>,
     base_model_name_or_path: Option<String>,
     target_parameters: Option<Vec<String>>,
+    rank_pattern: Option<Value>,
+    alpha_pattern: Option<Value>,
     #[serde(flatten)]
     others: Map<String, Value>,
+}
+
+impl Fields {
+    /// That is the only use of the two patterns that is implemented.
+    fn doubles_fused_experts(&self) -> std::result::Result<bool, String> {
+        let patterns = [&self.rank_pattern, &self.alpha_pattern]
+            .map(|pattern| pattern.clone().filter(|pattern| *pattern != json!({})));
+        let doubles = |pattern: &Option<Value>, usual: f64| {
+            let only = pattern.as_ref().and_then(Value::as_object).filter(|pattern| pattern.len() == 1);
+            only.and_then(|pattern| pattern.get(&fused_pattern())?.as_f64()) == Some(2.0 * usual)
+        };
+        let has_experts = self.target_parameters.iter().flatten().any(|name| name.ends_with(FUSED_EXPERTS));
+        match &patterns {
+            [None, None] => Ok(false),
+            [rank, alpha]
+                if has_experts && doubles(rank, self.r as f64) && doubles(alpha, self.lora_alpha) =>
+            {
+                Ok(true)
+            }
+            [None, _] => Err("`alpha_pattern` is not implemented".into()),
+            _ => Err("`rank_pattern` is not implemented".into()),
+        }
+    }
 }
 
 impl Adapter {
@@ -73,21 +99,25 @@ impl Adapter {
         if ["pissa", "olora", "corda", "loftq"].iter().any(|kind| start.starts_with(kind)) {
             return Err(refuse(format!("`init_lora_weights` {start:?} is not implemented")));
         }
-        if fields.target_parameters.is_some_and(|names| !names.is_empty() && !are_the_experts(&names)) {
-            let [first, second] = EXPERT_PARAMETERS;
+        if !are_whole_targets(fields.target_parameters.as_deref().unwrap_or_default()) {
             return Err(refuse(format!(
-                "`target_parameters` is implemented only for `{first}` and `{second}` together"
+                "`target_parameters` is implemented only for routers, and for `{}` together",
+                EXPERT_PARAMETERS.join("` and `")
             )));
         }
+        let doubles_fused_experts = fields.doubles_fused_experts().map_err(refuse)?;
         // `target_modules` may be a pattern. The tensors say what it matched.
         let tensors = StoredTensors::of_file(&folder.join(ADAPTER_WEIGHTS))?.without_untrained();
-        let is_adapted =
-            |target: &&str| tensors.names().any(|name| name.contains(&format!(".{target}.lora_")));
+        let weight_of = |name: &str| Some(format!("{}.weight", name.split_once(".lora_")?.0));
+        let adapted =
+            Vec::from_iter(tensors.names().filter_map(|name| Adapter::target_of(&weight_of(name)?)));
+        let is_adapted = |target: &&str| adapted.contains(target);
         let base_checksum = std::fs::read_to_string(folder.join(BASE_CHECKSUM)).unwrap_or_default();
         Ok(Self {
             rank: fields.r,
             alpha: fields.lora_alpha,
             is_rank_stabilised: fields.use_rslora == Some(true),
+            doubles_fused_experts,
             targets: TARGETS.into_iter().filter(is_adapted).map(str::to_owned).collect(),
             start: AdapterStart::Folder(folder.to_owned()),
             base: fields.base_model_name_or_path.unwrap_or_default(),
@@ -119,11 +149,13 @@ impl Adapter {
             Ok(whole[range.start - tensor.range.start..][..range.len()].to_vec())
         })?;
         write_json(&folder.join(BASE_CHECKSUM), &self.base_checksum.into())?;
-        write_json(&folder.join(ADAPTER_CONFIG), &self.peft_config(spelling))
+        write_json(&folder.join(ADAPTER_CONFIG), &self.peft_config(factors, spelling))
     }
 
-    fn peft_config(&self, spelling: Spelling) -> Value {
-        let modules = Vec::from_iter(self.targets.iter().filter(|&target| target != EXPERTS));
+    fn peft_config(&self, factors: &Layout, spelling: Spelling) -> Value {
+        let modules = Vec::from_iter(
+            self.targets.iter().filter(|target| ![EXPERTS, ROUTER].contains(&target.as_str())),
+        );
         let mut config = json!({
             "peft_type": "LORA",
             "task_type": "CAUSAL_LM",
@@ -136,8 +168,18 @@ impl Adapter {
             "bias": "none",
             "inference_mode": true,
         });
-        if modules.len() < self.targets.len() {
-            config["target_parameters"] = json!(EXPERT_PARAMETERS);
+        let has_factors = |parameter: &&&str| {
+            let module = parameter.split('.').next().unwrap_or_default();
+            factors.tensors.iter().any(|tensor| tensor.name.ends_with(&format!(".{module}.lora_A.weight")))
+        };
+        let parameters =
+            Vec::from_iter(EXPERT_PARAMETERS.iter().chain(&ROUTER_PARAMETERS).filter(has_factors));
+        if !parameters.is_empty() {
+            config["target_parameters"] = json!(parameters);
+        }
+        if self.doubles_fused_experts {
+            config["rank_pattern"] = json!({fused_pattern(): 2 * self.rank});
+            config["alpha_pattern"] = json!({fused_pattern(): 2.0 * self.alpha});
         }
         // A vision tower may have modules of the same names.
         if spelling.is_wrapped() {
@@ -169,11 +211,17 @@ pub fn read_factors(folder: &Path, factors: &Layout) -> Result<Vec<f32>> {
     Ok(values)
 }
 
-fn are_the_experts(parameters: &[String]) -> bool {
-    let is_meant =
-        |name: &String, own: &&str| name.ends_with(own) || own.strip_prefix("experts.") == Some(name);
-    parameters.iter().all(|name| EXPERT_PARAMETERS.iter().any(|own| is_meant(name, own)))
-        && EXPERT_PARAMETERS.iter().all(|own| parameters.iter().any(|name| is_meant(name, own)))
+fn fused_pattern() -> String {
+    format!(r".*\.{FUSED_EXPERTS}")
+}
+
+/// Whether they name only routers and experts, and of the experts both parameters or neither.
+fn are_whole_targets(parameters: &[String]) -> bool {
+    let means = |name: &str, own: &str| name.ends_with(own) || own.strip_prefix("experts.") == Some(name);
+    let is_known =
+        |name: &String| EXPERT_PARAMETERS.iter().chain(&ROUTER_PARAMETERS).any(|own| means(name, own));
+    let [first, second] = EXPERT_PARAMETERS.map(|own| parameters.iter().any(|name| means(name, own)));
+    parameters.iter().all(is_known) && first == second
 }
 
 /// PEFT keeps the experts' A as `[experts * rank, inputs]`, and their B as `[outputs, rank * experts]`.

@@ -2,8 +2,8 @@
 
 use cohort_cuda::Cuda;
 use cohort_engine::{
-    AdamW, Adapter, AdapterStart, EXPERTS, Engine, ExpertLoad, MemoryPlan, ModelConfig, Precision, Routes,
-    Weights, Workload,
+    AdamW, Adapter, AdapterStart, Engine, ExpertLoad, MemoryPlan, ModelConfig, Precision, Routes, Weights,
+    Workload,
 };
 use serde_json::json;
 
@@ -105,11 +105,12 @@ fn an_adapter_on_30b_fits_on_one_80_gb_gpu() {
     });
     let mut config = ModelConfig::read(edited("qwen3_moe", shape).path()).unwrap();
     assert_eq!(config.parameters(), 30_532_122_624);
-    assert_eq!(config.targets(), ["q_proj", "k_proj", "v_proj", "o_proj", EXPERTS]);
+    assert_eq!(config.targets(), ["q_proj", "k_proj", "v_proj", "o_proj", "experts", "router"]);
     config.adapter = Some(Adapter {
         rank: 16,
         alpha: 32.0,
         is_rank_stabilised: false,
+        doubles_fused_experts: false,
         targets: config.targets()[..4].iter().map(|&target| target.to_owned()).collect(),
         start: AdapterStart::Fresh { seed: 0 },
         base: String::new(),

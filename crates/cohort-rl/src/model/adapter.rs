@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use cohort_engine::{Adapter, AdapterStart, EXPERTS, ModelConfig};
+use cohort_engine::{Adapter, AdapterStart, EXPERTS, ModelConfig, ROUTER};
 use tempfile::TempDir;
 
 use crate::settings::{Lora, Settings};
@@ -68,6 +68,7 @@ pub fn fresh(settings: &Settings, base: String, config: &ModelConfig) -> Option<
         rank,
         alpha: settings.lora.alpha.unwrap_or(2.0 * rank as f64),
         is_rank_stabilised: false,
+        doubles_fused_experts: false,
         targets: targets(&settings.lora, config),
         start: AdapterStart::Fresh { seed: Stream::Adapter.key(settings.seed, &[]) },
         base,
@@ -76,7 +77,7 @@ pub fn fresh(settings: &Settings, base: String, config: &ModelConfig) -> Option<
 }
 
 pub fn targets(lora: &Lora, config: &ModelConfig) -> Vec<String> {
-    let usual = config.targets().into_iter().filter(|&target| target != EXPERTS);
+    let usual = config.targets().into_iter().filter(|target| ![EXPERTS, ROUTER].contains(target));
     lora.targets.clone().unwrap_or_else(|| usual.map(str::to_owned).collect())
 }
 

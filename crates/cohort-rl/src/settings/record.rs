@@ -211,7 +211,7 @@ record! {
         rank: Option<usize> = "null", Whole(1, 4096);
         /// The adapter's output is multiplied by alpha / rank. Unset: twice the rank.
         alpha: Option<f64> = "null", Number(Range::above(0.0).to(1e6));
-        /// The projections to adapt. Unset: all that the model has, but not its routed `experts`.
+        /// The projections to adapt. Unset: all that the model has, but not `experts` or `router`.
         targets: Option<Vec<String>> = "null", Choices(&TARGETS);
         /// An adapter in PEFT's format, to use or to train further: a hub id or a folder.
         adapter: Option<String> = "null", Location;
