@@ -53,7 +53,12 @@ fn join(mut lanes: [f32; LINE], combine: impl Fn(f32, f32) -> f32) -> f32 {
 
 #[inline(always)]
 fn total<const N: usize>(rows: [&[f32]; N], term: impl Fn([f32; N]) -> f32) -> f32 {
-    join(fold(rows, 0.0, |sum, values| sum + term(values)), |a, b| a + b)
+    sum_of_lanes(fold(rows, 0.0, |sum, values| sum + term(values)))
+}
+
+#[inline(always)]
+pub fn sum_of_lanes(lanes: [f32; LINE]) -> f32 {
+    join(lanes, |a, b| a + b)
 }
 
 #[inline(always)]

@@ -88,14 +88,21 @@ impl Panels {
         }
     }
 
-    /// Fills panel number `index` of the matrix as the right factor of the backward product, whose steps run over
-    /// `outputs`. Those begin at a whole panel.
+    /// Words in a part of a panel that is as deep as it is wide.
+    pub fn square(&self) -> usize {
+        self.width * self.width / self.values
+    }
+
+    /// Turns one stored panel into its steps of the backward product's right factor, which run over the outputs. `to`
+    /// has a row for each panel of that factor. The panel is read in order, since it comes from main memory.
     #[inline(always)]
-    pub fn transpose(&self, stored: Grid, outputs: Range<usize>, index: usize, panel: &mut [f32]) {
+    pub fn transpose(&self, multiplier: &Multiplier, panel: &[f32], mut to: GridMut) {
         let width = self.width;
-        let square = self.width * self.width / self.values;
-        for (to, source) in panel.chunks_mut(square).zip(outputs.start / width..) {
-            let from = &stored.row(source)[piece(index, square, self.words())];
+        for (index, from) in panel.chunks(self.square()).enumerate() {
+            let to = to.row(index);
+            if multiplier.transposed_square(from, to) {
+                continue;
+            }
             for (step, from) in from.chunks_exact(width).enumerate() {
                 let rows = to.chunks_exact_mut(width);
                 if self.values == 2 {

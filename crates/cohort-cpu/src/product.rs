@@ -135,9 +135,12 @@ impl Slab {
                 let first = self.depth.start / values * width;
                 return stored.columns(first..first + words);
             }
-            Right::Backward(panels, stored) => pool.each_row(GridMut::new(space, words), |index, panel| {
-                vectorised!(self.isa, panels.transpose(stored, self.depth.clone(), index, panel));
-            }),
+            Right::Backward(panels, stored) => {
+                pool.column_blocks([GridMut::new(space, words)], panels.square(), |columns, [to]| {
+                    let panel = stored.row(self.depth.start / width + columns.start / panels.square());
+                    vectorised!(self.isa, panels.transpose(&self.multiplier, panel, to));
+                })
+            }
             Right::Activations(grid) => {
                 let size = PACKED_COLUMNS / width;
                 pool.row_blocks([GridMut::new(space, words)], size, |panels, [to]| {

@@ -14,8 +14,8 @@
 
 use cohort_ops::{Branch, Delta};
 
-use super::delta::{DeltaHeads, Head, SegmentStrips, columns, inverse_length};
-use super::sweep::{Factors, LANES, lanes, plus, set_lanes};
+use super::delta::{DeltaHeads, Head, SegmentStrips, columns, inverse_length, packed};
+use super::sweep::{Factors, LANES, dot, lanes, plus, set_lanes};
 use super::{Segment, Subtree, subtrees};
 use crate::grid::{Grid, GridMut};
 use crate::isa::vectorised;
@@ -93,28 +93,28 @@ impl DeltaHeads<'_> {
         let value_dim = self.shape.value_dim();
         let rows = subtree.rows.len();
         let strips = subtree.segments.len() * key_dim.max(value_dim) * LANES;
-        let [units, written, states, d_states] =
-            scratch.take([2 * rows * key_dim, rows * value_dim, strips, strips]);
-        for row in 0..rows {
-            gradients.q.row(row).fill(0.0);
-            gradients.k.row(row).fill(0.0);
-        }
+        let [keys, values] = [rows * key_dim, rows * value_dim];
+        let [inputs, own_d_out, written, d_v, d_q, d_k, states, d_states] =
+            scratch.take([self.head_space(rows), values, values, values, keys, keys, strips, strips]);
+        let mut written = GridMut::new(written, value_dim);
+        let mut d_v = GridMut::new(d_v, value_dim);
+        let [mut d_q, mut d_k] = [d_q, d_k].map(|sums| {
+            sums.fill(0.0);
+            GridMut::new(sums, key_dim)
+        });
 
         let mut d_decay = vec![0.0; self.decay.len()];
         for (member, number) in columns(key_head, self.shape.group()).enumerate() {
             let backward = Backward {
-                head: self.head(subtree.rows.clone(), number, units),
+                head: self.head(subtree.rows.clone(), number, inputs),
                 segments: &subtree.segments,
-                d_out: d_out.part(subtree.rows.clone(), columns(number, value_dim)),
+                d_out: packed(d_out.part(subtree.rows.clone(), columns(number, value_dim)), own_d_out),
             };
-            let mut written = GridMut::new(written, value_dim);
-            let mut d_v = gradients.v.part(0..rows, columns(member, value_dim));
-            let by_value = backward.by_value([states, d_states], &mut written, &mut d_v);
-            let mut d_log_decays = backward.by_key(
-                states,
-                written.as_grid(),
-                d_v.as_grid(),
-                [&mut gradients.q, &mut gradients.k],
+            let by_value =
+                vectorised!(self.isa, backward.by_value([states, d_states], &mut written, &mut d_v));
+            let mut d_log_decays = vectorised!(
+                self.isa,
+                backward.by_key(states, written.as_grid(), d_v.as_grid(), [&mut d_q, &mut d_k])
             );
             for (segment, mut later) in subtree.segments.iter().zip(by_value.d_later_decays) {
                 for d_log_decay in d_log_decays[segment.rows.clone()].iter_mut().rev() {
@@ -126,6 +126,7 @@ impl DeltaHeads<'_> {
             for (i, row) in subtree.rows.clone().enumerate() {
                 let beta = backward.head.betas[i];
                 let d_a = d_log_decays[i] * self.rate(number) * math::sigmoid(self.biased(row, number));
+                gradients.v.row(i)[columns(member, value_dim)].copy_from_slice(d_v.row(i));
                 gradients.a.row(i)[member] = d_a;
                 gradients.b.row(i)[member] = by_value.d_betas[i] * beta * (1.0 - beta);
                 d_decay[number] += d_log_decays[i] * self.log_decay(row, number);
@@ -133,11 +134,12 @@ impl DeltaHeads<'_> {
             }
         }
 
-        for (x, factor, d_x) in
-            [(self.q, self.query_scale(), &mut gradients.q), (self.k, 1.0, &mut gradients.k)]
-        {
-            let x = x.part(subtree.rows.clone(), columns(key_head, key_dim));
-            (0..rows).for_each(|row| vectorised!(self.isa, unit_backward(x.row(row), factor, d_x.row(row))));
+        for (i, row) in subtree.rows.clone().enumerate() {
+            let [q, k] = [self.q, self.k].map(|x| &x.row(row)[columns(key_head, key_dim)]);
+            vectorised!(self.isa, {
+                unit_backward(q, self.query_scale(), d_q.row(i), gradients.q.row(i));
+                unit_backward(k, 1.0, d_k.row(i), gradients.k.row(i));
+            });
         }
         d_decay
     }
@@ -145,6 +147,7 @@ impl DeltaHeads<'_> {
 
 impl Backward<'_> {
     /// The first two sweeps. They fill `written` with `βu`, and `d_v`.
+    #[inline(always)]
     fn by_value(&self, spaces: [&mut [f32]; 2], written: &mut GridMut, d_v: &mut GridMut) -> ByValue {
         let Head { q, k, ref betas, .. } = self.head;
         let isa = self.head.sweep().isa;
@@ -165,7 +168,7 @@ impl Backward<'_> {
                     let d_out = lanes(self.d_out.row(row), strip);
                     let d_written = plus(probed, overlaps[row], d_out);
                     let by_value = d_written.map(|lane| betas[row] * lane);
-                    found.d_betas[row] += math::dot(&d_written, &errors[row]);
+                    found.d_betas[row] += dot(&d_written, &errors[row]);
                     set_lanes(d_v.row(row), strip, by_value);
                     set_lanes(written.row(row), strip, errors[row].map(|lane| betas[row] * lane));
                     [d_out, by_value.map(|lane| -lane)]
@@ -179,6 +182,7 @@ impl Backward<'_> {
 
     /// The last two. They add to the gradients by the unit queries and keys, and give each row's own term of that by
     /// its log-decay.
+    #[inline(always)]
     fn by_key(&self, space: &mut [f32], written: Grid, d_v: Grid, [d_q, d_k]: [&mut GridMut; 2]) -> Vec<f32> {
         let Head { q, k, .. } = self.head;
         let sweep = self.head.sweep();
@@ -196,7 +200,7 @@ impl Backward<'_> {
                 };
                 let emit = |row: usize, by_query| {
                     add(d_q.row(row), by_query);
-                    terms[row] += math::dot(&lanes(q.row(row), strip), &by_query);
+                    terms[row] += dot(&lanes(q.row(row), strip), &by_query);
                 };
                 sweep.forward(
                     state,
@@ -211,7 +215,7 @@ impl Backward<'_> {
                     let [query, key] = [q, k].map(|x| lanes(x.row(row), strip));
                     let by_writing = plus(probed, overlaps[row], query);
                     add(d_k.row(row), plus(by_writing, -1.0, recalled[row]));
-                    terms[row] -= math::dot(&key, &plus(by_writing, 1.0, recalled[row]));
+                    terms[row] -= dot(&key, &plus(by_writing, 1.0, recalled[row]));
                     [query, key.map(|lane| -lane)]
                 };
                 let factors = Factors { probes: written, columns: [self.d_out, d_v] };
@@ -224,8 +228,10 @@ impl Backward<'_> {
 
 /// Turns the gradient by `factor * unit(x)` into that by `x`.
 #[inline(always)]
-fn unit_backward(x: &[f32], factor: f32, gradient: &mut [f32]) {
+fn unit_backward(x: &[f32], factor: f32, d_unit: &[f32], d_x: &mut [f32]) {
     let inverse = inverse_length(x);
-    let along = math::dot(gradient, x) * inverse * inverse;
-    gradient.iter_mut().zip(x).for_each(|(d, x)| *d = (*d - along * x) * (factor * inverse));
+    let along = math::dot(d_unit, x) * inverse * inverse;
+    for ((d_x, d_unit), x) in d_x.iter_mut().zip(d_unit).zip(x) {
+        *d_x = (d_unit - along * x) * (factor * inverse);
+    }
 }

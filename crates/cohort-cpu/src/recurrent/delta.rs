@@ -45,6 +45,12 @@ pub(super) fn columns(head: usize, width: usize) -> Range<usize> {
     head * width..(head + 1) * width
 }
 
+/// A copy with no gaps between its rows. A sweep waits for each row in turn, and only these are fetched ahead.
+pub(super) fn packed<'s>(from: Grid, space: &'s mut [f32]) -> Grid<'s> {
+    space.chunks_exact_mut(from.cols()).enumerate().for_each(|(row, to)| to.copy_from_slice(from.row(row)));
+    Grid::new(space, from.cols())
+}
+
 #[inline(always)]
 pub(super) fn inverse_length(x: &[f32]) -> f32 {
     (math::dot(x, x) + Delta::UNIT_EPS).sqrt().recip()
@@ -61,9 +67,9 @@ impl<'a> DeltaHeads<'a> {
             // SAFETY: no two tasks have the same row and head.
             let mut out = unsafe { out.claim(subtree.rows.clone(), columns(number, self.shape.value_dim())) };
             Scratch::of_thread(|scratch| {
-                let [units, strips] = scratch
-                    .take([2 * subtree.rows.len() * key_dim, subtree.segments.len() * key_dim * LANES]);
-                let head = self.head(subtree.rows.clone(), number, units);
+                let [space, strips] = scratch
+                    .take([self.head_space(subtree.rows.len()), subtree.segments.len() * key_dim * LANES]);
+                let head = self.head(subtree.rows.clone(), number, space);
                 let mut strips = SegmentStrips::new(strips, key_dim);
                 for strip in 0..head.strips() {
                     strips.descend(&subtree.segments, |state, rows| {
@@ -103,8 +109,8 @@ impl<'a> DeltaHeads<'a> {
                 }
             }
             Scratch::of_thread(|scratch| {
-                let [units] = scratch.take([2 * rows.len() * key_dim]);
-                let head = self.head(rows.clone(), number, units);
+                let [space] = scratch.take([self.head_space(rows.len())]);
+                let head = self.head(rows.clone(), number, space);
                 for (strip, state) in state.as_chunks_mut().0.chunks_exact_mut(key_dim).enumerate() {
                     let emit = |row, read| set_lanes(out.row(row), strip, read);
                     head.advance(state, strip, 0..rows.len(), |_, _| (), emit);
@@ -133,10 +139,15 @@ impl<'a> DeltaHeads<'a> {
         self.rate(head) * softplus
     }
 
-    /// `units` has room for the rows' queries and keys.
-    pub(super) fn head<'s>(&'s self, rows: Range<usize>, head: usize, units: &'s mut [f32]) -> Head<'s> {
+    pub(super) fn head_space(&self, rows: usize) -> usize {
+        rows * (2 * self.shape.key_dim + self.shape.value_dim())
+    }
+
+    /// `space` is of [`Self::head_space`].
+    pub(super) fn head<'s>(&'s self, rows: Range<usize>, head: usize, space: &'s mut [f32]) -> Head<'s> {
         let key_dim = self.shape.key_dim;
-        let (q, k) = units.split_at_mut(rows.len() * key_dim);
+        let (q, rest) = space.split_at_mut(rows.len() * key_dim);
+        let (k, v) = rest.split_at_mut(rows.len() * key_dim);
         for (from, factor, to) in [(self.q, self.query_scale(), &mut *q), (self.k, 1.0, &mut *k)] {
             let from = from.part(rows.clone(), columns(head / self.shape.group(), key_dim));
             for (row, to) in to.chunks_exact_mut(key_dim).enumerate() {
@@ -146,7 +157,7 @@ impl<'a> DeltaHeads<'a> {
         Head {
             q: Grid::new(q, key_dim),
             k: Grid::new(k, key_dim),
-            v: self.v.part(rows.clone(), columns(head, self.shape.value_dim())),
+            v: packed(self.v.part(rows.clone(), columns(head, self.shape.value_dim())), v),
             betas: rows.clone().map(|row| math::sigmoid(self.b.row(row)[head])).collect(),
             decays: rows.map(|row| math::exp(self.log_decay(row, head))).collect(),
             isa: self.isa,
@@ -192,6 +203,7 @@ impl<'a> SegmentStrips<'a> {
     }
 
     /// Parents first. Each segment goes on from its parent's strip.
+    #[inline(always)]
     pub fn descend(&mut self, segments: &[Segment], mut visit: impl FnMut(&mut [Lanes], Range<usize>)) {
         for (index, segment) in segments.iter().enumerate() {
             let own = columns(index, self.height);
@@ -204,6 +216,7 @@ impl<'a> SegmentStrips<'a> {
     }
 
     /// Children first. Each segment, given by its number, goes on from the sum of its children's strips.
+    #[inline(always)]
     pub fn ascend(&mut self, segments: &[Segment], mut visit: impl FnMut(&mut [Lanes], usize)) {
         self.strips[..segments.len() * self.height].fill([0.0; LANES]);
         for (index, segment) in segments.iter().enumerate().rev() {

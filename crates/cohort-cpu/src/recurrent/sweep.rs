@@ -7,6 +7,7 @@ use std::ops::Range;
 
 use crate::grid::Grid;
 use crate::isa::{Isa, vectorised};
+use crate::math;
 
 /// Two vectors of the widest kind, so that a reader has two sums to work on while each waits for its last term.
 pub const LANES: usize = 32;
@@ -148,4 +149,10 @@ pub fn set_lanes(row: &mut [f32], strip: usize, lanes: Lanes) {
 #[inline(always)]
 pub fn plus(a: Lanes, factor: f32, b: Lanes) -> Lanes {
     std::array::from_fn(|i| a[i] + factor * b[i])
+}
+
+#[inline(always)]
+pub fn dot(a: &Lanes, b: &Lanes) -> f32 {
+    let half = LANES / 2;
+    math::sum_of_lanes(std::array::from_fn(|i| a[i] * b[i] + a[half + i] * b[half + i]))
 }

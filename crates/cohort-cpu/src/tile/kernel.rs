@@ -19,7 +19,12 @@ pub struct Kernel {
     pub spin: unsafe fn(usize) -> usize,
     /// Likewise. Only a kernel that is slow to widen pairs as it goes has one.
     pub widen: Option<Widen>,
+    /// Likewise. Only a kernel whose panels of pairs are two lines wide may have one.
+    pub transpose: Option<unsafe fn(&Square, &mut Square)>,
 }
+
+/// 32 by 32 bf16 values: a line of steps, each two lines wide.
+pub type Square = [f32; LINE * 2 * LINE];
 
 type Widen = unsafe fn(&[f32], &mut [f32]);
 
@@ -29,7 +34,7 @@ impl Kernel {
         run: unsafe fn(&Tile),
         spin: unsafe fn(usize) -> usize,
     ) -> Self {
-        Self { format, lanes: V::LANES, rows: V::TILE_ROWS, run, spin, widen: None }
+        Self { format, lanes: V::LANES, rows: V::TILE_ROWS, run, spin, widen: None, transpose: None }
     }
 }
 

@@ -105,6 +105,16 @@ impl Multiplier {
         Some(wide)
     }
 
+    /// Transposes a whole square of a panel, if this multiplier has a quick way to, and says so.
+    #[inline]
+    pub fn transposed_square(&self, from: &[f32], to: &mut [f32]) -> bool {
+        let operands = self.0.transpose.zip(from.try_into().ok().zip(to.try_into().ok()));
+        let Some((transpose, (from, to))) = operands else { return false };
+        // SAFETY: the kernel came from an `Isa`.
+        unsafe { transpose(from, to) };
+        true
+    }
+
     /// Keeps the processor's multipliers busy, and counts the operations.
     pub fn spin(&self, steps: usize) -> usize {
         // SAFETY: the kernel came from an `Isa`.

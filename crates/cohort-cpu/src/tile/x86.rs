@@ -4,12 +4,59 @@ use std::arch::x86_64::*;
 use std::mem::transmute;
 
 use super::Format;
-use super::kernel::{self, Kernel, Step, Tile, Vector, intrinsics, kernels};
+use super::kernel::{self, Kernel, Square, Step, Tile, Vector, intrinsics, kernels};
 
-kernels!(avx512, __m512, "avx512f");
+kernels!(avx512_tiles, __m512, "avx512f");
 kernels!(avx2, __m256, "avx2,fma");
 
-pub const AVX512_BF16: Kernel = Kernel::new::<__m512>(Format::Pairs, run_pairs, spin_pairs);
+pub const AVX512_BF16: Kernel = Kernel {
+    transpose: Some(transpose_pairs),
+    ..Kernel::new::<__m512>(Format::Pairs, run_pairs, spin_pairs)
+};
+
+pub fn avx512(pairs: bool) -> Kernel {
+    Kernel { transpose: pairs.then_some(transpose_pairs), ..avx512_tiles(pairs) }
+}
+
+/// Two words side by side are a square of two pairs. This transposes 16 by 16 of those, a quarter at a time, and each
+/// in itself.
+#[target_feature(enable = "avx512f,avx512bw")]
+unsafe fn transpose_pairs(from: &Square, to: &mut Square) {
+    let swap_middles =
+        _mm512_broadcast_i32x4(_mm_setr_epi8(0, 1, 4, 5, 2, 3, 6, 7, 8, 9, 12, 13, 10, 11, 14, 15));
+    let from = from.as_chunks::<16>().0;
+    let to = to.as_chunks_mut::<16>().0;
+    for (top, left) in [(0, 0), (0, 1), (1, 0), (1, 1)] {
+        let mut rows = [_mm512_setzero_si512(); 8];
+        for (i, row) in rows.iter_mut().enumerate() {
+            // SAFETY: both are 64 bytes that may hold any bits.
+            *row = _mm512_shuffle_epi8(
+                unsafe { transmute::<[f32; 16], __m512i>(from[2 * (8 * top + i) + left]) },
+                swap_middles,
+            );
+        }
+        // Three rounds of interleaving the upper rows with the lower ones make a transpose.
+        for _ in 0..3 {
+            let old = rows;
+            for i in 0..4 {
+                rows[2 * i] = _mm512_permutex2var_epi64(
+                    old[i],
+                    _mm512_setr_epi64(0, 8, 1, 9, 2, 10, 3, 11),
+                    old[i + 4],
+                );
+                rows[2 * i + 1] = _mm512_permutex2var_epi64(
+                    old[i],
+                    _mm512_setr_epi64(4, 12, 5, 13, 6, 14, 7, 15),
+                    old[i + 4],
+                );
+            }
+        }
+        for (i, row) in rows.into_iter().enumerate() {
+            // SAFETY: as above.
+            to[2 * (8 * left + i) + top] = unsafe { transmute::<__m512i, [f32; 16]>(row) };
+        }
+    }
+}
 
 #[target_feature(enable = "avx512f,avx512bf16")]
 unsafe fn run_pairs(tile: &Tile) {
