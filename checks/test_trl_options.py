@@ -93,7 +93,7 @@ MACHINERY = """
     eval_use_gather_object fsdp* full_determinism gradient_checkpointing* hub_* ignore_data_skip include_*
     label_names length_column_name liger_* local_rank log_* logging_* num_completions_to_print pad_*
     padding_free parallelism_config per_device_eval_batch_size prediction_loss_only project ref_model_*
-    remove_unused_columns restore_callback_* router_aux_loss_coef run_name save_on_each_node save_only_model
+    remove_unused_columns restore_callback_* run_name save_on_each_node save_only_model
     skip_memory_metrics tf32 torch_* trackio_* transformers_* trust_remote_code use_cache use_liger_kernel
     use_transformers_* use_vllm vespo_* vllm_*
 """
@@ -103,7 +103,7 @@ CONDITIONAL = """
     packing_strategy shuffle_dataset
 """
 # At the values above.
-NOTED = "data_seed fp16 optim push_to_hub"
+NOTED = "data_seed fp16 optim push_to_hub router_aux_loss_coef"
 REFUSED = """
     label_smoothing_factor model_init_kwargs neftune_noise_alpha optim_args optim_target_modules
     resume_from_checkpoint

@@ -50,8 +50,8 @@ def scratch(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-def load_model():
-    return transformers.AutoModelForCausalLM.from_pretrained(MODEL, dtype="float32")
+def load_model(name=MODEL):
+    return transformers.AutoModelForCausalLM.from_pretrained(name, dtype="float32")
 
 
 def by_length(completions, **_):
@@ -180,6 +180,11 @@ SUPERVISED = {
     "peft_config": lambda: {"model": load_model(), "peft_config": lora(target_modules="all-linear")},
     "a pattern": lambda: {"model": MODEL, "peft_config": lora(target_modules=r".*\.(k|up)_proj")},
     "a PEFT model": lambda: {"model": peft.get_peft_model(load_model(), lora(use_rslora=True), "mine")},
+    "recurrent layers and a vision tower": lambda: {"model": str(driver.TINY_MODELS / "qwen3_5")},
+    "experts under PEFT": lambda: {
+        "model": load_model(driver.TINY_MODELS / "qwen3_moe"),
+        "peft_config": lora(target_modules="all-linear"),
+    },
 }
 
 
@@ -189,7 +194,11 @@ def test_supervised_training_gives_trls_losses_and_weights(case):
     for side, api in BOTH.items():
         torch.manual_seed(0)
         # A batch is all the data, so its order does not matter.
-        options = {"per_device_train_batch_size": 2, "gradient_accumulation_steps": 2}
+        options = {
+            "per_device_train_batch_size": 2,
+            "gradient_accumulation_steps": 2,
+            "router_aux_loss_coef": 0.0,
+        }
         args = api.SFTConfig(side, **PLAIN, **options, num_train_epochs=4, eval_strategy="epoch")
         arguments = SUPERVISED[case]()
         data = Dataset.from_list(arguments.pop("data", CHATS))

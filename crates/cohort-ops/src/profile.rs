@@ -2,6 +2,9 @@
 
 use crate::Precision;
 
+/// With fewer rows in a chunk, the output layer would wait for its weights.
+const FEWEST_HEAD_ROWS: usize = 256;
+
 #[derive(Clone, Copy, Debug)]
 pub struct Profile {
     pub precision: Precision,
@@ -43,7 +46,7 @@ pub struct Profile {
 impl Profile {
     /// The most targets in one chunk of the head. Its logits take the same memory however long the batch is.
     pub fn head_rows(&self, vocabulary: usize) -> usize {
-        (self.chunk_logits / vocabulary).clamp(64, self.chunk_targets)
+        (self.chunk_logits / vocabulary).clamp(FEWEST_HEAD_ROWS, self.chunk_targets)
     }
 
     /// How many activations take the room of that many f32 values.

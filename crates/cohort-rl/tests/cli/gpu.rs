@@ -24,7 +24,7 @@ fn without_a_gpu_auto_says_that_it_took_the_cpu_and_cuda_says_what_to_do() {
     scratch.try_train("a", "steps=1").exits(0, &["on the CPU", "device=auto found no GPU"]);
     scratch.try_train("b", "device=cuda").refused(&["NVIDIA driver", "nvidia-smi", "device=cpu"]);
     let report = scratch.run(&["doctor", "--no-timing"]).ok().stdout;
-    assert!(report.contains("f32: all 27 operations match") && report.contains("GPU: none"), "{report}");
+    assert!(report.contains("f32: all 39 operations match") && report.contains("GPU: none"), "{report}");
 }
 
 #[test]

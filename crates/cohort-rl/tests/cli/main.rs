@@ -10,6 +10,7 @@ mod distillation;
 mod dry_run;
 mod eval;
 mod examples;
+mod families;
 mod generate;
 mod gpu;
 mod health;

@@ -81,6 +81,7 @@ fn two_and_three_ranks_learn_as_one_does() {
         ("algorithm=cppo", &[]),
         ("algorithm=dapo rollout.group_size=2", &[]),
         ("", &[CHAIN]),
+        (&format!("model={}", model("qwen3_5_moe_text")), &[]),
         (&format!("{DOORS} data.test=builtin:seeds rollout.prompts=2 eval.limit=2"), &[]),
         (&format!("lora.rank=2 algorithm.correction=token_truncate {stale}"), &[]),
     ] {
@@ -357,4 +358,24 @@ fn under_mpi_each_rank_takes_a_gpu_and_nccl_carries_the_gradients() {
     Output::of(command.env("EMULATED_GPUS", "1").arg("output=shared"), b"")
         .refused(&["2 ranks would share 1 GPU"]);
     assert_agree("GPUs under MPI", &scratch.finished("ranks"), &scratch.train("alone", USUAL));
+}
+
+/// Each group must be trained on the rank that has its routes, also when it has waited in the queue.
+#[test]
+#[ignore = "needs Linux and g++"]
+fn gpus_replay_the_routing_of_stale_batches_as_one_does() {
+    let scratch = workspace(30, 4);
+    let settings = format!("{USUAL} model={} sync.interval=3 steps=3 optimizer.lr=0.02", model("granitemoe"));
+    let [one, two] = [1, 2].map(|devices| {
+        let name = format!("on-{devices}");
+        let args = train_args(&name, &format!("{settings} devices={devices}"));
+        scratch.run_on_gpu(&args, &[("EMULATED_GPUS", "2")]).ok();
+        scratch.finished(&name)
+    });
+    assert_agree("two GPUs", &two, &one);
+    assert_eq!(two.metric("expert_imbalance"), one.metric("expert_imbalance"));
+    // On the CPU the trainer chooses for itself, which shows once the weights have moved on.
+    let by_own_choice = scratch.train("cpu", &settings).metric("expert_imbalance");
+    assert_eq!(by_own_choice[0], one.metric("expert_imbalance")[0]);
+    assert_ne!(by_own_choice[2], one.metric("expert_imbalance")[2]);
 }

@@ -8,7 +8,7 @@ use std::process::{Command, Stdio};
 use serde_json::Value;
 use tempfile::TempDir;
 
-/// The folder of a tiny random model: `llama`, `qwen2` or `qwen3`.
+/// The folder of a tiny random model, such as `llama`.
 pub fn model(family: &str) -> String {
     format!("{}/../../fixtures/models/{family}", env!("CARGO_MANIFEST_DIR"))
 }

@@ -53,6 +53,8 @@ fn outputs() -> Vec<String> {
         "run",
         "steps=1 data.test=[test.jsonl,train.jsonl] eval.samples=2 eval.by=answer eval.metric=number save.every=1",
     );
+    let with_experts = scratch.train("experts", &format!("steps=1 model={}", model("granitemoe")));
+    names.extend(fields("metrics.jsonl", &with_experts.steps[0]));
     for entry in scratch.path("run").read_dir().unwrap() {
         let name = entry.unwrap().file_name().into_string().unwrap();
         if name.ends_with(".jsonl") {

@@ -96,7 +96,8 @@ fn prepare(data: LoadedData, settings: &Settings, model: &Model, purpose: &Use) 
     let wanted = settings.rollout.max_prompt_tokens;
     if completion >= context {
         return Err(Error::input(format!(
-            "{key}={completion} leaves no room for a prompt in the model's context of {context} tokens; lower it"
+            "{key}={completion} leaves no room for a prompt in the model's context of {context} tokens; lower it{}",
+            model.config.other_way_to_fit()
         )));
     }
     let room = context - completion;

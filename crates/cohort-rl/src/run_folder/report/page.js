@@ -22,6 +22,7 @@ const REST = [
   ["Seconds in a step", number, { rollout_seconds: "sampling", update_seconds: "update" }],
   ["Gradient norm", number, { grad_norm: "" }],
   ["Signal", percent, { trained_share: "rows trained", no_signal_share: "groups without one" }],
+  ["Load of the busiest expert, in averages", number, { expert_imbalance: "" }],
   ["Each reward", number, matching(/^rewards\/(.*)$/)],
   ["Reward by role", number, matching(/^roles\/(.*)\/reward$/)],
   ["Accuracy on each test set", percent, matching(/^eval_sets\/(.*)\/accuracy$/)],
