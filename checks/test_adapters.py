@@ -5,6 +5,7 @@ import pytest
 import torch
 from driver import DENSE_REWARD, FAMILIES, TINY_MODELS, answers, train
 from peft import LoraConfig, PeftModel, get_peft_model
+from transformers import AutoModelForCausalLM
 
 TASK = ["data.train=builtin:arithmetic", f"reward={DENSE_REWARD}", "precision=f32"]
 SMALL = ["rollout.prompts=3", "rollout.group_size=4", "rollout.max_tokens=12"]
@@ -41,6 +42,16 @@ def test_peft_loads_the_adapter_and_agrees_with_the_merged_model(family, targets
         name for name, _ in adapted.named_parameters() if ".experts." in name and "lora" in name
     ]
     assert bool(adapted_experts) == ("experts" in targets)
+
+
+def test_an_adapter_on_the_text_model_alone_keeps_its_names(tmp_path):
+    def text_model():
+        return AutoModelForCausalLM.from_pretrained(TINY_MODELS / "qwen3_5", dtype=torch.float32)
+
+    get_peft_model(text_model(), LoraConfig(target_modules="all-linear")).save_pretrained(tmp_path / "start")
+    run = train(tmp_path, f"model={tmp_path / 'start'}", *TASK, *SMALL, "optimizer.lr=0.02", "steps=3")
+    adapted = PeftModel.from_pretrained(text_model(), run.folder / "adapter")
+    assert peer.largest_gap(adapted, scored(run.rollouts(3), str(run.folder))) <= 1e-3
 
 
 @pytest.mark.parametrize(

@@ -140,3 +140,11 @@ def test_transformers_runs_a_saved_model_as_cohort_does(family, precision, tmp_p
     rows = generate(run.model, "precision=f32", questions=QUESTIONS[:-1])
     assert peer.largest_gap(peer.load(run.model), rows) <= 1e-4
     assert peer.largest_gap(peer.load(TINY_MODELS / family), rows) > 0.1
+
+
+def test_transformers_takes_the_long_factors_of_a_model_that_was_trained_with_them(tmp_path):
+    settings = ["data.test=null", "steps=1", "precision=f32", "long_rope=true", "optimizer.lr=0"]
+    run = train(tmp_path, "quickstart", f"model={TINY_MODELS / 'phi3'}", f"reward={DENSE_REWARD}", *settings)
+    rows = run.rollouts(1)[:8]
+    assert peer.largest_gap(peer.load(run.model), rows) <= 1e-4
+    assert peer.largest_gap(peer.load(TINY_MODELS / "phi3"), rows) > 0.1

@@ -70,7 +70,8 @@ def logged(trainer, name):
 
 def saved(folder):
     (file,) = Path(folder).glob("*.safetensors")
-    return load_file(file)
+    # transformers does not keep Qwen3.5's head that guesses ahead.
+    return {name: tensor for name, tensor in load_file(file).items() if not name.startswith("mtp.")}
 
 
 @pytest.mark.parametrize("name", ["GRPO", "SFT"])
@@ -180,7 +181,10 @@ SUPERVISED = {
     "peft_config": lambda: {"model": load_model(), "peft_config": lora(target_modules="all-linear")},
     "a pattern": lambda: {"model": MODEL, "peft_config": lora(target_modules=r".*\.(k|up)_proj")},
     "a PEFT model": lambda: {"model": peft.get_peft_model(load_model(), lora(use_rslora=True), "mine")},
-    "recurrent layers and a vision tower": lambda: {"model": str(driver.TINY_MODELS / "qwen3_5")},
+    "recurrent layers and a vision tower": lambda: {
+        "model": str(driver.TINY_MODELS / "qwen3_5"),
+        "processing_class": transformers.AutoTokenizer.from_pretrained(driver.TINY_MODELS / "qwen3"),
+    },
     "experts under PEFT": lambda: {
         "model": load_model(driver.TINY_MODELS / "qwen3_moe"),
         "peft_config": lora(target_modules="all-linear"),

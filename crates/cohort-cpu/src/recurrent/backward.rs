@@ -9,13 +9,15 @@
 //! | `Sᵀ` | forward | `d_q = S d_out`, and `-P d_v`, a part of `d_k` |
 //! | `Gᵀ` | backward | `G βu`, the other part |
 //!
-//! The gradient by a token's log-decay is that of its children, plus `q·d_q - k·(P d_v + G βu)`. Those terms nearly
-//! cancel, so the sum starts afresh at the end of every segment, where it is the product of `S` and its gradient.
+//! The gradient by a token's log-decay is that of its children, plus `q·P d_out - k·(P d_v + F βu)`, where `F` is the
+//! part of `G` that comes from later tokens. What a token reads of its own writing would cancel here. It is left out,
+//! since its rounding would drown the rest in a head that forgets fast. The other terms' rounding adds up, so the sum
+//! starts afresh at the end of every segment, where it is the product of `S` and `F`.
 
 use cohort_ops::{Branch, Delta};
 
 use super::delta::{DeltaHeads, Head, SegmentStrips, columns, inverse_length, packed};
-use super::sweep::{Factors, LANES, dot, lanes, plus, set_lanes};
+use super::sweep::{Factors, LANES, Lanes, dot, lanes, plus, set_lanes, times};
 use super::{Segment, Subtree, subtrees};
 use crate::grid::{Grid, GridMut};
 use crate::isa::vectorised;
@@ -149,11 +151,9 @@ impl Backward<'_> {
     /// The first two sweeps. They fill `written` with `βu`, and `d_v`.
     #[inline(always)]
     fn by_value(&self, spaces: [&mut [f32]; 2], written: &mut GridMut, d_v: &mut GridMut) -> ByValue {
-        let Head { q, k, ref betas, .. } = self.head;
+        let Head { q, k, ref betas, ref overlaps, .. } = self.head;
         let isa = self.head.sweep().isa;
         let [mut states, mut d_states] = spaces.map(|space| SegmentStrips::new(space, k.cols()));
-        let overlaps =
-            Vec::from_iter((0..k.rows()).map(|row| vectorised!(isa, math::dot(q.row(row), k.row(row)))));
         let mut found =
             ByValue { d_betas: vec![0.0; k.rows()], d_later_decays: vec![0.0; self.segments.len()] };
         let mut errors = vec![[0.0; LANES]; k.rows()];
@@ -167,13 +167,13 @@ impl Backward<'_> {
                 let write = |row: usize, probed| {
                     let d_out = lanes(self.d_out.row(row), strip);
                     let d_written = plus(probed, overlaps[row], d_out);
-                    let by_value = d_written.map(|lane| betas[row] * lane);
+                    let by_value = times(betas[row], d_written);
                     found.d_betas[row] += dot(&d_written, &errors[row]);
                     set_lanes(d_v.row(row), strip, by_value);
-                    set_lanes(written.row(row), strip, errors[row].map(|lane| betas[row] * lane));
-                    [d_out, by_value.map(|lane| -lane)]
+                    set_lanes(written.row(row), strip, times(betas[row], errors[row]));
+                    [d_out, times(-1.0, by_value)]
                 };
-                let factors = Factors { probes: k, columns: [q, k] };
+                let factors = Factors { probes: [k], columns: [q, k] };
                 self.head.sweep().backward(d_state, self.segments[segment].rows.clone(), factors, write);
             });
         }
@@ -190,35 +190,27 @@ impl Backward<'_> {
         let overlap = |row| vectorised!(sweep.isa, math::dot(self.d_out.row(row), written.row(row)));
         let overlaps = Vec::from_iter((0..k.rows()).map(overlap));
         let mut terms = vec![0.0; k.rows()];
-        let mut recalled = vec![[0.0; LANES]; k.rows()];
         for strip in 0..k.cols().div_ceil(LANES) {
             let add = |to: &mut [f32], term| set_lanes(to, strip, plus(lanes(to, strip), 1.0, term));
             states.descend(self.segments, |state, rows| {
-                let write = |row: usize, probed| {
-                    recalled[row] = probed;
-                    lanes(k.row(row), strip)
+                let write = |row: usize, [by_d_v, by_d_out]: [Lanes; 2]| {
+                    let key = lanes(k.row(row), strip);
+                    add(d_q.row(row), plus(by_d_out, overlaps[row], key));
+                    add(d_k.row(row), times(-1.0, by_d_v));
+                    terms[row] += dot(&lanes(q.row(row), strip), &by_d_out) - dot(&key, &by_d_v);
+                    key
                 };
-                let emit = |row: usize, by_query| {
-                    add(d_q.row(row), by_query);
-                    terms[row] += dot(&lanes(q.row(row), strip), &by_query);
-                };
-                sweep.forward(
-                    state,
-                    rows,
-                    Factors { probes: d_v, columns: [written, self.d_out] },
-                    write,
-                    emit,
-                );
+                sweep.forward(state, rows, Factors { probes: [d_v, self.d_out], columns: [written] }, write);
             });
             states.ascend(self.segments, |d_state, segment| {
-                let write = |row: usize, probed| {
-                    let [query, key] = [q, k].map(|x| lanes(x.row(row), strip));
-                    let by_writing = plus(probed, overlaps[row], query);
-                    add(d_k.row(row), plus(by_writing, -1.0, recalled[row]));
-                    terms[row] -= dot(&key, &plus(by_writing, 1.0, recalled[row]));
-                    [query, key.map(|lane| -lane)]
+                let write = |row: usize, later| {
+                    let query = lanes(q.row(row), strip);
+                    let key = lanes(k.row(row), strip);
+                    add(d_k.row(row), plus(later, overlaps[row], query));
+                    terms[row] -= dot(&key, &later);
+                    [query, times(-1.0, key)]
                 };
-                let factors = Factors { probes: written, columns: [self.d_out, d_v] };
+                let factors = Factors { probes: [written], columns: [self.d_out, d_v] };
                 sweep.backward(d_state, self.segments[segment].rows.clone(), factors, write);
             });
         }

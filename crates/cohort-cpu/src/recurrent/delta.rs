@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use cohort_ops::{Branch, Delta};
 
-use super::sweep::{Factors, LANES, Lanes, Sweep, lanes, plus, set_lanes};
+use super::sweep::{Factors, LANES, Lanes, Sweep, lanes, plus, set_lanes, times};
 use super::{Segment, Sequence, subtrees};
 use crate::grid::{Grid, GridMut};
 use crate::isa::{Isa, vectorised};
@@ -31,6 +31,8 @@ pub(super) struct Head<'a> {
     pub k: Grid<'a>,
     pub v: Grid<'a>,
     pub betas: Vec<f32>,
+    /// `q·k`, by which a token reads what it has just written.
+    pub overlaps: Vec<f32>,
     decays: Vec<f32>,
     isa: Isa,
 }
@@ -154,9 +156,13 @@ impl<'a> DeltaHeads<'a> {
                 vectorised!(self.isa, math::scale(from.row(row), factor * inverse_length(from.row(row)), to));
             }
         }
+        let [q, k] = [q, k].map(|units| Grid::new(units, key_dim));
         Head {
-            q: Grid::new(q, key_dim),
-            k: Grid::new(k, key_dim),
+            q,
+            k,
+            overlaps: (0..rows.len())
+                .map(|row| vectorised!(self.isa, math::dot(q.row(row), k.row(row))))
+                .collect(),
             v: packed(self.v.part(rows.clone(), columns(head, self.shape.value_dim())), v),
             betas: rows.clone().map(|row| math::sigmoid(self.b.row(row)[head])).collect(),
             decays: rows.map(|row| math::exp(self.log_decay(row, head))).collect(),
@@ -182,14 +188,16 @@ impl Head<'_> {
         strip: usize,
         rows: Range<usize>,
         mut note_error: impl FnMut(usize, Lanes),
-        emit: impl FnMut(usize, Lanes),
+        mut emit: impl FnMut(usize, Lanes),
     ) {
-        let write = |row: usize, recalled| {
-            let error = plus(lanes(self.v.row(row), strip), -1.0, recalled);
+        let write = |row: usize, [by_key, by_query]: [Lanes; 2]| {
+            let error = plus(lanes(self.v.row(row), strip), -1.0, by_key);
+            let written = times(self.betas[row], error);
             note_error(row, error);
-            error.map(|lane| self.betas[row] * lane)
+            emit(row, plus(by_query, self.overlaps[row], written));
+            written
         };
-        self.sweep().forward(state, rows, Factors { probes: self.k, columns: [self.k, self.q] }, write, emit);
+        self.sweep().forward(state, rows, Factors { probes: [self.k, self.q], columns: [self.k] }, write);
     }
 }
 

@@ -24,34 +24,30 @@ pub struct Sweep<'a> {
 
 /// Each has a row for every token, with a value for every row of the strip.
 #[derive(Clone, Copy)]
-pub struct Factors<'a> {
-    /// Reads the strip before the token changes it.
-    pub probes: Grid<'a>,
-    /// Going forward, the first writes and the second then reads. Going backward, both write.
-    pub columns: [Grid<'a>; 2],
+pub struct Factors<'a, const PROBES: usize, const COLUMNS: usize> {
+    /// They read the strip before the token changes it.
+    pub probes: [Grid<'a>; PROBES],
+    /// The strip gains their outer products with some lanes.
+    pub columns: [Grid<'a>; COLUMNS],
 }
 
 impl Sweep<'_> {
-    /// For each token, the strip decays, `write` turns what the probe reads into lanes, the strip gains the outer
-    /// product of the first column and those, and `emit` gets what the second column reads.
+    /// For each token, the strip decays, `write` turns what the probes read into lanes for the column, and the strip
+    /// gains that outer product.
     #[inline(always)]
     pub fn forward(
         self,
         strip: &mut [Lanes],
         tokens: Range<usize>,
-        Factors { probes, columns: [writers, readers] }: Factors,
-        mut write: impl FnMut(usize, Lanes) -> Lanes,
-        mut emit: impl FnMut(usize, Lanes),
+        Factors { probes, columns: [column] }: Factors<2, 1>,
+        mut write: impl FnMut(usize, [Lanes; 2]) -> Lanes,
     ) {
-        let [mut probed] = self.pass(strip, 1.0, [], [probes.row(tokens.start)]);
+        let probes_of = |token: usize| probes.map(|probe| probe.row(token.min(tokens.end - 1)));
+        let mut probed = self.pass(strip, 1.0, [], probes_of(tokens.start));
         for token in tokens.clone() {
             let decay = self.decays[token];
-            let written = write(token, probed.map(|lane| decay * lane));
-            let next = probes.row((token + 1).min(tokens.end - 1));
-            let read;
-            [read, probed] =
-                self.pass(strip, decay, [(writers.row(token), written)], [readers.row(token), next]);
-            emit(token, read);
+            let written = write(token, [times(decay, probed[0]), times(decay, probed[1])]);
+            probed = self.pass(strip, decay, [(column.row(token), written)], probes_of(token + 1));
         }
     }
 
@@ -62,14 +58,17 @@ impl Sweep<'_> {
         self,
         strip: &mut [Lanes],
         tokens: Range<usize>,
-        Factors { probes, columns }: Factors,
+        Factors { probes: [probes], columns }: Factors<1, 2>,
         mut write: impl FnMut(usize, Lanes) -> [Lanes; 2],
     ) {
         let [mut probed] = self.pass(strip, 1.0, [], [probes.row(tokens.end - 1)]);
         for token in tokens.clone().rev() {
             let decay = self.decays[token];
             let written = write(token, probed);
-            let products = [0, 1].map(|i| (columns[i].row(token), written[i].map(|lane| decay * lane)));
+            let products = [
+                (columns[0].row(token), times(decay, written[0])),
+                (columns[1].row(token), times(decay, written[1])),
+            ];
             let next = probes.row(token.saturating_sub(1).max(tokens.start));
             [probed] = self.pass(strip, decay, products, [next]);
         }
@@ -143,6 +142,11 @@ pub fn set_lanes(row: &mut [f32], strip: usize, lanes: Lanes) {
         Some(whole) => *whole = lanes,
         None => rest.copy_from_slice(&lanes[..rest.len()]),
     }
+}
+
+#[inline(always)]
+pub fn times(factor: f32, x: Lanes) -> Lanes {
+    std::array::from_fn(|i| factor * x[i])
 }
 
 /// `a + factor * b`.

@@ -53,8 +53,6 @@ pub struct Architecture {
     /// Multiplies the logits.
     pub logit_scale: f32,
     pub layers: Vec<LayerSpec>,
-    /// For a model with LongRoPE, the same with the factors and the context for long sequences.
-    pub with_long_rope: Option<Box<Self>>,
 }
 
 /// An architecture with its parameters laid out. It owns no memory of the device.

@@ -94,7 +94,6 @@ impl Llama {
                 embedding_scale: 1.0,
                 logit_scale: 1.0,
                 layers: Vec::new(),
-                with_long_rope: None,
             },
             config,
         })

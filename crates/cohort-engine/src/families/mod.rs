@@ -20,6 +20,7 @@ mod smollm3;
 use serde_json::{Map, Value, json};
 
 use self::config_file::{ConfigFile, Result};
+pub use self::phi3::lengthen_rope;
 use crate::decoder::Architecture;
 use crate::weights::spelling::{GRANITE_EXPERTS, NESTED, PREFIXED};
 use crate::weights::{RandomWeights, Spelling};

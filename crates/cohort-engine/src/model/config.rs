@@ -81,11 +81,18 @@ impl ModelConfig {
         }
     }
 
-    /// Has a model with LongRoPE turn every sequence by the factors for long ones. False for any other model.
-    pub fn lengthen_rope(&mut self) -> bool {
-        let Some(long) = self.architecture.with_long_rope.take() else { return false };
-        self.architecture = Architecture { tied_embeddings: self.architecture.tied_embeddings, ..*long };
-        true
+    /// Has a model with LongRoPE turn every sequence by the factors for long ones, also once it is saved. False for
+    /// any other model.
+    pub fn lengthen_rope(&mut self) -> Result<bool> {
+        let has_long_rope = families::lengthen_rope(&mut self.source);
+        self.architecture = families::read(&self.source).map_err(Error::Refused)?;
+        Ok(has_long_rope)
+    }
+
+    /// Whether [`Self::lengthen_rope`] would change it.
+    pub fn has_short_rope(&self) -> bool {
+        let mut lengthened = self.source.clone();
+        families::lengthen_rope(&mut lengthened) && lengthened != self.source
     }
 
     /// Whether its files may hold weights that are only copied, such as a vision tower's.
@@ -112,11 +119,7 @@ impl ModelConfig {
 
     /// To follow the advice to shorten what exceeds the context.
     pub fn other_way_to_fit(&self) -> &'static str {
-        if self.architecture.with_long_rope.is_some() {
-            ", or add long_rope=true for the model's longer context"
-        } else {
-            ""
-        }
+        if self.has_short_rope() { ", or add long_rope=true for the model's longer context" } else { "" }
     }
 
     pub fn parameters(&self) -> usize {

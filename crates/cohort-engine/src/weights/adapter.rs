@@ -41,6 +41,8 @@ pub struct Adapter {
     /// Whether the experts' fused gate and up have twice the rank and twice the alpha, as PEFT gives them when its
     /// targets name the two apart.
     pub doubles_fused_experts: bool,
+    /// Whether its names are those of a text model that was loaded without its vision tower. They stay as they came.
+    pub is_for_text_model: bool,
     /// Among [`TARGETS`].
     pub targets: Vec<String>,
     pub start: AdapterStart,

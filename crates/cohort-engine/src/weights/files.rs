@@ -108,8 +108,9 @@ impl StoredTensors {
         Ok(())
     }
 
-    pub fn names(&self) -> impl Iterator<Item = &str> {
-        self.by_name.keys().map(String::as_str)
+    /// As the files spell them.
+    pub fn stored_names(&self) -> impl Iterator<Item = &str> {
+        self.by_name.values().map(|stored| stored.name.as_str())
     }
 
     /// Sets aside the tensors of modules that are not trained.

@@ -108,9 +108,18 @@ impl Adapter {
         let doubles_fused_experts = fields.doubles_fused_experts().map_err(refuse)?;
         // `target_modules` may be a pattern. The tensors say what it matched.
         let tensors = StoredTensors::of_file(&folder.join(ADAPTER_WEIGHTS))?.without_untrained();
+        let is_of_one_expert = |name: &str| {
+            name.split_once(".experts.")
+                .is_some_and(|(_, rest)| rest.starts_with(|c: char| c.is_ascii_digit()))
+        };
+        if tensors.stored_names().any(is_of_one_expert) {
+            return Err(refuse(
+                "a module for each expert, as transformers 4 had them, is not implemented".into(),
+            ));
+        }
         let weight_of = |name: &str| Some(format!("{}.weight", name.split_once(".lora_")?.0));
         let adapted =
-            Vec::from_iter(tensors.names().filter_map(|name| Adapter::target_of(&weight_of(name)?)));
+            Vec::from_iter(tensors.stored_names().filter_map(|name| Adapter::target_of(&weight_of(name)?)));
         let is_adapted = |target: &&str| adapted.contains(target);
         let base_checksum = std::fs::read_to_string(folder.join(BASE_CHECKSUM)).unwrap_or_default();
         Ok(Self {
@@ -118,6 +127,7 @@ impl Adapter {
             alpha: fields.lora_alpha,
             is_rank_stabilised: fields.use_rslora == Some(true),
             doubles_fused_experts,
+            is_for_text_model: !tensors.stored_names().any(|name| name.contains(".language_model.")),
             targets: TARGETS.into_iter().filter(is_adapted).map(str::to_owned).collect(),
             start: AdapterStart::Folder(folder.to_owned()),
             base: fields.base_model_name_or_path.unwrap_or_default(),
@@ -133,8 +143,9 @@ impl Adapter {
         spelling: Spelling,
         mut read: impl FnMut(Range<usize>) -> Result<Vec<f32>>,
     ) -> Result<()> {
+        let is_wrapped = spelling.is_wrapped() && !self.is_for_text_model;
         let mut stored = as_stored(factors);
-        for tensor in stored.iter_mut().filter(|_| spelling.is_wrapped()) {
+        for tensor in stored.iter_mut().filter(|_| is_wrapped) {
             tensor.name = tensor.name.replacen(".layers.", ".language_model.layers.", 1);
         }
         let mut whole = Vec::new();
@@ -149,10 +160,10 @@ impl Adapter {
             Ok(whole[range.start - tensor.range.start..][..range.len()].to_vec())
         })?;
         write_json(&folder.join(BASE_CHECKSUM), &self.base_checksum.into())?;
-        write_json(&folder.join(ADAPTER_CONFIG), &self.peft_config(factors, spelling))
+        write_json(&folder.join(ADAPTER_CONFIG), &self.peft_config(factors, is_wrapped))
     }
 
-    fn peft_config(&self, factors: &Layout, spelling: Spelling) -> Value {
+    fn peft_config(&self, factors: &Layout, is_wrapped: bool) -> Value {
         let modules = Vec::from_iter(
             self.targets.iter().filter(|target| ![EXPERTS, ROUTER].contains(&target.as_str())),
         );
@@ -182,7 +193,7 @@ impl Adapter {
             config["alpha_pattern"] = json!({fused_pattern(): 2.0 * self.alpha});
         }
         // A vision tower may have modules of the same names.
-        if spelling.is_wrapped() {
+        if is_wrapped {
             config["exclude_modules"] = json!(format!(r".*\b({})\..*", UNTRAINED_MODULES.join("|")));
         }
         config

@@ -111,6 +111,7 @@ fn an_adapter_on_30b_fits_on_one_80_gb_gpu() {
         alpha: 32.0,
         is_rank_stabilised: false,
         doubles_fused_experts: false,
+        is_for_text_model: false,
         targets: config.targets()[..4].iter().map(|&target| target.to_owned()).collect(),
         start: AdapterStart::Fresh { seed: 0 },
         base: String::new(),

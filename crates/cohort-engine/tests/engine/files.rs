@@ -282,9 +282,9 @@ fn configs_that_would_run_wrongly_are_refused() {
 fn long_rope_keeps_to_the_short_context_unless_it_is_asked_for() {
     assert_refused(Setup { longest_row: 1281, ..Setup::of("phi3") }.plan(), "long_rope=true");
     let mut config = ModelConfig::read(&model("phi3")).unwrap();
-    assert!(config.lengthen_rope());
+    assert!(config.lengthen_rope().unwrap());
     assert_eq!(config.context(), 2048);
-    assert!(!ModelConfig::read(&model("llama")).unwrap().lengthen_rope());
+    assert!(!ModelConfig::read(&model("llama")).unwrap().lengthen_rope().unwrap());
 }
 
 #[test]

@@ -12,13 +12,17 @@ struct Shape {
     value_heads: usize,
     value_dim: usize,
     taps: usize,
+    /// The first head's `A_log`. Each further one forgets faster.
+    log_rate: f32,
 }
 
-const SHAPES: [Shape; 4] = [
-    Shape { key_heads: 1, key_dim: 128, value_heads: 1, value_dim: 128, taps: 4 },
-    Shape { key_heads: 2, key_dim: 21, value_heads: 4, value_dim: 35, taps: 2 },
-    Shape { key_heads: 1, key_dim: 6, value_heads: 3, value_dim: 3, taps: 5 },
-    Shape { key_heads: 3, key_dim: 70, value_heads: 3, value_dim: 5, taps: 3 },
+const SHAPES: [Shape; 5] = [
+    Shape { key_heads: 1, key_dim: 128, value_heads: 1, value_dim: 128, taps: 4, log_rate: -4.0 },
+    Shape { key_heads: 2, key_dim: 21, value_heads: 4, value_dim: 35, taps: 2, log_rate: -4.0 },
+    Shape { key_heads: 1, key_dim: 6, value_heads: 3, value_dim: 3, taps: 5, log_rate: -4.0 },
+    Shape { key_heads: 3, key_dim: 70, value_heads: 3, value_dim: 5, taps: 3, log_rate: -4.0 },
+    // It forgets almost at once, so that the gradient by its decay is tiny beside the others.
+    Shape { key_heads: 1, key_dim: 9, value_heads: 1, value_dim: 9, taps: 4, log_rate: 3.5 },
 ];
 
 impl Shape {
@@ -28,10 +32,9 @@ impl Shape {
 }
 
 impl Trial<'_> {
-    /// Some heads forget at once, and others remember for dozens of tokens.
     fn delta(&mut self, rows: usize, shape: Shape) -> Result<Delta> {
         let decay = self.floats(1, 2 * shape.value_heads)?;
-        let log_rates = Vec::from_iter((0..shape.value_heads).map(|head| 2.0 * head as f32 - 4.0));
+        let log_rates = Vec::from_iter((0..shape.value_heads).map(|head| shape.log_rate + 2.0 * head as f32));
         self.backend.write_floats(decay.flat(0..shape.value_heads), &log_rates);
         Ok(Delta {
             q: self.activations(rows, shape.key_heads * shape.key_dim)?,

@@ -69,6 +69,7 @@ pub fn fresh(settings: &Settings, base: String, config: &ModelConfig) -> Option<
         alpha: settings.lora.alpha.unwrap_or(2.0 * rank as f64),
         is_rank_stabilised: false,
         doubles_fused_experts: false,
+        is_for_text_model: false,
         targets: targets(&settings.lora, config),
         start: AdapterStart::Fresh { seed: Stream::Adapter.key(settings.seed, &[]) },
         base,
@@ -87,8 +88,15 @@ pub fn check_targets(targets: &[String], named_by: &str, config: &ModelConfig) -
     let Some(lacking) = targets.iter().find(|target| !present.contains(&target.as_str())) else {
         return Ok(());
     };
+    let means_experts =
+        present.contains(&EXPERTS) && ["gate_proj", "up_proj", "down_proj"].contains(&lacking.as_str());
+    let fix = if means_experts {
+        "For its routed experts, name `experts` in place of their projections"
+    } else {
+        "Choose among those"
+    };
     Err(Error::input(format!(
-        "{named_by} has {lacking}, which the model lacks; the projections that it has are {}",
+        "{named_by} {lacking}, which the model lacks; it has {}. {fix}",
         present.join(", ")
     )))
 }

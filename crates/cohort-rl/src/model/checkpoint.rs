@@ -13,7 +13,7 @@ use super::identity::Identity;
 use super::locate::{Located, Lookup};
 use crate::ranks::Team;
 use crate::settings::run_layout::checkpoint::{Checkpoint, read_state};
-use crate::settings::{DeviceKind, Settings};
+use crate::settings::{DeviceKind, Init, Settings};
 use crate::support::console::shell_word;
 use crate::support::error::{Error, Result};
 
@@ -112,14 +112,27 @@ fn open_start(checkpoint: &Checkpoint, recorded: &Identity, lookup: &Lookup) -> 
     let has_all_weights = !is_wanted(&settings.lora);
     // Of a run of the first release, only the weights can tell that it is the same model.
     let is_description_enough = has_all_weights && !recorded.is_of_first_release();
-    let lookup = Lookup { is_description_enough, through: [&lookup.through[..], &[place]].concat() };
+    let through = [&lookup.through[..], &[place]].concat();
     // Nothing is computed, and the GPU that the run had may be busy or elsewhere.
     let settings = Settings { device: DeviceKind::Cpu, ..settings.clone() };
-    let mut model = Model::open_for(&lookup, &settings, &Team::alone(), recorded.opening())?;
-    if is_description_enough {
-        model.config.tie_as_in(path)?;
-    } else {
+    let open = |is_description_enough| {
+        let lookup = Lookup { is_description_enough, through: through.clone() };
+        Model::open_for(&lookup, &settings, &Team::alone(), recorded.opening())
+    };
+    let mut model = open(is_description_enough)?;
+    if !is_description_enough {
         recorded.check_weights(&model)?;
+    } else if model.config.may_have_untrained_weights() && settings.init == Init::Pretrained {
+        model = open(false).map_err(|cause| match cause {
+            Error::Input(cause) => Error::input(format!(
+                "a checkpoint lacks the weights that are not trained, such as a vision tower's, so it needs those of the \
+                 model that its run started from: {cause}"
+            )),
+            other => other,
+        })?;
+        recorded.check_weights(&model)?;
+    } else {
+        model.config.tie_as_in(path)?;
     }
     recorded.check_description(&model)?;
     Ok(model)

@@ -28,7 +28,7 @@ pub struct Located {
 /// What a model is looked for. By default, to be loaded.
 #[derive(Default)]
 pub struct Lookup {
-    /// Whether only its config, its tokenizer and any weights that are not trained will be used.
+    /// Whether only its config and tokenizer will be used.
     pub is_description_enough: bool,
     /// The checkpoints that have led to it, each of a run that started from the next.
     pub through: Vec<PathBuf>,
@@ -80,7 +80,7 @@ pub fn locate(settings: &Settings, lookup: &Lookup) -> Result<Located> {
     located.config.adapter = match stored {
         Some(stored) => {
             stored.check_agrees_with(lora)?;
-            adapter::check_targets(&stored.adapter.targets, "the adapter", &located.config)?;
+            adapter::check_targets(&stored.adapter.targets, "the adapter is on", &located.config)?;
             located.files = located.files.under_adapter(stored.tokenizer.folder())?;
             Some(Adapter { base, ..stored.adapter })
         }
@@ -92,8 +92,12 @@ pub fn locate(settings: &Settings, lookup: &Lookup) -> Result<Located> {
 
 /// Refuses settings that ask for what the model lacks.
 fn fit_to_settings(config: &mut ModelConfig, settings: &Settings) -> Result<()> {
-    adapter::check_targets(settings.lora.targets.as_deref().unwrap_or_default(), "lora.targets", config)?;
-    if settings.long_rope && !config.lengthen_rope() {
+    adapter::check_targets(
+        settings.lora.targets.as_deref().unwrap_or_default(),
+        "lora.targets (PEFT's target_modules) names",
+        config,
+    )?;
+    if settings.long_rope && !config.lengthen_rope()? {
         return Err(Error::input(
             "long_rope=true is for a model with LongRoPE, which this one lacks; leave it out",
         ));
@@ -148,13 +152,9 @@ fn with_random_weights(settings: &Settings) -> Result<Located> {
 fn find(name: &str, is_adapter_wanted: bool, lookup: &Lookup) -> Result<Found> {
     match Saved::at(name) {
         None => {
-            let described =
-                lookup.is_description_enough.then(|| hub::description_folder(name)).transpose()?;
-            let has_more = |folder: &PathBuf| {
-                ModelConfig::read(folder).is_ok_and(|config| config.may_have_untrained_weights())
-            };
-            let folder =
-                described.filter(|folder| !has_more(folder)).map_or_else(|| hub::model_folder(name), Ok)?;
+            let fetch =
+                if lookup.is_description_enough { hub::description_folder } else { hub::model_folder };
+            let folder = fetch(name)?;
             if hub::is_adapter(&folder) {
                 return StoredAdapter::read(folder).map(Found::Adapter);
             }

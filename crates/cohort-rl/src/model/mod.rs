@@ -175,6 +175,12 @@ impl Model {
                  lm_head.weight. That is used, as in transformers.",
             );
         }
+        let is_stored = |adapter: &Adapter| !matches!(adapter.start, AdapterStart::Fresh { .. });
+        if self.config.has_short_rope() && self.config.adapter.as_ref().is_some_and(is_stored) {
+            tell(
+                "note: an adapter does not record long_rope. If this one was trained with long_rope=true, add that.",
+            );
+        }
         let end_tokens = self.tokenizer.end_tokens().to_vec();
         let vocabulary = Vocabulary { end_tokens, decodable: self.tokenizer.decodable() };
         let backend = self.device.start(settings, plan.training)?;

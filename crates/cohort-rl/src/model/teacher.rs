@@ -25,8 +25,12 @@ impl Teacher {
             Error::Input(cause) => Error::input(format!("teacher={name}: {cause}")),
             other => other,
         };
+        let has_long_rope = settings.long_rope;
         let settings = as_model(settings, name);
-        let model = Model::open(&settings, &student.device.team).map_err(of_teacher)?;
+        let mut model = Model::open(&settings, &student.device.team).map_err(of_teacher)?;
+        if has_long_rope || longest_row > model.config.context() {
+            model.config.lengthen_rope()?;
+        }
         check_reads_as(&model, student).map_err(of_teacher)?;
         let plan = model.plan(&Workload::Inference { longest_row, sequences: 1 }).map_err(of_teacher)?;
         Ok(Some(Self { model: Model { named_by: "teacher", ..model }, settings, plan }))
@@ -46,6 +50,7 @@ fn as_model(settings: &Settings, teacher: &str) -> Settings {
     Settings {
         model: teacher.to_owned(),
         init: Init::Pretrained,
+        long_rope: false,
         chat_template: None,
         lora: Lora { rank: None, alpha: None, targets: None, adapter: None },
         warm_start: WarmStart { data: None, steps: None, lr: None },

@@ -54,6 +54,15 @@ fn a_run_that_starts_from_a_checkpoint_still_saves_the_vision_tower() {
 }
 
 #[test]
+fn an_export_refuses_to_copy_from_weights_that_have_changed() {
+    let scratch = workspace(9, 0);
+    scratch.train("base", &format!("model={}", model("qwen3_5")));
+    let run = scratch.train("run", "model=base/model");
+    scratch.write("base/model/model.safetensors", run.weights);
+    scratch.run(&["export", "run", "exported"]).refused(&["not those that the run started from"]);
+}
+
+#[test]
 fn only_a_model_with_experts_logs_their_load() {
     let scratch = workspace(9, 0);
     let run = scratch.train("experts", &format!("model={} warm_start.steps=1", model("granitemoe")));
@@ -97,6 +106,11 @@ fn long_rope_is_a_choice_for_the_whole_run() {
     let phi = format!("model={}", model("phi3"));
     let [short, long] = ["false", "true"].map(|long| scratch.train(long, &format!("{phi} long_rope={long}")));
     assert_ne!(short.rollouts[0]["logprobs"], long.rollouts[0]["logprobs"]);
+    let rows = long.rollouts_of(1);
+    let as_trained = scratch.logprobs("true/model", "long_rope=true", &rows);
+    for saved in ["true", "true/model", "true/checkpoints/step-2"] {
+        assert_eq!(scratch.logprobs(saved, "", &rows), as_trained, "{saved}");
+    }
     scratch.resume("true", "steps=3 long_rope=false").refused(&["long_rope"]);
     scratch.try_train("a", &format!("{phi} rollout.max_tokens=1500")).refused(&["1280", "long_rope=true"]);
     scratch.try_train("a", "long_rope=true").refused(&["LongRoPE"]);
