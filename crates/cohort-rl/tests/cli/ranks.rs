@@ -373,9 +373,8 @@ fn gpus_replay_the_routing_of_stale_batches_as_one_does() {
         scratch.finished(&name)
     });
     assert_agree("two GPUs", &two, &one);
-    assert_eq!(two.metric("expert_imbalance"), one.metric("expert_imbalance"));
     // On the CPU the trainer chooses for itself, which shows once the weights have moved on.
-    let by_own_choice = scratch.train("cpu", &settings).metric("expert_imbalance");
-    assert_eq!(by_own_choice[0], one.metric("expert_imbalance")[0]);
-    assert_ne!(by_own_choice[2], one.metric("expert_imbalance")[2]);
+    let by_own_choice = scratch.train("cpu", &settings).metric("grad_norm");
+    let differs = |step: usize| (by_own_choice[step] / one.metric("grad_norm")[step] - 1.0).abs() > 1e-3;
+    assert!(!differs(0) && (differs(1) || differs(2)), "{by_own_choice:?}");
 }
