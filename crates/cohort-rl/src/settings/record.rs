@@ -222,6 +222,8 @@ record! {
         interval: usize = "1", COUNT;
         /// The sampling weights lag by N more steps.
         offset: usize = "0", COUNT_OR_ZERO;
+        /// Let rollouts outlast their step, and be learnt from up to N steps after they began. 0: each step waits for all of its own.
+        max_staleness: usize = "0", Whole(0, 1000);
     }
 
     pub struct Eval {
@@ -333,7 +335,12 @@ impl WarmStart {
 impl Sync {
     /// Whether each batch is trained on by the weights that sampled it.
     pub fn is_on_policy(&self) -> bool {
-        self.interval == 1 && self.offset == 0
+        self.max_staleness == 0 && !self.samples_ahead()
+    }
+
+    /// Whether whole batches are sampled before their step, on a fixed schedule.
+    pub fn samples_ahead(&self) -> bool {
+        self.interval > 1 || self.offset > 0
     }
 
     /// How many steps the weights have taken when they sample the batch of `step`, which counts from 1.

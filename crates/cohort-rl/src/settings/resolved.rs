@@ -139,7 +139,7 @@ impl Resolved {
     }
 
     fn validate(&self) -> Result<()> {
-        let Settings { algorithm, reward, optimizer, .. } = &self.settings;
+        let Settings { algorithm, reward, optimizer, sync, .. } = &self.settings;
         let with_origins = |invalid: Invalid, also: &[&str]| {
             let keys = invalid.settings.iter().map(|name| format!("algorithm.{name}"));
             let keys = keys.chain(also.iter().map(|&key| key.to_owned()));
@@ -161,6 +161,12 @@ impl Resolved {
         if optimizer.warmup > 1.0 && optimizer.warmup.fract() != 0.0 {
             let cause = "it must be a whole number of steps, or a fraction of the run below 1";
             return Err(self.merged.entry("optimizer.warmup").fault(cause));
+        }
+        if sync.max_staleness > 0 && sync.samples_ahead() {
+            let schedule = self.describe(if sync.interval > 1 { "sync.interval" } else { "sync.offset" });
+            return Err(self.merged.entry("sync.max_staleness").fault(format!(
+                "it always samples with the latest weights, whereas {schedule} asks for earlier ones; keep one of the two"
+            )));
         }
         Ok(())
     }

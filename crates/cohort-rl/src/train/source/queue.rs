@@ -23,7 +23,7 @@ pub struct Queue {
 impl Queue {
     /// Makes its folder at once, so that it can never turn up in a later run of the same name.
     pub fn new(run_folder: &Path, sync: &Sync) -> Result<Self> {
-        let folder = (!sync.is_on_policy()).then(|| scratch_folder(run_folder)).transpose();
+        let folder = sync.samples_ahead().then(|| scratch_folder(run_folder)).transpose();
         let folder = folder.map_err(|error| unwritable(run_folder, error))?;
         Ok(Self { run_folder: run_folder.to_owned(), folder })
     }
