@@ -5,7 +5,7 @@ use cohort_ops::Nonlinearity;
 use crate::math::{self, sigmoid};
 
 /// GELU's `(1 + tanh(y)) / 2` is `sigmoid(2y)`, and `2y` is `GELU_LINEAR * x + GELU_CUBIC * x³`.
-const GELU_LINEAR: f32 = 1.595_769_1;
+const GELU_LINEAR: f32 = 1.595_769;
 const GELU_CUBIC: f32 = GELU_LINEAR * 0.044_715;
 
 /// Compiles `$work` once for each nonlinearity, with `$f` a constant, so that its loops have no branch.

@@ -36,6 +36,7 @@ fn main() -> Result<(), Box<dyn Error>> {
             reference: false,
             ranks: 1,
             fresh_tokens: 0,
+            group: None,
         };
         let plan = MemoryPlan::new(&config, Profile::cpu(precision), &workload, u64::MAX, None)?;
         let vocabulary = Vocabulary { end_tokens: Vec::new(), decodable: config.vocab_size() };

@@ -1,6 +1,7 @@
 //! The crate's one entry point. Sampling and learning use the same memory, so each borrows the engine in turn.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::path::Path;
 
 use cohort_ops::{AdamState, Backend, Floats, PAGE_TOKENS, Profile, Ranks};
@@ -8,7 +9,7 @@ use cohort_ops::{AdamState, Backend, Floats, PAGE_TOKENS, Profile, Ranks};
 use crate::decoder::Inputs;
 use crate::limits::RowLimits;
 use crate::memory::{Arenas, Workspace};
-use crate::model::{Parameters, ReferencePlace, STATE_FILES, Saver};
+use crate::model::{Parameters, ReferencePlace, STATE_FILES, Saver, StateLayout, StatePiece};
 use crate::sampler::{ForTrainer, SamplerRunner};
 use crate::stash::Stash;
 use crate::trainer::{Learning, Trainer};
@@ -54,6 +55,9 @@ pub struct Gradient<'a> {
     engine: &'a mut Engine,
     sum: Floats,
 }
+
+/// Picks one of the optimiser's arrays.
+type StateArray = fn(AdamState) -> Floats;
 
 /// Arrays by the names of their tensors.
 pub type NamedArrays = BTreeMap<String, Vec<f32>>;
@@ -132,6 +136,16 @@ impl Engine {
         std::mem::replace(&mut self.routes, routes)
     }
 
+    /// Adds to its routes those of each row, from the first of the `sources` that covers it.
+    pub fn adopt_routes<'a>(&mut self, sources: &[&Routes], rows: impl IntoIterator<Item = TokenRow<'a>>) {
+        let Some(shape) = self.parameters.decoder.needs.routing else { return };
+        for row in rows {
+            if let Some(source) = sources.iter().find(|source| source.covers(row)) {
+                self.routes.adopt(source, row, shape.route_len());
+            }
+        }
+    }
+
     /// Of the tokens that this rank has learnt from since the last call.
     pub fn take_expert_load(&mut self) -> ExpertLoad {
         ExpertLoad { experts: self.expert_load.experts, tokens: std::mem::take(&mut self.expert_load.tokens) }
@@ -201,17 +215,31 @@ impl Engine {
         self.save(|state| state.weights, folder, |saver, folder| saver.save_adapter(folder))
     }
 
-    /// Writes all that training has changed, exactly. The files are the same for any number of ranks.
-    pub fn save_state(&mut self, folder: Option<&Path>) -> Result<()> {
-        let arrays: [fn(AdamState) -> Floats; 3] =
-            [|state| state.weights, |state| state.mean, |state| state.variance];
-        for (name, array) in STATE_FILES.into_iter().zip(arrays) {
-            self.save(array, folder, |saver, folder| saver.save_exactly(&folder.join(name)))?;
-        }
-        Ok(())
+    /// The files that hold all that training has changed, exactly. They are the same for any number of ranks.
+    pub fn state_layout(&self) -> Result<StateLayout> {
+        StateLayout::of(self.parameters.decoder.trained())
     }
 
-    /// Goes on from what [`Self::save_state`] wrote after that many `updates`.
+    /// Gives `take` this rank's share of those files, piece by piece and in order. The shares follow each other by rank.
+    pub fn read_own_state<E: From<Error>>(
+        &mut self,
+        take: impl FnMut(StatePiece) -> std::result::Result<(), E>,
+    ) -> std::result::Result<(), E> {
+        let optimizer = self.parameters.optimizer.as_ref().ok_or(Error::NOT_TRAINING)?;
+        self.read_state(optimizer.shard.clone(), |engine, array| engine.own_shard(array), take)
+    }
+
+    /// The same, where one rank writes for all. Only the leader's `take` is called, and gets the files whole.
+    pub fn gather_state<E: From<Error>>(
+        &mut self,
+        take: impl FnMut(StatePiece) -> std::result::Result<(), E>,
+    ) -> std::result::Result<(), E> {
+        let optimizer = self.parameters.optimizer.as_ref().ok_or(Error::NOT_TRAINING)?;
+        let wanted = if optimizer.ranks.is_leader() { 0..usize::MAX } else { 0..0 };
+        self.read_state(wanted, Self::gather, take)
+    }
+
+    /// Goes on from the files of [`Self::state_layout`], as they were after that many `updates`.
     pub fn restore(&mut self, folder: &Path, updates: i32) -> Result<()> {
         self.stash.forget();
         self.parameters.restore(folder, updates)
@@ -246,7 +274,7 @@ impl Engine {
 
     fn save(
         &mut self,
-        array: fn(AdamState) -> Floats,
+        array: StateArray,
         folder: Option<&Path>,
         write: impl FnOnce(&mut Saver, &Path) -> Result<()>,
     ) -> Result<()> {
@@ -257,8 +285,32 @@ impl Engine {
         folder.map_or(Ok(()), |folder| write(&mut saver, folder))
     }
 
+    /// `fetch` gives an array that begins where the `wanted` part of the flat layout does.
+    fn read_state<E: From<Error>>(
+        &mut self,
+        wanted: Range<usize>,
+        fetch: fn(&mut Self, StateArray) -> Result<Floats>,
+        mut take: impl FnMut(StatePiece) -> std::result::Result<(), E>,
+    ) -> std::result::Result<(), E> {
+        let end = wanted.end.min(self.parameters.decoder.trained().len);
+        let arrays: [StateArray; 3] = [|state| state.weights, |state| state.mean, |state| state.variance];
+        for (file, array) in STATE_FILES.into_iter().zip(arrays) {
+            let array = fetch(self, array)?;
+            for first in (wanted.start..end).step_by(StatePiece::MOST_VALUES) {
+                let range = first - wanted.start..end.min(first + StatePiece::MOST_VALUES) - wanted.start;
+                let values = self.parameters.backend.read_floats(array.flat(range)).map_err(Error::from)?;
+                take(StatePiece { file, first, values })?;
+            }
+        }
+        Ok(())
+    }
+
+    fn own_shard(&self, array: StateArray) -> Result<Floats> {
+        Ok(array(self.parameters.optimizer.as_ref().ok_or(Error::NOT_TRAINING)?.state))
+    }
+
     /// One of the optimiser's arrays, from all ranks.
-    fn gather(&mut self, array: fn(AdamState) -> Floats) -> Result<Floats> {
+    fn gather(&mut self, array: StateArray) -> Result<Floats> {
         let optimizer = self.parameters.optimizer.as_mut().ok_or(Error::NOT_TRAINING)?;
         optimizer.gather(&mut *self.parameters.backend, "the shards to save", array(optimizer.state))
     }

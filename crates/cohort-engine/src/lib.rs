@@ -29,12 +29,16 @@ pub use cohort_ops::{Backend, Precision, Profile, Ranks};
 pub use engine::{Engine, Gradient, NamedArrays};
 pub use error::{Error, Result};
 pub use expert_load::ExpertLoad;
-pub use memory::{MemoryPlan, Split, Workload};
-pub use model::{CHECKPOINT_WEIGHTS, Export, ModelConfig, Start, Weights};
+pub use memory::{GroupTokens, MemoryPlan, Split, Workload};
+pub use model::{
+    CHECKPOINT_WEIGHTS, Export, ModelConfig, STATE_FILES, Start, StateLayout, StatePiece, Weights,
+};
 pub use optimizer::{AdamW, Update};
 pub use random::{random_key, uniform};
 pub use routes::Routes;
-pub use sampler::{Finish, Request, RequestId, Sampled, Sampler, SamplerStats, Sampling, Vocabulary};
+pub use sampler::{
+    Draft, Finish, Paused, Request, RequestId, Sampled, Sampler, SamplerStats, Sampling, Specimen, Vocabulary,
+};
 pub use trainer::{Scores, Slopes, TokenRow};
 pub use weights::{
     ADAPTER_CONFIG, ADAPTER_WEIGHTS, Adapter, AdapterStart, BASE_CHECKSUM, EXPERTS, ROUTER, TARGETS,

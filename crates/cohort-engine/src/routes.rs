@@ -9,7 +9,7 @@ use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use cohort_ops::UNCHOSEN;
 
 use crate::TokenRow;
-use crate::token_index::{Slot, TokenIndex};
+use crate::token_index::{Slot, TokenIndex, Trail};
 
 #[derive(Default)]
 pub struct Routes {
@@ -44,6 +44,17 @@ impl Routes {
         let first = self.choices.len() / route_len;
         self.choices.extend(routes.iter().map(|&expert| expert as u16));
         first
+    }
+
+    /// Adds the routes that `source` has for the tokens of `row`. Tokens that are known here keep their own.
+    pub(crate) fn adopt(&mut self, source: &Self, row: TokenRow, route_len: usize) {
+        let tokens = [row.prompt, row.completion].concat();
+        let known = self.index.follow(None, tokens.iter().copied()).count();
+        let slots = Vec::from_iter(source.index.follow(None, tokens.iter().copied()).map(Some));
+        if let Some(new) = slots.get(known..) {
+            let first = self.extend(&source.of(new, route_len), route_len);
+            self.index.record(&mut Trail::default(), &tokens[..slots.len()], first..first + new.len());
+        }
     }
 
     /// The routes in `slots`, one after another. A token that has no slot is left to choose.

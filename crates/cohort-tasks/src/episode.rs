@@ -207,6 +207,9 @@ pub struct Turn {
     pub completion_ids: Vec<u32>,
     /// The sampler's log-probability of each of `completion_ids`.
     pub logprobs: Vec<f32>,
+    /// How many steps the weights had taken when they drew its first token. 0 unless rollouts outlast their step.
+    #[serde(default)]
+    pub version: usize,
     pub text: String,
     /// The end of the prompt from `<think>` on, if that left a think block open. `text` goes on from it.
     #[serde(default, skip_serializing_if = "String::is_empty")]

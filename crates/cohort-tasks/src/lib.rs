@@ -16,7 +16,7 @@ mod rewards;
 mod text;
 mod workflow;
 
-pub use child::{Listener, caller, explain_spawn_failure};
+pub use child::{Listener, Room, WorkerLimit, caller, explain_spawn_failure};
 pub use data::{
     Checked, Columns, DataOptions, Dataset, Encoding, ExampleOptions, Examples, Games, Notation, Prepared,
     Reading, Remarks, Skipped, Source, Split, refuse_media,
@@ -32,6 +32,6 @@ pub use policy::{Call, Drawn, Event, Limits, Policy};
 pub use rewards::{Logs, RewardOptions, RewardSpec, Rewards};
 pub use text::{ChatOptions, PROCESSOR_FILES, TOKENIZER_FILES, Tokenizer, TokenizerFiles};
 pub use workflow::{
-    AgentSpec, Chain, EPISODES_IN_FLIGHT, EnvSpec, Job, Playing, SingleTurn, ToolsSpec, Workflow,
+    AgentSpec, Chain, EPISODES_IN_FLIGHT, EnvSpec, Jobs, Playing, SingleTurn, ToolsSpec, Workflow,
     WorkflowOptions, WorkflowSpec,
 };

@@ -8,5 +8,5 @@ mod planner;
 mod regions;
 mod workspace;
 
-pub use plan::{MemoryPlan, Split, Workload};
+pub use plan::{GroupTokens, MemoryPlan, Split, Workload};
 pub use workspace::{Arenas, BackwardSpace, PassSpace, SamplerSpace, StashSpace, TrainerSpace, Workspace};

@@ -9,11 +9,29 @@ use crate::Error;
 
 /// What the engine will be asked to do. `longest_row` counts prompt and completion, and `sequences` is how many
 /// are worth sampling at once, on one rank. `fresh_tokens` is the most that a rank samples for an update of the
-/// same weights, prompts included, or 0 if that is not known.
+/// same weights, prompts included, or 0 if that is not known. `group` is the largest, if that is known.
 #[derive(Clone, Copy, Debug)]
 pub enum Workload {
-    Inference { longest_row: usize, sequences: usize },
-    Training { longest_row: usize, sequences: usize, reference: bool, ranks: usize, fresh_tokens: usize },
+    Inference {
+        longest_row: usize,
+        sequences: usize,
+    },
+    Training {
+        longest_row: usize,
+        sequences: usize,
+        reference: bool,
+        ranks: usize,
+        fresh_tokens: usize,
+        group: Option<GroupTokens>,
+    },
+}
+
+/// The tokens of rows that go on from one prompt.
+#[derive(Clone, Copy, Debug)]
+pub struct GroupTokens {
+    pub prompt: usize,
+    /// Of all its rows together.
+    pub completions: usize,
 }
 
 /// How the trainer cuts up a batch, which decides how its gradient is rounded.
@@ -23,6 +41,17 @@ pub struct Split {
     pub micro_batch_tokens: usize,
     /// Whether each layer is run again before its backward pass, instead of being kept.
     pub recompute: bool,
+    /// If this is more, a micro-batch may grow to it where a cut would have a long prefix computed again.
+    #[serde(default)]
+    pub stretched_tokens: usize,
+}
+
+impl GroupTokens {
+    /// How many times as many tokens are computed as the group has, in micro-batches of that `size`.
+    pub(super) fn repetition(self, size: usize) -> f64 {
+        let micro_batches = self.completions.div_ceil(size.saturating_sub(self.prompt).max(1));
+        (micro_batches * self.prompt + self.completions) as f64 / (self.prompt + self.completions) as f64
+    }
 }
 
 /// A run folder's `plan.json`.
@@ -39,7 +68,7 @@ pub struct MemoryPlan {
     pub stash_tokens: usize,
     pub stash_layers: usize,
     pub(crate) longest_row: usize,
-    pub(crate) sequences: usize,
+    pub sequences: usize,
     pub training: bool,
     pub(crate) reference: bool,
     pub(super) ranks: usize,
@@ -60,7 +89,7 @@ impl MemoryPlan {
 
     /// The most tokens in one pass of the trainer.
     pub(crate) fn tree_tokens(&self) -> usize {
-        self.split.micro_batch_tokens.max(self.longest_row)
+        self.split.micro_batch_tokens.max(self.split.stretched_tokens).max(self.longest_row)
     }
 
     pub(crate) fn padded_sequences(&self) -> usize {
@@ -117,8 +146,14 @@ impl fmt::Display for MemoryPlan {
         let each = if self.ranks > 1 { format!(" on each of {} ranks", self.ranks) } else { String::new() };
         write!(f, "{:.2} GB{each} ({})", gigabytes(self.total_bytes()), self.listed_parts())?;
         if self.training {
-            let recomputed = if self.split.recompute { ", recomputed" } else { "" };
-            write!(f, ", micro-batches of {} tokens{recomputed}", self.split.micro_batch_tokens)?;
+            let Split { micro_batch_tokens, recompute, stretched_tokens } = self.split;
+            write!(f, ", micro-batches of {micro_batch_tokens} tokens")?;
+            if stretched_tokens > micro_batch_tokens {
+                write!(f, " (up to {stretched_tokens} where rows share a long prompt)")?;
+            }
+            if recompute {
+                write!(f, ", recomputed")?;
+            }
         }
         if self.parks_reference {
             let parked = gigabytes(self.optimizer_bytes / 3);

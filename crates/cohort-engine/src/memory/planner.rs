@@ -1,13 +1,13 @@
 //! Turns a memory budget into a plan. It ignores the thread count, so that a run repeats on any number of threads.
 //!
-//! It takes the first strategy that fits, with the largest micro-batch that helps. What is left goes to the KV cache,
-//! and then to the stash.
+//! It takes the first strategy that fits, with the largest micro-batch that helps, and lets that stretch over rows that
+//! share a long prompt. What is left goes to the KV cache, and then to the stash.
 
 use std::ops::RangeInclusive;
 
 use cohort_ops::{PAGE_TOKENS, Profile};
 
-use super::{MemoryPlan, Split, Workload, Workspace};
+use super::{GroupTokens, MemoryPlan, Split, Workload, Workspace};
 use crate::decoder::Decoder;
 use crate::optimizer::shard_len;
 use crate::{Error, ModelConfig, Result};
@@ -15,11 +15,18 @@ use crate::{Error, ModelConfig, Result};
 /// Few sequences are as long as the longest may be, and those of a group share their prompt. Where memory is short,
 /// this many are planned for in the pages of one longest row.
 const SEQUENCES_PER_ROW: usize = 4;
+/// A group may cost this many times its own tokens before micro-batches are stretched for it.
+const TOLERATED_REPETITION: f64 = 1.25;
+/// Beyond this many times a prompt's length, a longer micro-batch saves little.
+const MOST_STRETCH: usize = 8;
+/// Computing each layer again adds a forward pass to the three that an update is worth.
+const COST_OF_RECOMPUTING: f64 = 4.0 / 3.0;
 
 /// A way to run the trainer.
 struct Strategy {
     micro_batch_tokens: RangeInclusive<usize>,
     recompute: bool,
+    stretched_tokens: usize,
     parks_reference: bool,
 }
 
@@ -54,6 +61,10 @@ impl MemoryPlan {
             let least = planner.measured(thriftiest.apply(outline, *thriftiest.micro_batch_tokens.start()));
             return Err(least.too_large(budget_bytes, outline.training && config.adapter.is_none()));
         };
+        let plan = match *workload {
+            Workload::Training { group, .. } if split.is_none() => planner.cheapest_stretch(plan, group),
+            _ => plan,
+        };
         let plan = planner.with_cache(planner.with_states(plan, wanted_sequences));
         Ok(match *workload {
             Workload::Training { fresh_tokens: fresh_tokens @ 1.., .. } if profile.is_exact => {
@@ -62,20 +73,28 @@ impl MemoryPlan {
             _ => plan,
         })
     }
+
+    /// A plan for scoring, with up to `spare_bytes` more spent on computing a shared prompt only once.
+    pub fn stretched(self, config: &ModelConfig, group: Option<GroupTokens>, spare_bytes: u64) -> Self {
+        Planner { decoder: config.decoder(), budget_bytes: self.total_bytes() + spare_bytes }
+            .stretched(self, group)
+    }
 }
 
 impl Strategy {
     fn fixed(split: Split) -> Self {
-        let Split { micro_batch_tokens, recompute } = split;
+        let Split { micro_batch_tokens, recompute, stretched_tokens } = split;
         Self {
             micro_batch_tokens: micro_batch_tokens..=micro_batch_tokens,
             recompute,
+            stretched_tokens,
             parks_reference: false,
         }
     }
 
     fn apply(&self, plan: MemoryPlan, micro_batch_tokens: usize) -> MemoryPlan {
-        let split = Split { micro_batch_tokens, recompute: self.recompute };
+        let split =
+            Split { micro_batch_tokens, recompute: self.recompute, stretched_tokens: self.stretched_tokens };
         MemoryPlan { split, parks_reference: self.parks_reference, ..plan }
     }
 }
@@ -161,20 +180,17 @@ impl Planner {
             None if has_adapter && !self.is_recurrent() => profile.ample_tokens_with_adapter,
             None => profile.ample_tokens,
         };
-        let from = |fewest: usize| longest_row.max(fewest)..=longest_row.max(ample);
+        let strategy = |fewest: usize, recompute, parks_reference| Strategy {
+            micro_batch_tokens: longest_row.max(fewest)..=longest_row.max(ample),
+            recompute,
+            stretched_tokens: 0,
+            parks_reference,
+        };
         let mut strategies = vec![
-            Strategy {
-                micro_batch_tokens: from(profile.few_tokens),
-                recompute: false,
-                parks_reference: false,
-            },
-            Strategy {
-                micro_batch_tokens: from(profile.few_tokens),
-                recompute: false,
-                parks_reference: true,
-            },
-            Strategy { micro_batch_tokens: from(1), recompute: training, parks_reference: false },
-            Strategy { micro_batch_tokens: from(1), recompute: training, parks_reference: true },
+            strategy(profile.few_tokens, false, false),
+            strategy(profile.few_tokens, false, true),
+            strategy(1, training, false),
+            strategy(1, training, true),
         ];
         let can_park = outline.reference && profile.has_own_memory && !has_adapter;
         strategies.retain(|strategy| can_park || !strategy.parks_reference);
@@ -183,6 +199,33 @@ impl Planner {
 
     fn largest_batch(&self, outline: MemoryPlan, strategy: &Strategy) -> Option<MemoryPlan> {
         self.largest(strategy.micro_batch_tokens.clone(), |tokens| strategy.apply(outline, tokens))
+    }
+
+    /// Stretched as far as it fits. Where that is not far enough, computing each layer twice may cost less than
+    /// computing the prompt over and over.
+    fn cheapest_stretch(&self, plan: MemoryPlan, group: Option<GroupTokens>) -> MemoryPlan {
+        let stretched = self.stretched(plan, group);
+        let Some(known) = group.filter(|_| !plan.split.recompute) else { return stretched };
+        let recomputing =
+            self.measured(MemoryPlan { split: Split { recompute: true, ..plan.split }, ..plan });
+        let recomputing = self.stretched(recomputing, group);
+        let repetition = |plan: &MemoryPlan| known.repetition(plan.tree_tokens());
+        if COST_OF_RECOMPUTING * repetition(&recomputing) < repetition(&stretched) {
+            recomputing
+        } else {
+            stretched
+        }
+    }
+
+    fn stretched(&self, plan: MemoryPlan, group: Option<GroupTokens>) -> MemoryPlan {
+        let wanted = match group {
+            Some(group) if group.repetition(plan.tree_tokens()) <= TOLERATED_REPETITION => return plan,
+            Some(GroupTokens { prompt, completions }) => prompt + completions.min(MOST_STRETCH * prompt),
+            // Whatever the rows share, a full micro-batch then has more new tokens than repeated ones.
+            None => 2 * plan.longest_row,
+        };
+        let with = |stretched_tokens| MemoryPlan { split: Split { stretched_tokens, ..plan.split }, ..plan };
+        self.largest(plan.tree_tokens() + 1..=wanted, with).unwrap_or(plan)
     }
 
     /// With states for as many of the `wanted` sequences as fit, leaving each the pages for a part of the longest row.

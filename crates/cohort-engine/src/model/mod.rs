@@ -5,9 +5,11 @@ mod export;
 mod parameters;
 mod saving;
 mod start;
+mod state_files;
 
 pub use config::ModelConfig;
 pub use export::Export;
 pub use parameters::{Parameters, ReferencePlace, Weights};
-pub use saving::{CHECKPOINT_WEIGHTS, STATE_FILES, Saver};
+pub use saving::Saver;
 pub use start::{Start, StartingWeights};
+pub use state_files::{CHECKPOINT_WEIGHTS, STATE_FILES, StateLayout, StatePiece};

@@ -10,10 +10,6 @@ use crate::Result;
 use crate::decoder::Decoder;
 use crate::weights::{Contents, WEIGHTS_FILE};
 
-pub const CHECKPOINT_WEIGHTS: &str = "weights.safetensors";
-/// A checkpoint's master weights, and Adam's two moments.
-pub const STATE_FILES: [&str; 3] = [CHECKPOINT_WEIGHTS, "adam_mean.safetensors", "adam_variance.safetensors"];
-
 pub struct Saver<'a> {
     pub config: &'a ModelConfig,
     pub decoder: &'a Decoder,

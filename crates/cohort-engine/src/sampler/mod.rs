@@ -11,7 +11,9 @@ mod states;
 
 use cohort_ops::Draw;
 
-pub use self::request::{Finish, Request, RequestId, Sampled, SamplerStats, Sampling, Vocabulary};
+pub use self::request::{
+    Draft, Finish, Request, RequestId, Sampled, SamplerStats, Sampling, Specimen, Vocabulary,
+};
 pub use self::runner::SamplerRunner;
 use self::scheduler::{ScheduledPass, Scheduler, Sequence};
 use self::states::States;
@@ -29,7 +31,18 @@ pub struct Sampler<'a> {
     for_trainer: ForTrainer<'a>,
     scheduler: Scheduler,
     submitted: u64,
+    version: usize,
+    specimen: Option<Specimen>,
     is_whole: Box<IsWhole<'a>>,
+}
+
+/// The open requests of a sampler that has ended, with the tokens that they have drawn.
+#[derive(Default)]
+pub struct Paused {
+    sequences: Vec<Sequence>,
+    submitted: u64,
+    /// The shortest of what that sampler drew, on which the trainer can be held against it.
+    pub specimen: Option<Specimen>,
 }
 
 /// What the sampler leaves of the tokens that it computes.
@@ -53,12 +66,39 @@ impl<'a> Sampler<'a> {
         let is_recurrent = !model.decoder.needs.recurrent_layers.is_empty();
         let states = is_recurrent.then(|| States::new(plan.state_slots()));
         let scheduler = Scheduler::new(plan.cache_pages, states, plan.sequences, plan.profile.pass_tokens);
-        Self { model, runner, limits, for_trainer, scheduler, submitted: 0, is_whole: Box::new(|_| false) }
+        Self {
+            model,
+            runner,
+            limits,
+            for_trainer,
+            scheduler,
+            submitted: 0,
+            version: 0,
+            specimen: None,
+            is_whole: Box::new(|_| false),
+        }
     }
 
     /// Besides at an end token, a completion then stops as soon as it `is_whole`.
     pub fn stopping_when(self, is_whole: impl Fn(&[u32]) -> bool + 'a) -> Self {
         Self { is_whole: Box::new(is_whole), ..self }
+    }
+
+    /// Frees the engine for other work, which may change the weights.
+    pub fn pause(mut self) -> Paused {
+        let Scheduler { waiting, running, .. } = self.scheduler;
+        let open = Vec::from_iter(running.into_iter().chain(waiting.into_values()));
+        open.iter().for_each(|sequence| sequence.offer_as(&mut self.specimen));
+        let sequences = open.into_iter().map(Sequence::paused).collect();
+        Paused { sequences, submitted: self.submitted, specimen: self.specimen }
+    }
+
+    /// Has a new sampler go on with requests under their old ids, after computing all their tokens afresh. The caller
+    /// gives the present weights a `version`.
+    pub fn resume(mut self, paused: Paused, version: usize) -> Self {
+        assert_eq!(self.submitted, 0, "the ids of its own requests would be given out twice");
+        self.scheduler.waiting.extend(paused.sequences.into_iter().map(|sequence| (sequence.id, sequence)));
+        Self { submitted: paused.submitted, version, ..self }
     }
 
     /// Queues a request. Requests that share a prefix share its cache.
@@ -101,6 +141,9 @@ impl<'a> Sampler<'a> {
         let mut finished = Vec::new();
         for (&index, token) in pass.drawing.iter().zip(drawn) {
             let sequence = &mut running[index];
+            if sequence.logprobs.is_empty() {
+                sequence.version = self.version;
+            }
             sequence.tokens.push(token.id);
             sequence.logprobs.push(token.logprob);
             if self.runner.vocabulary.end_tokens.contains(&token.id) || (self.is_whole)(sequence.completion())
@@ -112,16 +155,21 @@ impl<'a> Sampler<'a> {
         }
         let take_out = |(id, finish)| {
             let sequence = self.scheduler.remove(id)?;
-            Some((id, Sampled { ids: sequence.completion().to_vec(), logprobs: sequence.logprobs, finish }))
+            sequence.offer_as(&mut self.specimen);
+            let ids = sequence.completion().to_vec();
+            Some((id, Sampled { ids, logprobs: sequence.logprobs, finish, version: sequence.version }))
         };
         Ok(finished.into_iter().filter_map(take_out).collect())
     }
 
-    /// What a request that is not finished has drawn so far: its ids and their log-probabilities.
-    pub fn drawn(&self, id: RequestId) -> (&[u32], &[f32]) {
+    pub fn draft(&self, id: RequestId) -> Draft<'_> {
         let running = self.scheduler.running.iter().find(|sequence| sequence.id == id);
         let sequence = running.or(self.scheduler.waiting.get(&id));
-        sequence.map_or((&[], &[]), |sequence| (sequence.completion(), &sequence.logprobs))
+        sequence.map_or_else(Draft::default, |sequence| Draft {
+            ids: sequence.completion(),
+            logprobs: &sequence.logprobs,
+            version: sequence.version,
+        })
     }
 
     pub fn cancel(&mut self, id: RequestId) {
@@ -131,6 +179,15 @@ impl<'a> Sampler<'a> {
     /// Whether it has no open request.
     pub fn is_idle(&self) -> bool {
         self.scheduler.is_idle()
+    }
+
+    pub fn open_requests(&self) -> usize {
+        self.scheduler.waiting.len() + self.scheduler.running.len()
+    }
+
+    /// How many requests it takes to keep the device busy, or as many as the plan has room for.
+    pub fn appetite(&self) -> usize {
+        self.limits.plan.sequences.min(self.limits.plan.profile.busy_sequences)
     }
 
     pub fn stats(&self) -> SamplerStats {

@@ -30,6 +30,29 @@ pub struct Sampled {
     pub ids: Vec<u32>,
     pub logprobs: Vec<f32>,
     pub finish: Finish,
+    /// That of the weights which drew its first token, as [`Sampler::resume`](crate::Sampler::resume) was told it.
+    pub version: usize,
+}
+
+/// What a request has drawn so far.
+#[derive(Clone, Copy, Default)]
+pub struct Draft<'a> {
+    pub ids: &'a [u32],
+    pub logprobs: &'a [f32],
+    pub version: usize,
+}
+
+/// Tokens that one set of weights drew, with all that came before them.
+pub struct Specimen {
+    pub context: Vec<u32>,
+    pub ids: Vec<u32>,
+    pub logprobs: Vec<f32>,
+}
+
+impl Sampled {
+    pub fn as_draft(&self) -> Draft<'_> {
+        Draft { ids: &self.ids, logprobs: &self.logprobs, version: self.version }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -50,6 +73,7 @@ pub struct Vocabulary {
 /// Counted over the life of one [`Sampler`](crate::Sampler).
 #[derive(Clone, Copy, Debug, Default)]
 pub struct SamplerStats {
+    pub passes: usize,
     pub computed_tokens: usize,
     pub peak_pages: usize,
     pub preemptions: usize,

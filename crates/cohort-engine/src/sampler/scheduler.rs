@@ -9,7 +9,7 @@ use cohort_ops::{PAGE_TOKENS, Span, StateSlots};
 
 use super::pages::{PageId, Pages, Prefix};
 use super::states::{Origin, Recurrence, States};
-use super::{Request, RequestId, SamplerStats, Sampling};
+use super::{Request, RequestId, SamplerStats, Sampling, Specimen};
 use crate::token_index::Trail;
 
 /// How many waiting sequences a newcomer compares its prompt with.
@@ -23,6 +23,10 @@ pub struct Sequence {
     pub tokens: Vec<u32>,
     /// One for each drawn token.
     pub logprobs: Vec<f32>,
+    /// That of the weights which drew the first.
+    pub version: usize,
+    /// How many were drawn before the latest pause.
+    earlier_draws: usize,
     /// How many of `tokens` the pages hold.
     pub cached: usize,
     pub pages: Vec<PageId>,
@@ -39,10 +43,36 @@ impl Sequence {
             key: request.key,
             tokens: request.prompt,
             logprobs: Vec::new(),
+            version: 0,
+            earlier_draws: 0,
             cached: 0,
             pages: Vec::new(),
             recurrence: None,
             trail: Trail::default(),
+        }
+    }
+
+    /// Its tokens alone, without anything that was computed of them.
+    pub fn paused(self) -> Self {
+        let earlier_draws = self.logprobs.len();
+        Self {
+            earlier_draws,
+            cached: 0,
+            pages: Vec::new(),
+            recurrence: None,
+            trail: Trail::default(),
+            ..self
+        }
+    }
+
+    /// Makes its draws since the latest pause the `shortest` specimen, if they are.
+    pub fn offer_as(&self, shortest: &mut Option<Specimen>) {
+        let logprobs = &self.logprobs[self.earlier_draws..];
+        let is_shorter = |other: &Specimen| self.tokens.len() < other.context.len() + other.ids.len();
+        if !logprobs.is_empty() && shortest.as_ref().is_none_or(is_shorter) {
+            let (context, ids) = self.tokens.split_at(self.tokens.len() - logprobs.len());
+            *shortest =
+                Some(Specimen { context: context.to_vec(), ids: ids.to_vec(), logprobs: logprobs.to_vec() });
         }
     }
 
@@ -158,6 +188,7 @@ impl Scheduler {
         if self.stats.preemptions == preemptions {
             self.admit(&mut pass);
         }
+        self.stats.passes += usize::from(!pass.tokens.is_empty());
         self.stats.computed_tokens += pass.tokens.len();
         self.stats.peak_pages = self.stats.peak_pages.max(self.pages.len() - self.pages.available());
         pass

@@ -17,7 +17,7 @@ use self::tree::{TokenTree, leaves, micro_batches};
 use crate::decoder::{AttendsTo, Decoder, Gradients, Model, Pass, words_in};
 use crate::memory::TrainerSpace;
 use crate::stash::Stash;
-use crate::{Error, ExpertLoad, MemoryPlan, Result, Routes};
+use crate::{Error, ExpertLoad, MemoryPlan, Result, Routes, Split};
 
 #[derive(Clone, Copy, Debug)]
 pub struct TokenRow<'a> {
@@ -42,7 +42,7 @@ pub struct Slopes {
 pub struct Trainer {
     space: TrainerSpace,
     head: HeadRunner,
-    micro_batch_tokens: usize,
+    split: Split,
     branches: Words,
     subtree_ends: Words,
     /// Where each node of a tree lies in the stash.
@@ -78,7 +78,7 @@ impl Trainer {
         Ok(Self {
             head: HeadRunner::alloc(backend, space.pass.head)?,
             space,
-            micro_batch_tokens: plan.split.micro_batch_tokens,
+            split: plan.split,
             branches: backend.alloc_words(tokens * words_in::<Branch>())?,
             subtree_ends: backend.alloc_words(tokens)?,
             slots: backend.alloc_words(tokens)?,
@@ -99,7 +99,7 @@ impl Trainer {
         let scale = Draw::logit_scale(temperature);
         let leaves = leaves(rows);
         let mut all = vec![Scores::default(); rows.len()];
-        for micro_batch in micro_batches(&leaves, self.micro_batch_tokens) {
+        for micro_batch in micro_batches(&leaves, self.split) {
             let leaves = &leaves[micro_batch];
             let tree = TokenTree::new(leaves);
             let pass = &mut self.begin_pass(&mut model, &tree, routes);
@@ -130,7 +130,7 @@ impl Trainer {
             (learning.slopes)(index, Scores::default());
         }
         let leaves = leaves(rows);
-        for micro_batch in micro_batches(&leaves, self.micro_batch_tokens) {
+        for micro_batch in micro_batches(&leaves, self.split) {
             let leaves = &leaves[micro_batch];
             let tree = TokenTree::new(leaves);
             let pass = &mut self.begin_pass(&mut model, &tree, learning.routes);

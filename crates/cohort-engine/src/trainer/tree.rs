@@ -7,6 +7,7 @@ use std::ops::Range;
 use cohort_ops::Branch;
 
 use super::TokenRow;
+use crate::Split;
 use crate::token_index::{Slot, TokenIndex};
 
 /// What one more micro-batch costs besides its repeated tokens, in tokens: the weights are read again.
@@ -42,14 +43,19 @@ pub fn leaves<'a>(rows: &[TokenRow<'a>]) -> Vec<Leaf<'a>> {
     leaves
 }
 
-/// Cuts the leaves into trees of at most `limit` tokens, where the least has to be repeated.
-pub fn micro_batches(leaves: &[Leaf], limit: usize) -> Vec<Range<usize>> {
+/// Cuts the leaves into trees of the sizes that `split` allows, where the least has to be repeated.
+pub fn micro_batches(leaves: &[Leaf], split: Split) -> Vec<Range<usize>> {
     /// The best way to cut some first leaves.
     #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
     struct Cut {
         cost: usize,
         last_start: usize,
     }
+    let usual = split.micro_batch_tokens.max(1);
+    let limit = usual.max(split.stretched_tokens);
+    // A stretched tree touches more memory. At this price it wins only by the tokens that it does not repeat.
+    let overhead =
+        |tokens: usize| if tokens > usual { 2 * tokens.div_ceil(usual) * BATCH_COST } else { BATCH_COST };
     // For each number of first leaves.
     let mut best = vec![Cut { cost: 0, last_start: 0 }];
     for end in 1..=leaves.len() {
@@ -57,10 +63,12 @@ pub fn micro_batches(leaves: &[Leaf], limit: usize) -> Vec<Range<usize>> {
         let mut choice = Cut { cost: usize::MAX, last_start: 0 };
         for (start, leaf) in leaves[..end].iter().enumerate().rev() {
             new_tokens += leaf.inputs.len() - leaf.shared;
-            if new_tokens + leaf.shared > limit && start + 1 < end {
+            let tokens = new_tokens + leaf.shared;
+            if tokens > limit && start + 1 < end {
                 break;
             }
-            choice = choice.min(Cut { cost: best[start].cost + leaf.shared + BATCH_COST, last_start: start });
+            choice = choice
+                .min(Cut { cost: best[start].cost + leaf.shared + overhead(tokens), last_start: start });
         }
         best.push(choice);
     }
@@ -153,7 +161,19 @@ mod tests {
             .iter()
             .flat_map(|prompt| completions.iter().map(|completion| TokenRow { prompt, completion }))
             .collect();
-        assert_eq!(micro_batches(&leaves(&rows), 85), [0..3, 3..6]);
-        assert_eq!(micro_batches(&leaves(&rows), 1).len(), 6);
+        let of = |micro_batch_tokens| Split { micro_batch_tokens, ..Split::default() };
+        assert_eq!(micro_batches(&leaves(&rows), of(85)), [0..3, 3..6]);
+        assert_eq!(micro_batches(&leaves(&rows), of(1)).len(), 6);
+    }
+
+    #[test]
+    fn a_tree_is_stretched_over_a_long_prompt_but_not_over_two_groups() {
+        let prompts = [[1; 3000], [2; 3000]];
+        let completions = Vec::from_iter((0..16).map(|sample| [sample; 20]));
+        let of_prompt = |prompt| completions.iter().map(move |completion| TokenRow { prompt, completion });
+        let rows = Vec::from_iter(prompts.iter().flat_map(|prompt| of_prompt(prompt)));
+        let split = Split { micro_batch_tokens: 3020, recompute: false, stretched_tokens: 9000 };
+        assert_eq!(micro_batches(&leaves(&rows), split), [0..16, 16..32]);
+        assert_eq!(micro_batches(&leaves(&rows), Split { stretched_tokens: 0, ..split }).len(), 32);
     }
 }

@@ -43,16 +43,32 @@ impl Contents<'_> {
         sink: &mut impl Write,
         mut read: impl FnMut(Range<usize>) -> Result<Vec<f32>>,
     ) -> io::Result<()> {
-        let weights =
-            self.tensors.iter().map(|tensor| Entry::Weights(tensor, tensor.precision(self.precision)));
-        let mut entries = Vec::from_iter(weights.chain(self.untrained.iter().map(Entry::Copy)));
-        // Wider types first, so that every tensor is aligned for those who map the file.
-        entries.sort_by_key(|entry| Reverse(entry.dtype().bitsize()));
-        write_header(sink, &entries)?;
-        entries.into_iter().try_for_each(|entry| match entry {
+        sink.write_all(&self.header()?)?;
+        self.entries().into_iter().try_for_each(|entry| match entry {
             Entry::Weights(tensor, precision) => encode_tensor(sink, tensor, precision, &mut read),
             Entry::Copy(untrained) => untrained.copy_to(sink),
         })
+    }
+
+    /// All that comes before the tensors' data.
+    pub fn header(&self) -> io::Result<Vec<u8>> {
+        let mut tensors = Vec::<(String, TensorInfo)>::new();
+        for entry in self.entries() {
+            tensors.push(entry.described(tensors.last().map_or(0, |(_, info)| info.data_offsets.1)));
+        }
+        let metadata = Metadata::new(Some([("format".into(), "pt".into())].into()), tensors);
+        let mut json = serde_json::to_vec(&metadata.map_err(io::Error::other)?)?;
+        json.resize(json.len().next_multiple_of(8), b' ');
+        Ok([&(json.len() as u64).to_le_bytes()[..], &json].concat())
+    }
+
+    /// In the order of the file: wider types first, so that every tensor is aligned for those who map it.
+    fn entries(&self) -> Vec<Entry<'_>> {
+        let weights =
+            self.tensors.iter().map(|tensor| Entry::Weights(tensor, tensor.precision(self.precision)));
+        let mut entries = Vec::from_iter(weights.chain(self.untrained.iter().map(Entry::Copy)));
+        entries.sort_by_key(|entry| Reverse(entry.dtype().bitsize()));
+        entries
     }
 }
 
@@ -99,18 +115,6 @@ fn encode_tensor(
 
 pub fn write_json(path: &Path, value: &Value) -> Result<()> {
     write_whole(path, |file| writeln!(file, "{value:#}"))
-}
-
-fn write_header(sink: &mut impl Write, entries: &[Entry]) -> io::Result<()> {
-    let mut tensors = Vec::<(String, TensorInfo)>::new();
-    for entry in entries {
-        tensors.push(entry.described(tensors.last().map_or(0, |(_, info)| info.data_offsets.1)));
-    }
-    let header = Metadata::new(Some([("format".into(), "pt".into())].into()), tensors);
-    let mut header = serde_json::to_vec(&header.map_err(io::Error::other)?)?;
-    header.resize(header.len().next_multiple_of(8), b' ');
-    sink.write_all(&(header.len() as u64).to_le_bytes())?;
-    sink.write_all(&header)
 }
 
 fn bf16_bytes(weights: &[f32], dither: Dither) -> Vec<u8> {

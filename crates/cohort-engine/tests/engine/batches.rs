@@ -54,7 +54,7 @@ fn micro_batches_and_recomputation_change_nothing() {
         ("micro-batches of 200", |plan| plan.split.micro_batch_tokens = 200),
         ("micro-batches shorter than a row", |plan| plan.split.micro_batch_tokens = 16),
         ("recomputation", |plan| plan.split.recompute = true),
-        ("both", |plan| plan.split = Split { micro_batch_tokens: 90, recompute: true }),
+        ("both", |plan| plan.split = Split { micro_batch_tokens: 90, recompute: true, stretched_tokens: 0 }),
     ];
     for family in families() {
         let batch = [random_batch(3, 4), recorded(family).rows].concat();

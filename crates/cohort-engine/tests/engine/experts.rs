@@ -117,8 +117,14 @@ fn an_adapter_on_30b_fits_on_one_80_gb_gpu() {
         base: String::new(),
         base_checksum: None,
     });
-    let workload =
-        Workload::Training { longest_row: 4096, sequences: 128, reference: true, ranks: 1, fresh_tokens: 0 };
+    let workload = Workload::Training {
+        longest_row: 4096,
+        sequences: 128,
+        reference: true,
+        ranks: 1,
+        fresh_tokens: 0,
+        group: None,
+    };
     let plan = MemoryPlan::new(&config, Cuda::profile_for(Precision::Bf16), &workload, 76_000_000_000, None)
         .unwrap();
     println!("{plan}, {} pages", plan.cache_pages);

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fs;
 
-use cohort_engine::{Export, ModelConfig, Precision, Weights};
+use cohort_engine::{CHECKPOINT_WEIGHTS, Export, ModelConfig, Precision, StatePiece, Weights};
 use cohort_ops::Dither;
 use safetensors::Dtype;
 use serde_json::json;
@@ -206,7 +206,13 @@ fn an_exported_checkpoint_is_the_model_that_the_run_would_have_saved() {
         let mut engine = setup.load();
         train(&mut engine, &random_batch(2, 3));
         engine.save_model(Some(saved.path())).unwrap();
-        engine.save_state(Some(checkpoint.path())).unwrap();
+        let mut weights = engine.state_layout().unwrap().header;
+        let take = |piece: StatePiece| {
+            weights.extend(piece.bytes().iter().filter(|_| piece.file == CHECKPOINT_WEIGHTS));
+            Ok::<_, cohort_engine::Error>(())
+        };
+        engine.read_own_state(take).unwrap();
+        fs::write(checkpoint.path().join(CHECKPOINT_WEIGHTS), weights).unwrap();
         let export = Export {
             config: engine.config().clone(),
             model: setup.folder.clone(),

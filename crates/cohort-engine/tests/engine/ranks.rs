@@ -67,6 +67,7 @@ fn the_published_recipe_for_7b_fits_on_four_80_gb_gpus_and_not_on_two() {
             reference: true,
             ranks,
             fresh_tokens: 0,
+            group: None,
         };
         MemoryPlan::new(&config, Cuda::profile_for(Precision::Bf16), &workload, 76_000_000_000, None)
     };

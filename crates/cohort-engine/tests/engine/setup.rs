@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use cohort_cpu::{Cpu, Isa};
 use cohort_cuda::{Cuda, Gpu};
 use cohort_engine::{
-    AdamW, Backend, Engine, Error, Gradient, MemoryPlan, ModelConfig, Precision, Profile, Ranks, Request,
-    RequestId, Sampled, Sampler, Sampling, Slopes, TokenRow, Update, Vocabulary, Weights, Workload,
+    AdamW, Backend, Engine, Error, Gradient, GroupTokens, MemoryPlan, ModelConfig, Precision, Profile, Ranks,
+    Request, RequestId, Sampled, Sampler, Sampling, Slopes, TokenRow, Update, Vocabulary, Weights, Workload,
 };
 
 use crate::compare::Tensors;
@@ -32,6 +32,7 @@ pub struct Setup {
     pub longest_row: usize,
     pub sequences: usize,
     pub fresh_tokens: usize,
+    pub group: Option<GroupTokens>,
     pub budget_bytes: u64,
     pub adjust_plan: fn(&mut MemoryPlan),
     pub end_tokens: Vec<u32>,
@@ -54,6 +55,7 @@ impl Setup {
             longest_row: 400,
             sequences: 32,
             fresh_tokens: 0,
+            group: None,
             budget_bytes: 1 << 30,
             adjust_plan: |_| {},
             end_tokens: Vec::new(),
@@ -75,6 +77,7 @@ impl Setup {
             reference: true,
             ranks: self.ranks.count,
             fresh_tokens: self.fresh_tokens,
+            group: self.group,
         };
         let profile = if self.on_gpu { Cuda::profile_for } else { Profile::cpu }(self.precision);
         let profile = Profile { is_exact: profile.is_exact && !self.feigns_inexact, ..profile };

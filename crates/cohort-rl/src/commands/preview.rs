@@ -63,7 +63,7 @@ fn play_first_task(settings: &Settings, model: Model, judge: Judge, task_set: &T
 
     worker.judge.set_progress(0, task_set.run_length(settings));
     worker.judge.set_steps_per_epoch(task_set.draws_per_epoch(settings));
-    let groups = worker.play(&mut engine, &[task], &Round::training(settings, task_set, 1))?;
+    let groups = worker.play(&mut engine, &[task], &Round::training(settings, task_set, 1))?.groups;
     if let Some(failure) = groups[0].failures.first().filter(|_| groups[0].episodes.is_empty()) {
         return Err(Error::failure(format!("every episode failed: {}", failure.cause)));
     }

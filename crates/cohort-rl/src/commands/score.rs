@@ -52,6 +52,7 @@ pub fn run(args: Args) -> Result<()> {
     let lengths = rows.iter().map(|row| row.prompt.len() + row.completion.len());
     let Some(longest_row) = lengths.max() else { return Ok(()) };
     let plan = model.plan(&Workload::Inference { longest_row, sequences: 1 })?;
+    let plan = plan.stretched(&model.config, None, model.device.budget - plan.total_bytes());
     let (mut engine, _) = model.load(settings, plan)?;
     for rows in rows.chunks(LINES_AT_ONCE) {
         for scores in engine.score(rows, settings.rollout.temperature, Weights::Policy)? {

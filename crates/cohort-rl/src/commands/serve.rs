@@ -2,6 +2,7 @@
 
 use std::net::{IpAddr, Ipv4Addr};
 use std::sync::Arc;
+use std::time::Duration;
 
 use cohort_engine::{Request, Sampling, Workload};
 use cohort_tasks::{Endpoint, Limits, Policy};
@@ -53,22 +54,24 @@ pub fn run(args: Args) -> Result<()> {
 
     let limits = Limits { prompt: prompt.min(row - 1), completion: row, row };
     let tokenizer = Arc::new(tokenizer);
-    let sampler = stopping_at(&rollout.stop, engine.sampler(), &tokenizer);
+    let mut sampler = stopping_at(&rollout.stop, engine.sampler(), &tokenizer);
     let (policy, events) = Policy::new(tokenizer, limits);
     let endpoint = Endpoint::for_clients(listener, settings.model.clone(), policy, key)?;
     tell(format!("serving at {}; Ctrl-C stops it", endpoint.base_url()));
-    let mut service = SamplerService::new(sampler, events);
+    let mut service = SamplerService::new(events);
     let usual = sampling(settings);
     loop {
-        service.advance(|call| Request {
-            prompt: call.prompt_ids.clone(),
-            sampling: Sampling {
-                temperature: call.temperature.unwrap_or(usual.temperature),
-                top_p: call.top_p.unwrap_or(usual.top_p),
-                max_tokens: call.max_tokens,
-                ..usual
-            },
-            key: Stream::Generation.key(settings.seed, &call.coordinates),
+        service.advance(&mut sampler, Duration::MAX, |call| {
+            Some(Request {
+                prompt: call.prompt_ids.clone(),
+                sampling: Sampling {
+                    temperature: call.temperature.unwrap_or(usual.temperature),
+                    top_p: call.top_p.unwrap_or(usual.top_p),
+                    max_tokens: call.max_tokens,
+                    ..usual
+                },
+                key: Stream::Generation.key(settings.seed, &call.coordinates),
+            })
         })?;
     }
 }

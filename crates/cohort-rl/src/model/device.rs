@@ -5,7 +5,8 @@ use std::fmt;
 
 use cohort_cpu::{Cpu, Isa};
 use cohort_cuda::{Absence, Cuda, Gpu};
-use cohort_engine::{Backend, Profile};
+use cohort_engine::{Backend, MemoryPlan, Profile};
+use cohort_tasks::Room;
 use sysinfo::{CpuRefreshKind, RefreshKind, System};
 
 use crate::ranks::Team;
@@ -39,8 +40,7 @@ impl Device {
         let (profile, budget, kind) = match find_gpu(settings, team)? {
             Some(gpu) => (Cuda::profile_for(precision), gpu_budget(&gpu, memory), Kind::Gpu(Box::new(gpu))),
             None => {
-                let threads =
-                    settings.threads.unwrap_or_else(|| (machine_cores() / team.neighbours).clamp(1, cores()));
+                let threads = settings.threads.unwrap_or_else(|| own_cores(team));
                 let kind = Kind::Cpu {
                     threads,
                     isa: Isa::choose()?,
@@ -66,6 +66,16 @@ impl Device {
 
     pub fn is_gpu(&self) -> bool {
         matches!(self.kind, Kind::Gpu(_))
+    }
+
+    /// For the processes of a workflow, before the model of this `plan` has loaded.
+    pub fn room_beside(&self, plan: &MemoryPlan) -> Room {
+        let planned = if self.is_gpu() { 0 } else { plan.total_bytes() };
+        Room {
+            episodes: plan.sequences,
+            cores: own_cores(&self.team),
+            spare_bytes: available_bytes(&self.team).saturating_sub(planned),
+        }
     }
 
     /// A larger budget is no advice where the GPU has no more to give.
@@ -188,6 +198,11 @@ fn machine_cores() -> usize {
         .max(cores())
 }
 
+/// This rank's share.
+fn own_cores(team: &Team) -> usize {
+    (machine_cores() / team.neighbours).clamp(1, cores())
+}
+
 pub fn cores() -> usize {
     std::thread::available_parallelism().map_or(1, usize::from)
 }
@@ -197,4 +212,12 @@ fn host_budget() -> u64 {
     system.refresh_memory();
     let total = system.cgroup_limits().map_or(system.total_memory(), |limits| limits.total_memory);
     (total as f64 * HOST_SHARE) as u64
+}
+
+/// This rank's share of the host's memory that nothing uses just now.
+pub fn available_bytes(team: &Team) -> u64 {
+    let mut system = System::new();
+    system.refresh_memory();
+    let in_container = system.cgroup_limits().map(|limits| limits.total_memory.saturating_sub(limits.rss));
+    system.available_memory().min(in_container.unwrap_or(u64::MAX)) / team.neighbours as u64
 }

@@ -20,7 +20,7 @@ use cohort_tasks::{ChatOptions, Tokenizer};
 use serde::{Deserialize, Serialize};
 
 pub use self::adapter::targets as adapter_targets;
-pub use self::device::{Device, cores};
+pub use self::device::{Device, available_bytes, cores};
 pub use self::identity::Identity;
 use self::locate::{Located, Lookup, locate, with_template};
 pub use self::teacher::Teacher;

@@ -1,6 +1,6 @@
 //! The model that is distilled. It only scores what the student wrote, and so needs no cache and no optimiser.
 
-use cohort_engine::{Engine, MemoryPlan, Workload};
+use cohort_engine::{Engine, GroupTokens, MemoryPlan, Workload};
 
 use super::Model;
 use crate::settings::{Init, Lora, Settings, WarmStart};
@@ -34,6 +34,13 @@ impl Teacher {
         check_reads_as(&model, student).map_err(of_teacher)?;
         let plan = model.plan(&Workload::Inference { longest_row, sequences: 1 }).map_err(of_teacher)?;
         Ok(Some(Self { model: Model { named_by: "teacher", ..model }, settings, plan }))
+    }
+
+    /// Spends some of the `spare_bytes` on reading a group's prompt only once, and gives what is left of them.
+    pub fn stretch(&mut self, group: Option<GroupTokens>, spare_bytes: u64) -> u64 {
+        let before = self.plan.total_bytes();
+        self.plan = self.plan.stretched(&self.model.config, group, spare_bytes);
+        spare_bytes - (self.plan.total_bytes() - before)
     }
 
     pub fn checksum(&self) -> Result<u32> {

@@ -1,6 +1,6 @@
 //! The rewards that teach, and the metric behind accuracy.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use cohort_tasks::{Episode, Group, Outcome, Part, RewardOptions, RewardSpec, Rewards, Turn};
@@ -114,11 +114,32 @@ impl Judge {
     /// Waits for the groups that were submitted to `rewards`, and returns them by their positions.
     pub fn collect(&mut self, progress: &Progress) -> Result<Vec<Group>> {
         let mut groups = wait(&mut self.rewards, progress)?;
-        for episode in groups.iter_mut().flat_map(|group| &mut group.episodes) {
+        groups.iter_mut().for_each(|group| self.add_up(group));
+        Ok(groups)
+    }
+
+    /// Waits until [`Self::take_scored`] has all that were submitted.
+    pub fn await_rewards(&mut self, progress: &Progress) -> Result<()> {
+        progress.activity("scoring".to_owned());
+        if self.rewards.wait(|| interrupt::check().is_err())? { Ok(()) } else { Err(interruption()) }
+    }
+
+    /// Those that are scored by now, by their positions.
+    pub fn take_scored(&mut self, progress: &Progress) -> Result<BTreeMap<usize, Group>> {
+        let batches = self.rewards.take_scored()?;
+        self.rewards.take_warnings().iter().for_each(|warning| progress.warn(warning));
+        let mut groups = BTreeMap::from_iter(
+            batches.into_iter().filter_map(|(position, mut batch)| Some((position, batch.pop()?))),
+        );
+        groups.values_mut().for_each(|group| self.add_up(group));
+        Ok(groups)
+    }
+
+    fn add_up(&self, group: &mut Group) {
+        for episode in &mut group.episodes {
             episode.score.total =
                 self.algorithm.total_reward(&reward_values(episode, episode.ending.overall()));
         }
-        Ok(groups)
     }
 
     /// The metric's verdict on each episode of each group. Without a metric, the environment's.
@@ -202,5 +223,9 @@ pub fn correctness(verdict: &Part) -> Option<f64> {
 fn wait(rewards: &mut Rewards, progress: &Progress) -> Result<Vec<Group>> {
     let groups = rewards.collect(|| interrupt::check().is_err());
     rewards.take_warnings().iter().for_each(|warning| progress.warn(warning));
-    groups?.ok_or_else(|| interrupt::check().err().unwrap_or(Error::Interrupted))
+    groups?.ok_or_else(interruption)
+}
+
+fn interruption() -> Error {
+    interrupt::check().err().unwrap_or(Error::Interrupted)
 }

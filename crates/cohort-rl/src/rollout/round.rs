@@ -1,7 +1,7 @@
 //! What a round of episodes asks of the sampler.
 
 use cohort_engine::{Request, Sampling};
-use cohort_tasks::{Call, Job, Limits, Task};
+use cohort_tasks::{Call, Limits, Task};
 
 use super::failures::Occasion;
 use super::tasks::TaskSet;
@@ -9,6 +9,7 @@ use crate::settings::Settings;
 use crate::support::random::Stream;
 
 /// How some tasks are played: for one step, or for one evaluation.
+#[derive(Clone)]
 pub struct Round {
     pub(super) activity: String,
     pub(super) samples: usize,
@@ -18,7 +19,7 @@ pub struct Round {
     stream: Stream,
     seed: u64,
     step: usize,
-    pub(super) occasion: Occasion,
+    pub occasion: Occasion,
 }
 
 impl Round {
@@ -64,12 +65,9 @@ impl Round {
         matches!(self.stream, Stream::Rollout)
     }
 
-    pub(super) fn jobs<'a>(&self, tasks: &[&'a Task]) -> Vec<Job<'a>> {
-        let group = |&task: &&'a Task| {
-            let seed = Stream::Start.key(self.seed, &[self.stream as usize, self.step, task.index]) as u32;
-            (0..self.samples).map(move |sample| Job { task, sample, seed })
-        };
-        tasks.iter().flat_map(group).collect()
+    /// The same for all episodes of the task, so that they start alike.
+    pub(super) fn seed_of(&self, task: &Task) -> u32 {
+        Stream::Start.key(self.seed, &[self.stream as usize, self.step, task.index]) as u32
     }
 
     /// The run decides how to sample, whatever a caller would like: the trainer must see what the sampler saw.

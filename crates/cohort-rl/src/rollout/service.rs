@@ -2,24 +2,22 @@
 
 use std::collections::BTreeMap;
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use cohort_engine::{Request, RequestId, Sampled, Sampler};
+use cohort_engine::{Draft, Request, RequestId, Sampled, Sampler};
 use cohort_tasks::{Call, Drawn, Episode, Event, Failure, Finish};
 
 use crate::support::error::{Error, Result};
 
-/// How long an idle sampler waits for a call before its caller may look for Ctrl-C.
-const IDLE_WAIT: Duration = Duration::from_millis(50);
 /// Calls come in bursts. An idle sampler lets one end, so that its first pass is full and in order.
 const BURST_GAP: Duration = Duration::from_millis(3);
 const LARGEST_BURST: usize = 4096;
 
 /// Dropping it tells every caller that no more will come.
-pub struct SamplerService<'a> {
-    sampler: Sampler<'a>,
+pub struct SamplerService {
     events: Receiver<Event>,
     open: BTreeMap<RequestId, OpenCall>,
+    idle_time: Duration,
 }
 
 /// A call that is being sampled.
@@ -30,21 +28,30 @@ struct OpenCall {
 
 /// An episode that is over.
 pub struct Ended {
-    /// Its position among the round's jobs.
+    /// The number of its job.
     pub job: usize,
     pub outcome: std::result::Result<Episode, Failure>,
 }
 
-impl<'a> SamplerService<'a> {
-    pub fn new(sampler: Sampler<'a>, events: Receiver<Event>) -> Self {
-        Self { sampler, events, open: BTreeMap::new() }
+impl SamplerService {
+    pub fn new(events: Receiver<Event>) -> Self {
+        Self { events, open: BTreeMap::new(), idle_time: Duration::ZERO }
     }
 
-    /// Takes in what has arrived, and runs one pass of the sampler. `request` says how to sample a call.
-    pub fn advance(&mut self, mut request: impl FnMut(&Call) -> Request) -> Result<Vec<Ended>> {
+    /// Takes in what has arrived, and runs one pass of the sampler. If that is idle, it first waits for a call, but
+    /// not longer than its `patience`. `request` says how to sample a call, and gives `None` for one that is too late.
+    pub fn advance(
+        &mut self,
+        sampler: &mut Sampler,
+        patience: Duration,
+        mut request: impl FnMut(&Call) -> Option<Request>,
+    ) -> Result<Vec<Ended>> {
         let mut calls = Vec::new();
         let mut ended = Vec::new();
-        for event in self.receive()? {
+        let began = Instant::now();
+        let events = self.receive(patience)?;
+        self.idle_time += began.elapsed();
+        for event in events {
             match event {
                 Event::Call(call) => calls.push(call),
                 Event::Ended(job, outcome) => ended.push(Ended { job, outcome }),
@@ -53,33 +60,38 @@ impl<'a> SamplerService<'a> {
         // Calls that share a prompt should be neighbours, to find it in the cache.
         calls.sort_by_key(|call| call.coordinates);
         for call in calls {
-            match self.sampler.submit(request(&call)) {
+            let Some(request) = request(&call) else { continue };
+            match sampler.submit(request) {
                 Ok(id) => drop(self.open.insert(id, OpenCall { call, sent_tokens: 0 })),
                 Err(error) if error.is_input() => call.send(Drawn::Refused(error.to_string())),
                 Err(error) => return Err(error.into()),
             }
         }
         for (id, _) in self.open.extract_if(.., |_, open| open.call.is_abandoned()) {
-            self.sampler.cancel(id);
+            sampler.cancel(id);
         }
-        for (id, sampled) in self.sampler.poll()? {
+        for (id, sampled) in sampler.poll()? {
             let mut open = self.open.remove(&id).expect("the sampler returns what was submitted");
-            open.send_new(&sampled.ids, &sampled.logprobs);
+            open.send_new(sampled.as_draft());
             open.call.send(Drawn::End(finish(&sampled)));
         }
         for (&id, open) in self.open.iter_mut().filter(|(_, open)| open.call.is_watched) {
-            let (ids, logprobs) = self.sampler.drawn(id);
-            open.send_new(ids, logprobs);
+            open.send_new(sampler.draft(id));
         }
         Ok(ended)
     }
 
-    fn receive(&self) -> Result<Vec<Event>> {
+    /// The time that it has spent waiting for calls since this was last asked.
+    pub fn take_idle_time(&mut self) -> Duration {
+        std::mem::take(&mut self.idle_time)
+    }
+
+    fn receive(&self, patience: Duration) -> Result<Vec<Event>> {
         if !self.open.is_empty() {
             return Ok(self.events.try_iter().take(LARGEST_BURST).collect());
         }
         let rest = std::iter::from_fn(|| self.events.recv_timeout(BURST_GAP).ok());
-        match self.events.recv_timeout(IDLE_WAIT) {
+        match self.events.recv_timeout(patience) {
             Ok(first) => Ok([first].into_iter().chain(rest).take(LARGEST_BURST).collect()),
             Err(RecvTimeoutError::Timeout) => Ok(Vec::new()),
             Err(RecvTimeoutError::Disconnected) => Err(Error::failure("an episode was lost without a word")),
@@ -89,9 +101,9 @@ impl<'a> SamplerService<'a> {
 
 impl OpenCall {
     /// Sends those of the tokens so far that the caller does not have yet.
-    fn send_new(&mut self, ids: &[u32], logprobs: &[f32]) {
+    fn send_new(&mut self, Draft { ids, logprobs, version }: Draft) {
         for (&id, &logprob) in ids.iter().zip(logprobs).skip(self.sent_tokens) {
-            self.call.send(Drawn::Token { id, logprob });
+            self.call.send(Drawn::Token { id, logprob, version });
         }
         self.sent_tokens = ids.len();
     }

@@ -1,19 +1,17 @@
 //! A workflow with its judge: plays tasks on the engine's sampler, and returns scored groups of episodes.
 
-use std::collections::BTreeMap;
+use std::rc::Rc;
 use std::sync::Arc;
 
-use cohort_engine::{Engine, MemoryPlan, Sampler};
-use cohort_tasks::{Call, Group, Part, Policy, Task, Tokenizer, Workflow, WorkflowSpec};
+use cohort_engine::{Engine, MemoryPlan};
+use cohort_tasks::{Group, Part, Task, Tokenizer, Workflow, WorkflowSpec};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::Round;
 use super::failures::EpisodeFailures;
 use super::judge::Judge;
-use super::service::{Ended, SamplerService};
-use super::single_turns::SingleTurns;
-use super::stop::stopping_at;
+use super::starvation::Starvation;
+use super::{Effort, Flight, Round};
 use crate::model::Model;
 use crate::ranks::Team;
 use crate::settings::Settings;
@@ -21,8 +19,6 @@ use crate::support::error::{Error, Result};
 use crate::support::interrupt;
 use crate::support::progress::Progress;
 
-const OVERRULED: &str = "the agent asks for a temperature or top_p of its own, which has no effect: \
-                         rollout.temperature, rollout.top_p and eval.temperature decide.";
 const UNJUDGED: &str = "nothing judges the episodes: add reward=number (or math, choice, file.py:function), or give \
                         workflow.tools a class with a method `get_reward`";
 
@@ -31,8 +27,15 @@ pub struct RolloutWorker {
     pub judge: Judge,
     pub progress: Progress,
     pub team: Team,
-    workflow: Workflow,
-    failures: EpisodeFailures,
+    pub workflow: Workflow,
+    pub(super) failures: EpisodeFailures,
+    pub(super) starvation: Starvation,
+}
+
+pub struct Played {
+    /// One for each task, in their order.
+    pub groups: Vec<Group>,
+    pub effort: Effort,
 }
 
 impl RolloutWorker {
@@ -49,7 +52,8 @@ impl RolloutWorker {
         if matches!(spec, WorkflowSpec::Agent(_) | WorkflowSpec::Tools(_)) {
             model.tokenizer.require_chat_template()?;
         }
-        let workflow = Workflow::start(spec, &settings.workflow_options(), example)?;
+        let workflow =
+            Workflow::start(spec, &settings.workflow_options(model.device.room_beside(&plan)), example)?;
         let is_judged = workflow.gives_reward || judge.metric.is_some() || !judge.rewards.names().is_empty();
         if workflow.spec.is_interactive() && !is_judged && settings.algorithm.learns_from_rewards() {
             return Err(Error::input(UNJUDGED));
@@ -63,34 +67,49 @@ impl RolloutWorker {
         }
         let tokenizer = Arc::new(tokenizer);
         let progress = Progress::new();
-        Ok((
-            Self { tokenizer, judge, progress, team, workflow, failures: EpisodeFailures::default() },
-            engine,
-        ))
+        let failures = EpisodeFailures::default();
+        let starvation = Starvation::default();
+        Ok((Self { tokenizer, judge, progress, team, workflow, failures, starvation }, engine))
     }
 
-    /// One scored group for each task, in their order. Each rank plays some, and all get all.
-    pub fn play(&mut self, engine: &mut Engine, tasks: &[&Task], round: &Round) -> Result<Vec<Group>> {
-        let sampler = if round.is_for_training() { engine.sampler_for_update() } else { engine.sampler() };
-        let sampler = stopping_at(&round.stop, sampler, &self.tokenizer);
-        self.run_episodes(sampler, &Vec::from_iter(self.team.deal(tasks).copied()), round)?;
+    /// Plays and scores a group for each task. Each rank plays some, and all get all.
+    pub fn play(&mut self, engine: &mut Engine, tasks: &[&Task], round: &Round) -> Result<Played> {
+        let mut flight = Flight::new(self, round.clone());
+        let shared_round = Rc::new(round.clone());
+        for task in self.team.deal(tasks) {
+            flight.begin(self, task, Rc::clone(&shared_round));
+        }
+        let mut sampler = flight.resume(self, engine, 0);
+        flight.land(self, &mut sampler)?;
+        flight.pause(sampler);
+
         self.progress.activity("scoring".to_owned());
         let mut own = self.judge.collect(&self.progress)?;
-        for failure in own.iter_mut().flat_map(|group| &mut group.failures).filter(|_| !self.team.is_leader())
-        {
+        own.iter_mut().for_each(|group| self.name_rank_in_failures(group));
+        let groups = self.collect("the episodes", own)?;
+        self.review(&groups, round)?;
+        Ok(Played { groups, effort: flight.take_effort() })
+    }
+
+    /// For a group that this rank has played.
+    pub fn name_rank_in_failures(&self, group: &mut Group) {
+        for failure in group.failures.iter_mut().filter(|_| !self.team.is_leader()) {
             failure.cause = format!("on rank {}: {}", self.team.ranks.own, failure.cause);
         }
-        let groups = self.collect("the episodes", own)?;
-        self.judge.look_for_success(&groups);
-        if self.team.is_leader() {
-            if matches!(self.workflow.spec, WorkflowSpec::Env(_)) {
-                self.failures.check_environment(&self.progress, &groups);
-            }
-            self.failures.review(&self.progress, &groups, round.occasion)?;
-            let episodes = groups.iter().flat_map(|group| &group.episodes);
-            self.judge.rewards.review(&Vec::from_iter(episodes.map(|episode| &episode.score.parts[..])))?;
+    }
+
+    /// Tells what went wrong in the groups of all ranks, and fails if that is the rule.
+    pub fn review(&mut self, groups: &[Group], round: &Round) -> Result<()> {
+        self.judge.look_for_success(groups);
+        if !self.team.is_leader() {
+            return Ok(());
         }
-        Ok(groups)
+        if matches!(self.workflow.spec, WorkflowSpec::Env(_)) {
+            self.failures.check_environment(&self.progress, groups);
+        }
+        self.failures.review(&self.progress, groups, round.occasion)?;
+        let episodes = groups.iter().flat_map(|group| &group.episodes);
+        Ok(self.judge.rewards.review(&Vec::from_iter(episodes.map(|episode| &episode.score.parts[..])))?)
     }
 
     /// The metric's verdict on each episode of each group.
@@ -103,67 +122,21 @@ impl RolloutWorker {
         Ok(verdicts)
     }
 
-    /// The results of all ranks. Their warnings come along, for the leader to give.
-    fn collect<T: Serialize + DeserializeOwned>(&self, what: &str, own: Vec<T>) -> Result<Vec<T>> {
-        let warnings = if self.team.is_leader() { Vec::new() } else { self.progress.take_warnings() };
-        let warnings = self.team.gather("the warnings", warnings)?;
+    /// Has the leader give the warnings of the other ranks.
+    pub fn pass_on_warnings(&self) -> Result<()> {
+        let own = if self.team.is_leader() { Vec::new() } else { self.progress.take_warnings() };
+        let warnings = self.team.gather("the warnings", own)?;
         warnings
             .iter()
             .flatten()
             .filter(|_| self.team.is_leader())
             .for_each(|warning| self.progress.warn(warning));
+        Ok(())
+    }
+
+    /// The results of all ranks.
+    fn collect<T: Serialize + DeserializeOwned>(&self, what: &str, own: Vec<T>) -> Result<Vec<T>> {
+        self.pass_on_warnings()?;
         self.team.collect(what, own)
     }
-
-    fn run_episodes(&mut self, sampler: Sampler, tasks: &[&Task], round: &Round) -> Result<()> {
-        let Self { tokenizer, judge, progress, workflow, failures, .. } = self;
-        let (policy, events) = Policy::new(Arc::clone(tokenizer), round.limits);
-        let Some(_episodes) = workflow.play(&round.jobs(tasks), policy.clone()) else {
-            let mut turns = SingleTurns::new(sampler, policy, round, tasks);
-            return submit_groups(tasks, round, judge, progress, || turns.advance());
-        };
-        // Only the episodes may hold the channel open, or the service would wait for one that was lost.
-        drop(policy);
-        // However this ends, dropping the service tells every episode that waits for it.
-        let mut service = SamplerService::new(sampler, events);
-        let mut request = |call: &Call| {
-            if round.overrules(call) {
-                failures.warn_once(progress, OVERRULED);
-            }
-            round.request(&call.prompt_ids, call.max_tokens, call.coordinates)
-        };
-        let finished = submit_groups(tasks, round, judge, progress, || service.advance(&mut request));
-        if let Some(warning) = workflow.take_warning() {
-            progress.warn(warning);
-        }
-        finished
-    }
-}
-
-/// Calls `advance` until all episodes have ended. Hands each group to the rewards as soon as it is whole, so
-/// that they work while sampling goes on.
-fn submit_groups(
-    tasks: &[&Task],
-    round: &Round,
-    judge: &mut Judge,
-    progress: &Progress,
-    mut advance: impl FnMut() -> Result<Vec<Ended>>,
-) -> Result<()> {
-    let mut groups: BTreeMap<usize, Group> = BTreeMap::new();
-    let mut finished = 0;
-    let mut ended = 0;
-    while finished < tasks.len() {
-        interrupt::check()?;
-        progress.activity(format!("{}: {ended}/{}", round.activity, tasks.len() * round.samples));
-        for Ended { job, outcome } in advance()? {
-            let position = job / round.samples;
-            let new_group = || Group::new(tasks[position].clone(), Vec::new());
-            ended += 1;
-            if groups.entry(position).or_insert_with(new_group).add(outcome) == round.samples {
-                judge.rewards.submit_at(position, Vec::from_iter(groups.remove(&position)));
-                finished += 1;
-            }
-        }
-    }
-    Ok(())
 }

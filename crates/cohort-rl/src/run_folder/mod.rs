@@ -2,6 +2,7 @@
 
 pub mod checkpoint;
 pub mod report;
+mod state_writer;
 pub mod trackers;
 
 use std::collections::BTreeMap;
@@ -146,10 +147,16 @@ impl RunFolder {
 
     /// Has a step stop as soon as the folder fails its [`Self::check`].
     pub fn watch(&self) -> Option<Watch> {
-        let lock = self.lock.as_ref()?.try_clone().ok()?;
-        let mut view = Self::null(self.path.clone());
-        view.lock = Some(lock);
+        let view = self.view().ok()??;
         Some(interrupt::watch(move || view.check()))
+    }
+
+    /// The same folder, for another thread. `None` on followers.
+    fn view(&self) -> io::Result<Option<Self>> {
+        let Some(lock) = &self.lock else { return Ok(None) };
+        let mut view = Self::null(self.path.clone());
+        view.lock = Some(lock.try_clone()?);
+        Ok(Some(view))
     }
 
     /// No other folder can get the inode of one that is held open.
@@ -281,15 +288,35 @@ pub fn scratch_folder(parent: &Path) -> io::Result<TempDir> {
 /// Has `fill` write a folder inside `scratch_in`, and then moves it to `path`. What is at `path` is whole at
 /// all times but one: between two renames.
 pub fn replace_folder(scratch_in: &Path, path: &Path, fill: impl FnOnce(&Path) -> Result<()>) -> Result<()> {
-    let fault = |error| unwritable(path, error);
-    let scratch = scratch_folder(scratch_in).map_err(fault)?;
-    let new = scratch.path().join("new");
-    fs::create_dir(&new).map_err(fault)?;
-    fill(&new)?;
-    if path.exists() {
-        fs::rename(path, scratch.path().join("old")).map_err(fault)?;
+    let staged = Staged::new(scratch_in).map_err(|error| unwritable(path, error))?;
+    fill(&staged.folder())?;
+    staged.move_to(path)
+}
+
+/// A folder that is being filled out of sight. Dropping it removes that.
+struct Staged(TempDir);
+
+impl Staged {
+    fn new(scratch_in: &Path) -> io::Result<Self> {
+        let staged = Self(scratch_folder(scratch_in)?);
+        fs::create_dir(staged.folder())?;
+        Ok(staged)
     }
-    path.parent().map_or(Ok(()), fs::create_dir_all).and_then(|()| fs::rename(new, path)).map_err(fault)
+
+    fn folder(&self) -> PathBuf {
+        self.0.path().join("new")
+    }
+
+    fn move_to(self, path: &Path) -> Result<()> {
+        let fault = |error| unwritable(path, error);
+        if path.exists() {
+            fs::rename(path, self.0.path().join("old")).map_err(fault)?;
+        }
+        path.parent()
+            .map_or(Ok(()), fs::create_dir_all)
+            .and_then(|()| fs::rename(self.folder(), path))
+            .map_err(fault)
+    }
 }
 
 pub fn write_lines(file: impl Write, lines: impl IntoIterator<Item = impl Serialize>) -> io::Result<()> {

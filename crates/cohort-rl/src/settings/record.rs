@@ -6,7 +6,9 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use cohort_engine::{AdamW, TARGETS};
-use cohort_tasks::{AgentSpec, Chain, EnvSpec, LossOn, TooLong, ToolsSpec, WorkflowOptions, WorkflowSpec};
+use cohort_tasks::{
+    AgentSpec, Chain, EnvSpec, LossOn, Room, TooLong, ToolsSpec, WorkerLimit, WorkflowOptions, WorkflowSpec,
+};
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
@@ -132,8 +134,10 @@ record! {
         history: Value = "all", Window;
         /// Seconds that an environment, an agent or tools may take between the model's turns.
         timeout: f64 = "60", Number(Range::above(0.0).to(1e6));
-        /// The most processes for an environment, an agent or tools. Each serves one episode at a time.
-        workers: usize = "16", Whole(1, 4096);
+        /// The most processes for an environment, an agent or tools. Unset: as many as the batch needs and the machine has room for.
+        workers: Option<usize> = "null", Whole(1, 4096);
+        /// How many episodes a Python process serves at once, as threads. They share its random state, and fail with it.
+        episodes_per_worker: usize = "1", Whole(1, 1024);
     }
 
     pub struct Sft {
@@ -246,7 +250,7 @@ record! {
     }
 
     pub struct Save {
-        /// Write a checkpoint this often, and when the run stops; 0 writes none. Unset: every 5 minutes.
+        /// Write a checkpoint this often, and when the run stops; 0 writes none. Unset: every 5 minutes, or less often if that would cost over 2% of the time.
         every: Option<Interval> = "null", Every(0);
         /// How many checkpoints to keep.
         keep: usize = "2", COUNT;
@@ -318,11 +322,18 @@ impl Settings {
         self.eval.max_tokens.unwrap_or(self.rollout.max_tokens)
     }
 
-    pub fn workflow_options(&self) -> WorkflowOptions {
-        let Workflow { max_turns, max_tokens, ref history, timeout, workers, .. } = self.workflow;
-        let history = history.as_u64().map(|turns| turns as usize);
-        let timeout = Duration::from_secs_f64(timeout);
-        WorkflowOptions { max_turns, max_tokens, history, timeout, workers, python: self.python.clone() }
+    pub fn workflow_options(&self, room: Room) -> WorkflowOptions {
+        let Workflow { max_turns, max_tokens, ref history, timeout, workers, episodes_per_worker, .. } =
+            self.workflow;
+        WorkflowOptions {
+            max_turns,
+            max_tokens,
+            history: history.as_u64().map(|turns| turns as usize),
+            timeout: Duration::from_secs_f64(timeout),
+            workers: workers.map_or(WorkerLimit::Within(room), WorkerLimit::Given),
+            episodes_per_worker,
+            python: self.python.clone(),
+        }
     }
 }
 

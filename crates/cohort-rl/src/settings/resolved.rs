@@ -22,7 +22,8 @@ const COMMENT_COLUMN: usize = 34;
 /// The settings that depend on the machine, and so may differ between ranks and when a run is resumed. The model
 /// and the data may move: their content is checked.
 const LOCAL: &str = "model from teacher chat_template lora.adapter device devices output threads memory python \
-                     data.train data.test warm_start.data workflow.workers reward_workers";
+                     data.train data.test warm_start.data workflow.workers workflow.episodes_per_worker \
+                     reward_workers";
 /// The others that may change when a run is resumed.
 const FREE_ON_RESUME: &str = "steps epochs reward_timeout reward_concurrency reward_retries workflow.timeout \
                               eval.every save.every save.keep save.rollouts report_to";

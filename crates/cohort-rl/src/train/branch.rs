@@ -65,7 +65,9 @@ impl Parent {
         fingerprint: &Fingerprint,
     ) -> Result<State> {
         let State { steps, updates, ends_supervised, .. } = self.state;
-        let earlier = self.state.position.without_queue(steps);
+        let mut earlier = self.state.position.without_queue(steps);
+        // A branch may draw otherwise, so it goes back to the first draw that has a task left.
+        earlier.drawn = self.state.outstanding.first().map_or(earlier.drawn, |ticket| ticket.draw);
         let own = &self.state.fingerprint;
         let mut position = Position { drawn: 0, examples_drawn: 0, ..earlier };
         let is_past_warm_start = settings.warm_start.is_wanted() && earlier.sampled > 0;

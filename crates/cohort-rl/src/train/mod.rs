@@ -15,12 +15,14 @@ mod summary;
 #[cfg(test)]
 mod tests;
 
+use std::time::Instant;
+
 use cohort_engine::{Engine, Routes};
 
 pub use self::data::ReadData;
 use self::learner::{Learner, StepResult, TokenRows, learning_rate};
 pub use self::recorder::State;
-use self::recorder::{Recorder, Snapshot, Standing, Step, Stop};
+use self::recorder::{Occasion, Recorder, Snapshot, Standing, Step, Stop};
 pub use self::resume::resolve_resuming;
 use self::source::{Batch, ExampleBatch, Source};
 pub use self::start::train;
@@ -52,9 +54,8 @@ impl Run<'_> {
     fn complete(&mut self) -> Result<()> {
         let result = self.team.settle(self.take_steps());
         let is_in_vain = self.source.is_exhausted() && self.state.health.check_has_scored().is_err();
-        let snapshot = Snapshot::new(&self.state, &mut self.engine, &self.source.queue);
         let how_to_resume = self.terms.take().map(|terms| terms.how_to_resume);
-        self.recorder.close(snapshot, Stop { result, is_in_vain, how_to_resume })
+        self.save(|recorder, snapshot| recorder.close(snapshot, Stop { result, is_in_vain, how_to_resume }))
     }
 
     fn take_steps(&mut self) -> Result<()> {
@@ -85,7 +86,7 @@ impl Run<'_> {
         self.source.mark_examples_trained();
         self.state.ends_supervised = true;
         let standing = self.commit(batch.step);
-        self.recorder.record_examples(batch, &result, standing, &mut self.state.health)
+        self.as_saving(|run| run.recorder.record_examples(batch, &result, standing, &mut run.state.health))
     }
 
     fn learn_rollouts(&mut self, batch: &Batch) -> Result<()> {
@@ -93,16 +94,22 @@ impl Run<'_> {
         let result = self.learn(self.settings, batch.token_rows(self.settings), lr)?;
         self.engine.replace_routes(Routes::default());
         self.source.mark_trained(batch);
+        self.state.seconds.sampling += batch.effort.seconds;
+        self.state.seconds.waiting += batch.waiting_seconds();
         let standing = self.commit(batch.step);
-        let step = Step::new(batch, &result, self.source.judge(), standing);
-        self.recorder.record_step(&step, &mut self.state.health)
+        self.as_saving(|run| {
+            let step = Step::new(batch, &result, run.source.judge(), standing);
+            run.recorder.record_step(&step, &mut run.state.health)
+        })
     }
 
     /// Advantages and selection -> forward -> d loss / d logp -> backward -> AdamW.
     fn learn(&mut self, settings: &Settings, rows: TokenRows, lr: f64) -> Result<StepResult> {
         self.progress.activity("updating".to_owned());
         let teacher = self.teacher.as_mut().filter(|_| settings.algorithm.needs_teacher());
-        Learner { settings, team: self.team, teacher }.learn(&mut self.engine, rows, lr)
+        let result = Learner { settings, team: self.team, teacher }.learn(&mut self.engine, rows, lr)?;
+        self.state.seconds.updating += result.seconds;
+        Ok(result)
     }
 
     /// Whatever then goes wrong in reporting the step, the run can be saved with it.
@@ -110,11 +117,14 @@ impl Run<'_> {
         self.state.steps = step;
         self.state.updates = self.engine.updates();
         self.state.position = self.source.position;
+        self.state.outstanding = self.source.outstanding();
         Standing {
             step,
             steps_of_rl: step - self.state.position.supervised,
             done: self.source.trained(),
             length: self.source.length(),
+            has_single_turns: self.settings.workflow.is_single(),
+            seconds: self.state.seconds,
         }
     }
 
@@ -145,9 +155,23 @@ impl Run<'_> {
         }
         let is_scheduled =
             self.settings.save.every.is_some_and(|every| steps > 0 && self.source.has_passed(every, steps));
-        let snapshot = Snapshot::new(&self.state, &mut self.engine, &self.source.queue);
-        self.recorder.save_what_is_due(snapshot, is_scheduled)?;
+        let occasion = Occasion { is_scheduled, is_awaited: self.terms.is_some() };
+        self.save(|recorder, snapshot| recorder.save_what_is_due(snapshot, occasion))?;
         interrupt::check()
+    }
+
+    /// Has the recorder `write` something of the run as it stands.
+    fn save(&mut self, write: impl FnOnce(&mut Recorder, Snapshot) -> Result<()>) -> Result<()> {
+        self.as_saving(|run| {
+            write(&mut run.recorder, Snapshot::new(&run.state, &mut run.engine, &run.source.queue))
+        })
+    }
+
+    fn as_saving(&mut self, work: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
+        let began = Instant::now();
+        let result = work(self);
+        self.state.seconds.saving += began.elapsed().as_secs_f64();
+        result
     }
 
     /// An evaluation that could not be recorded is not committed, so a resumed run repeats it.
@@ -155,11 +179,17 @@ impl Run<'_> {
         if self.state.is_evaluated() {
             return Ok(());
         }
-        if let Some(evaluation) = self.source.evaluate(&mut self.engine, self.teacher.as_mut())? {
-            let judge = self.source.judge();
-            self.state.evaluations =
-                self.recorder.record_evaluation(&evaluation, judge, &self.state, &mut self.engine)?;
-        }
-        Ok(())
+        self.source.make_way_for_evaluation(&mut self.engine)?;
+        let began = Instant::now();
+        let Some(evaluation) = self.source.evaluate(&mut self.engine, self.teacher.as_mut())? else {
+            return Ok(());
+        };
+        self.state.seconds.evaluating += began.elapsed().as_secs_f64();
+        self.as_saving(|run| {
+            let judge = run.source.judge();
+            run.state.evaluations =
+                run.recorder.record_evaluation(&evaluation, judge, &run.state, &mut run.engine)?;
+            Ok(())
+        })
     }
 }

@@ -51,7 +51,7 @@ pub fn train(
         Model::open_as(settings, team, inherited.map(|earlier| earlier.start.opening()).unwrap_or_default())?;
     parent.iter().try_for_each(|parent| parent.check_fits(settings, &model))?;
     let data = data.prepare(settings, &model, &judge)?;
-    let teacher = Teacher::open(settings, &model, data.longest_sampled_row())?;
+    let mut teacher = Teacher::open(settings, &model, data.longest_sampled_row())?;
     judge.set_steps_per_epoch(data.tasks.as_ref().map_or(0, |tasks| tasks.draws_per_epoch(settings)));
 
     let in_use = MemoryInUse::beside(&model)
@@ -64,6 +64,12 @@ pub fn train(
     let fingerprint = Fingerprint::new(&model, teacher.as_ref(), &data, own_rewards.len(), &plan)?;
     earlier.map_or(Ok(()), |earlier| fingerprint.check_is_as(earlier, &model, folder.path()))?;
     tell(format!("memory: {plan}{in_use}; the budget is {:.2} GB", model.device.budget as f64 / 1e9));
+    let mut spare_bytes = in_use.bytes_left() - plan.total_bytes();
+    if let Some(teacher) = &mut teacher {
+        spare_bytes = teacher.stretch(data.largest_group(settings), spare_bytes);
+    }
+    // A GPU's budget says nothing of the host's memory.
+    let spare_host_bytes = if model.device.is_gpu() { u64::MAX } else { spare_bytes };
     let plan_json = serde_json::to_string(&plan).map_err(Error::failure)? + "\n";
     let state = match (&resumed, &parent) {
         (Some(resumed), _) => resumed.state.clone(),
@@ -97,7 +103,8 @@ pub fn train(
         position: Position::default(),
     };
     let own_checkpoint = resumed.as_ref().map(|resumed| resumed.path_in(&folder));
-    let recorder = Recorder::new(settings, folder, &state, team.clone(), progress.clone(), tokenizer);
+    let recorder =
+        Recorder::new(settings, folder, &state, team.clone(), progress.clone(), tokenizer, spare_host_bytes);
     let mut run = Run { settings, team, progress, engine, teacher, state, terms: None, source, recorder };
     if let Some((resumed, checkpoint)) = resumed.zip(own_checkpoint) {
         announce(&resumed, settings);
@@ -126,7 +133,7 @@ impl Run<'_> {
     /// Takes what `state` does not hold from the checkpoint. Says whether that has a reference of its own.
     fn restore(&mut self, checkpoint: &Path) -> Result<bool> {
         self.engine.restore(checkpoint, self.state.updates)?;
-        self.source.restore(checkpoint, self.state.position, self.state.steps)?;
+        self.source.restore(checkpoint, self.state.position, &self.state.outstanding, self.state.steps)?;
         self.recorder.restore_reference(&mut self.engine, checkpoint)
     }
 

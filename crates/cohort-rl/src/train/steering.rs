@@ -4,7 +4,6 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::Run;
-use super::recorder::Snapshot;
 use crate::support::caller;
 use crate::support::error::Result;
 
@@ -56,12 +55,10 @@ impl Run<'_> {
                 None | Some(Wish::GoOn) => break,
                 Some(Wish::Stop) => return Ok(false),
                 Some(Wish::Evaluate) => self.evaluate()?,
-                Some(Wish::KeepBest) => self.recorder.write_best(&mut self.engine)?,
-                Some(Wish::Save) => self.recorder.save_now(Snapshot::new(
-                    &self.state,
-                    &mut self.engine,
-                    &self.source.queue,
-                ))?,
+                Some(Wish::KeepBest) => {
+                    self.save(|recorder, snapshot| recorder.write_best(snapshot.engine))?
+                }
+                Some(Wish::Save) => self.save(|recorder, snapshot| recorder.save_now(snapshot))?,
             }
         }
         Ok(true)

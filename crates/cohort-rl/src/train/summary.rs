@@ -76,6 +76,7 @@ pub(super) fn text(run: &Run, example: &str) -> String {
             lines.extend(history.sets.iter().filter_map(of_set));
         }
     }
+    lines.push(format!("Time:          {}", run.state.seconds));
     lines.push(format!("Report:        {}", path(REPORT)));
     lines.push(format!("Model:         {}", path(MODEL)));
     let has_adapter = run.engine.config().adapter.is_some();

@@ -13,7 +13,9 @@ import math
 import os
 import random
 import reprlib
+import socket
 import sys
+import threading
 import traceback
 from collections.abc import Callable, Coroutine, Iterator
 from types import ModuleType
@@ -109,6 +111,8 @@ class Host:
         # One loop for the whole run, because clients that are kept between calls are tied to theirs.
         self.loop = asyncio.new_event_loop()
         asyncio.set_event_loop(self.loop)
+        self.has_guests = False
+        self.seeding = threading.Lock()
 
     def connect(self) -> tuple[IO[bytes], IO[bytes]]:
         """Moves the protocol to descriptors of its own, out of reach of print(), input() and C libraries."""
@@ -127,19 +131,48 @@ class Host:
         return requests, replies
 
     def wait_for(self, coroutine: Coroutine[Any, Any, Any]) -> Any:
+        if self.has_guests:
+            return asyncio.run_coroutine_threadsafe(coroutine, self.loop).result()
         return self.loop.run_until_complete(coroutine)
+
+    def admit(self, address: str, talk: Callable[[Channel], None]) -> None:
+        """Runs the shim once more, as a thread with a connection of its own. All guests share the event loop."""
+        if not self.has_guests:
+            self.has_guests = True
+            threading.Thread(target=self.keep_loop_running, daemon=True).start()
+        connection = socket.socket(socket.AF_UNIX)
+        connection.connect(address)
+
+        def visit() -> None:
+            # Cohort hangs up on an episode that it has given up.
+            with contextlib.suppress(OSError), connection, connection.makefile("rb") as requests:
+                talk(Channel(requests, connection.makefile("wb")))
+
+        threading.Thread(target=visit, daemon=True).start()
+
+    def keep_loop_running(self) -> None:
+        while True:
+            # A task that raises this has failed, and the others go on.
+            with contextlib.suppress(SystemExit):
+                self.loop.run_forever()
 
     @contextlib.contextmanager
     def seeded(self, seed: int) -> Iterator[None]:
         """Within this, the global random generators give what `seed` decides."""
-        random.seed(seed)
-        if "numpy" in sys.modules:
-            sys.modules["numpy"].random.seed(seed)
-        yield
+        with self.seeding:
+            random.seed(seed)
+            if "numpy" in sys.modules:
+                sys.modules["numpy"].random.seed(seed)
+            yield
 
     def begin_episode(self, seed: int, variables: dict[str, str]) -> None:
-        os.environ.update(variables)
-        random.seed(seed)
+        if self.has_guests:
+            # A client that read its key from the environment would speak for another episode.
+            os.environ.update({name: value for name, value in variables.items() if name != "OPENAI_API_KEY"})
+            os.environ.pop("OPENAI_API_KEY", None)
+        else:
+            os.environ.update(variables)
+            random.seed(seed)
 
     def note_exception(self, error: BaseException) -> None:
         """Is told of each exception that the user's code raised."""
@@ -198,7 +231,10 @@ def finite(value: Any, what: str) -> float:
 
 def serve(start: Callable[..., Callable[[Row], Any]]) -> None:
     """`start` gets each `Code`, and makes the function that answers requests. Its end gets a reply too."""
-    channel = Channel(*HOST.connect())
+    converse(start, Channel(*HOST.connect()))
+
+
+def converse(start: Callable[..., Callable[[Row], Any]], channel: Channel) -> None:
     try:
         answer = start(*HOST.code)
     except BaseException as error:
@@ -206,8 +242,11 @@ def serve(start: Callable[..., Callable[[Row], Any]]) -> None:
         return
     channel.send({"id": 0, "answer": None})
     for message in channel:
+        request = message["request"]
         try:
-            channel.send({"id": message["id"], "answer": answer(message["request"])})
+            if "guest" in request:
+                HOST.admit(request["guest"], functools.partial(converse, start))
+            channel.send({"id": message["id"], "answer": None if "guest" in request else answer(request)})
         except BaseException as error:
             channel.send({"id": message["id"], **failure(error)})
 

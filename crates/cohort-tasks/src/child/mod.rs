@@ -1,6 +1,8 @@
-//! The user's code, which exchanges lines with us: a process that cannot outlive us, or a thread of our caller.
+//! The user's code, which exchanges lines with us: a process that cannot outlive us, or a thread of our caller
+//! or of a `host`.
 
 pub mod caller;
+mod host;
 mod limits;
 mod listener;
 mod program;
@@ -8,6 +10,7 @@ mod python;
 mod resident;
 mod setback;
 mod timer;
+mod workers;
 
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::Shutdown;
@@ -29,6 +32,8 @@ use python::python;
 pub(crate) use resident::Resident;
 pub(crate) use setback::{Attempt, Setback};
 pub(crate) use timer::{POLL, Timeout, Timer};
+pub(crate) use workers::Workers;
+pub use workers::{Room, WorkerLimit};
 
 pub(crate) const ENDING: &str = "the run is ending";
 /// Leads the child's process group, and kills the whole group when its input closes. We hold the only
@@ -129,6 +134,9 @@ impl Child {
                 Err(RecvTimeoutError::Disconnected) => {
                     return Err(match self.finish() {
                         Some(status) => exited_early(status),
+                        None if matches!(self.body, Body::Thread(_)) => {
+                            "the process that it shares with others ended before it had answered".into()
+                        }
                         None => "it closed its output before it had answered".into(),
                     });
                 }
@@ -175,6 +183,14 @@ impl Child {
             Body::Process { .. } => within_grace(|| self.exit_status()),
             Body::Thread(_) => None,
         }
+    }
+
+    /// `None` for a thread, and where the system does not tell.
+    fn resident_bytes(&self) -> Option<u64> {
+        let Body::Process { process, .. } = &self.body else { return None };
+        let status = std::fs::read_to_string(format!("/proc/{}/status", process.id())).ok()?;
+        let kilobytes = status.lines().find_map(|line| line.strip_prefix("VmRSS:")?.strip_suffix("kB"))?;
+        Some(kilobytes.trim().parse::<u64>().ok()? << 10)
     }
 
     /// `None` while it runs.

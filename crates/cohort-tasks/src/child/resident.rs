@@ -2,12 +2,15 @@
 //! after any reply that is not plainly the answer to the latest request.
 
 use std::path::PathBuf;
-use std::time::Duration;
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
 
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
+use super::host::{Generation, Host};
+use super::workers::Start;
 use super::{Attempt, Child, Line, PythonName, Setback, Timeout, Timer, oversized_reply, python};
 use crate::error::excerpt;
 
@@ -24,6 +27,11 @@ pub(crate) struct Resident {
     child: Option<Child>,
     /// The id of the latest request, which its reply must repeat.
     latest_id: u64,
+    /// In whose process it is a thread, if it has none of its own.
+    host: Option<Arc<Host>>,
+    /// Of the process that it runs in.
+    generation: Generation,
+    first_start: Arc<OnceLock<Start>>,
 }
 
 #[derive(Deserialize)]
@@ -47,7 +55,32 @@ impl Resident {
         interpreter: Option<PathBuf>,
         timeout: Timeout,
     ) -> Self {
-        Self { shim, code, interpreter, timeout, child: None, latest_id: 0 }
+        Self {
+            shim,
+            code,
+            interpreter,
+            timeout,
+            child: None,
+            latest_id: 0,
+            host: None,
+            generation: Generation::default(),
+            first_start: Arc::default(),
+        }
+    }
+
+    pub(super) fn hosted_by(mut self, host: Arc<Host>) -> Self {
+        self.host = Some(host);
+        self
+    }
+
+    /// Whichever resident starts first fills in `first_start`.
+    pub(super) fn measured_in(mut self, first_start: Arc<OnceLock<Start>>) -> Self {
+        self.first_start = first_start;
+        self
+    }
+
+    pub(super) fn generation(&self) -> Generation {
+        self.generation
     }
 
     /// Makes sure of a child that is ready for a request. One that has ended or spoken since its last reply
@@ -60,12 +93,24 @@ impl Resident {
         if self.child.is_some() {
             return Ok(());
         }
-        let mut child = python(self.interpreter.as_deref(), self.shim, &self.code)?;
+        let began = Instant::now();
+        let (mut child, generation) = match &self.host {
+            Some(host) => host.admit(stop)?,
+            None => (
+                python(self.interpreter.as_deref(), self.shim, &self.code)?,
+                Generation(self.generation.0 + 1),
+            ),
+        };
+        self.generation = generation;
         let limit = self.timeout.limit().max(IMPORT_TIME);
         // The interpreter, or a script around it, may print before the shim takes over.
         let loaded = child.await_line(|line| read::<Value>(line, 0).ok(), limit, || false, stop)?;
         match loaded.ok_or_else(|| Setback::Late(format!("importing it took more than {limit:?}")))? {
-            Body::Answer(_) => self.child = Some(child),
+            Body::Answer(_) => {
+                self.first_start
+                    .get_or_init(|| Start { time: began.elapsed(), bytes: child.resident_bytes() });
+                self.child = Some(child);
+            }
             Body::Error(cause) => return Err(cause.into()),
         }
         Ok(())
@@ -84,6 +129,9 @@ impl Resident {
         child.send(format!("{}\n", json!({"id": id, "request": request})));
         let body =
             child.await_line(|line| Some(read(line, id)), self.timeout.limit(), was_kept_waiting, stop)?;
+        if let Some(host) = self.host.as_ref().filter(|_| body.is_none()) {
+            host.end(self.generation);
+        }
         let body = body.ok_or_else(|| self.timeout.missed())??;
         self.child = Some(child);
         match body {

@@ -67,7 +67,8 @@ impl Incoming {
         match drawn.ok_or(Refusal::Closed)? {
             Drawn::End(finish) => Ok(Some(self.finish(self.text()?, finish))),
             Drawn::Refused(cause) => Err(Refusal::Unreadable(cause)),
-            Drawn::Token { id, logprob } => {
+            Drawn::Token { id, logprob, version } => {
+                self.turn.version = version;
                 self.turn.completion_ids.push(id);
                 self.turn.logprobs.push(logprob);
                 if self.stop.is_empty() {

@@ -18,6 +18,8 @@ pub struct Policy {
     pub(crate) tokenizer: Arc<Tokenizer>,
     pub(crate) limits: Limits,
     pub(crate) events: Sender<Event>,
+    /// The number of the job whose calls it takes.
+    pub(crate) job: usize,
 }
 
 /// In tokens.
@@ -32,12 +34,14 @@ pub struct Limits {
 /// What the sampler's thread hears from the others.
 pub enum Event {
     Call(Call),
-    /// The job at this position is over.
+    /// The job of this number is over.
     Ended(usize, Result<Episode, Failure>),
 }
 
 /// A request for one completion.
 pub struct Call {
+    /// The number of the job that makes it.
+    pub job: usize,
     pub prompt_ids: Vec<u32>,
     pub max_tokens: usize,
     /// What the caller would like, if it said.
@@ -54,6 +58,8 @@ pub enum Drawn {
     Token {
         id: u32,
         logprob: f32,
+        /// As a [`Turn`] has it.
+        version: usize,
     },
     End(Finish),
     /// The sampler cannot take the call, for this reason.
@@ -63,7 +69,7 @@ pub enum Drawn {
 impl Policy {
     pub fn new(tokenizer: Arc<Tokenizer>, limits: Limits) -> (Self, Receiver<Event>) {
         let (events, inbox) = mpsc::channel();
-        (Self { tokenizer, limits, events }, inbox)
+        (Self { tokenizer, limits, events, job: 0 }, inbox)
     }
 
     pub(crate) fn encode(
@@ -99,6 +105,7 @@ impl Policy {
             text: self.tokenizer.decode(&completion_ids)?,
             opening: self.tokenizer.opening(&prompt_ids)?,
             feedback: Feedback::default(),
+            version: 0,
             role,
             prompt_ids,
             completion_ids,

@@ -93,6 +93,7 @@ impl Session {
         let room = self.policy.room(prompt_ids.len());
         let (replies, drawn) = mpsc::unbounded_channel();
         let call = Call {
+            job: self.policy.job,
             prompt_ids: prompt_ids.clone(),
             max_tokens: question.max_tokens.map_or(room, |wanted| wanted.min(room)),
             temperature: question.temperature,

@@ -11,11 +11,10 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use super::lane::{Judge, Judgement};
+use super::lane::{Judge, Judged};
 use super::spec::OwnReward;
 use super::{RewardOptions, ScoringRequest};
 use crate::child::{Attempt, Program, Setback, make_room_for_children, spawn_thread};
-use crate::episode::Outcome;
 use call::{Answer, Call, Ended};
 use command::CommandReward;
 use function::FunctionReward;
@@ -46,6 +45,7 @@ pub(super) struct External {
     waiting: VecDeque<Call>,
     /// The causes of the latest time-outs in a row, in this collection.
     timeouts: Vec<String>,
+    collection: usize,
 }
 
 impl External {
@@ -71,6 +71,7 @@ impl External {
                 closing: Arc::clone(closing),
                 waiting: VecDeque::new(),
                 timeouts: Vec::new(),
+                collection: 0,
             })
         };
         Vec::from_iter(started).into_iter().map(|process| process.map(judge)).collect()
@@ -88,7 +89,7 @@ impl External {
     }
 
     /// Files each answer, and queues a retry for the rows whose failure may pass.
-    fn file(&mut self, Ended { call, answers }: Ended, collection: &mut [Judgement]) {
+    fn file(&mut self, Ended { mut call, answers }: Ended, done: &mut Vec<Judged>) {
         let has_crashed = answers.is_err();
         let answers = answers.unwrap_or_else(|setback| match setback {
             // Another try would cost the whole time limit again.
@@ -97,7 +98,7 @@ impl External {
         });
         let mut failed = Vec::new();
         for (&row, answer) in call.rows.iter().zip(answers) {
-            collection[call.first_place + row] = match answer {
+            call.judgements[row] = match answer {
                 Answer::Final(judgement) => judgement,
                 Answer::Raised(cause) => {
                     failed.push(row);
@@ -114,6 +115,8 @@ impl External {
                 goes_alone: has_crashed,
                 ..call
             });
+        } else {
+            done.push(call.judged());
         }
     }
 }
@@ -126,21 +129,19 @@ fn start_process(reward: OwnReward, options: &RewardOptions) -> Attempt<Box<dyn 
 }
 
 impl Judge for External {
-    fn accept(&mut self, batch: Arc<ScoringRequest>, collection: &mut Vec<Judgement>) {
-        if collection.is_empty() {
+    fn accept(&mut self, batch: Arc<ScoringRequest>, done: &mut Vec<Judged>) {
+        if std::mem::replace(&mut self.collection, batch.collection) != batch.collection {
             self.timeouts.clear();
         }
-        let call = Call::new(batch, collection.len());
-        collection.resize(collection.len() + call.rows.len(), Ok(Outcome::Failed.into()));
-        if !call.rows.is_empty() {
-            self.waiting.push_back(call);
-        }
+        let call = Call::new(batch);
+        if call.rows.is_empty() { done.push(call.judged()) } else { self.waiting.push_back(call) }
     }
 
-    fn advance(&mut self, collection: &mut [Judgement]) -> bool {
+    fn advance(&mut self, done: &mut Vec<Judged>) -> bool {
         if let Some(cause) = self.timeouts.get(MOST_TIMEOUTS - 1) {
-            for call in self.waiting.drain(..) {
-                call.rows.iter().for_each(|row| collection[call.first_place + row] = Err(cause.clone()));
+            for mut call in self.waiting.drain(..) {
+                call.rows.iter().for_each(|&row| call.judgements[row] = Err(cause.clone()));
+                done.push(call.judged());
             }
         }
         let stop = || self.closing.load(Ordering::Relaxed);
@@ -159,7 +160,7 @@ impl Judge for External {
             },
         };
         self.note_timeouts(&ended);
-        ended.into_iter().for_each(|ended| self.file(ended, collection));
+        ended.into_iter().for_each(|ended| self.file(ended, done));
         true
     }
 }

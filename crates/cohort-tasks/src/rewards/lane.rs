@@ -1,27 +1,32 @@
 //! A thread that judges batches for one reward.
 
-use std::collections::VecDeque;
-use std::mem;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender, TryRecvError};
 use std::thread::JoinHandle;
+use std::time::Duration;
 
 use super::ScoringRequest;
-use crate::child::{Attempt, POLL, spawn_thread};
+use crate::child::{Attempt, spawn_thread};
 use crate::episode::Part;
 
 /// A reward's view of one row, or why it has none.
 pub(super) type Judgement = Result<Part, String>;
 
-/// A reward at work. A collection is the batches between two calls of `Rewards::collect`.
+/// A batch that a reward is done with.
+pub(super) struct Judged {
+    pub position: usize,
+    /// One for each of its rows.
+    pub judgements: Vec<Judgement>,
+}
+
+/// A reward at work. Each batch that it accepts is added to `done` once, by one of these calls.
 pub(super) trait Judge: Send {
-    /// Adds a place for each row of `batch`, which is final once `advance` has nothing left to do.
-    fn accept(&mut self, batch: Arc<ScoringRequest>, collection: &mut Vec<Judgement>);
+    fn accept(&mut self, batch: Arc<ScoringRequest>, done: &mut Vec<Judged>);
 
     /// Does a piece of the work that is left. False if there was none.
-    fn advance(&mut self, _collection: &mut [Judgement]) -> bool {
+    fn advance(&mut self, _done: &mut Vec<Judged>) -> bool {
         false
     }
 }
@@ -30,8 +35,8 @@ pub(super) trait Judge: Send {
 pub(super) struct AtOnce<F>(pub F);
 
 impl<F: Fn(&ScoringRequest) -> Vec<Judgement> + Send> Judge for AtOnce<F> {
-    fn accept(&mut self, batch: Arc<ScoringRequest>, collection: &mut Vec<Judgement>) {
-        collection.extend(self.0(&batch));
+    fn accept(&mut self, batch: Arc<ScoringRequest>, done: &mut Vec<Judged>) {
+        done.push(Judged { position: batch.position, judgements: self.0(&batch) });
     }
 }
 
@@ -40,19 +45,12 @@ pub(super) fn guarded(judge: impl FnOnce() -> Judgement) -> Judgement {
     catch_unwind(AssertUnwindSafe(judge)).unwrap_or_else(|_| Err("it panicked".to_owned()))
 }
 
-enum Order {
-    Judge(Arc<ScoringRequest>),
-    /// Finish, and send back the judgements so far.
-    Conclude,
-}
-
 pub(super) struct Lane {
-    running: Option<(Sender<Order>, JoinHandle<()>)>,
+    running: Option<(Sender<Arc<ScoringRequest>>, JoinHandle<()>)>,
     closing: Arc<AtomicBool>,
-    results: Receiver<Vec<Judgement>>,
-    /// The orders to conclude that have had no answer yet.
+    results: Receiver<Judged>,
+    /// The batches that have not come back yet.
     outstanding: usize,
-    received: VecDeque<Judgement>,
 }
 
 /// The thread has gone, with work undone.
@@ -61,68 +59,49 @@ pub(super) struct Lost;
 impl Lane {
     /// Dropping it sets `closing`, at which `judge` must give up whatever it waits for.
     pub fn start(mut judge: Box<dyn Judge>, closing: Arc<AtomicBool>) -> Attempt<Self> {
-        let (orders, inbox) = mpsc::channel();
+        let (batches, inbox) = mpsc::channel();
         let (outbox, results) = mpsc::channel();
         let is_closing = Arc::clone(&closing);
         let work = move || {
-            let is_open = || !is_closing.load(Ordering::Relaxed);
-            let mut collection = Vec::new();
-            while is_open() {
-                let order = match inbox.try_recv() {
-                    Err(TryRecvError::Empty) if judge.advance(&mut collection) => continue,
-                    order => order.or_else(|_| inbox.recv()),
+            let mut done = Vec::new();
+            while !is_closing.load(Ordering::Relaxed) {
+                done.drain(..).for_each(|judged| drop(outbox.send(judged)));
+                let batch = match inbox.try_recv() {
+                    Err(TryRecvError::Empty) if judge.advance(&mut done) || !done.is_empty() => continue,
+                    batch => batch.or_else(|_| inbox.recv()),
                 };
-                match order {
-                    Ok(Order::Judge(batch)) => judge.accept(batch, &mut collection),
-                    Ok(Order::Conclude) => {
-                        while is_open() && judge.advance(&mut collection) {}
-                        outbox.send(mem::take(&mut collection)).ok();
-                    }
-                    Err(_) => break,
-                }
+                let Ok(batch) = batch else { break };
+                judge.accept(batch, &mut done);
             }
         };
-        let running = Some((orders, spawn_thread("reward", work)?));
-        Ok(Self { running, closing, results, outstanding: 0, received: VecDeque::new() })
+        let running = Some((batches, spawn_thread("reward", work)?));
+        Ok(Self { running, closing, results, outstanding: 0 })
     }
 
-    pub fn submit(&self, batch: Arc<ScoringRequest>) {
-        self.order(Order::Judge(batch));
-    }
-
-    /// Asks for the judgements of all that was submitted.
-    pub fn conclude(&mut self) {
-        self.order(Order::Conclude);
+    pub fn submit(&mut self, batch: Arc<ScoringRequest>) {
         self.outstanding += 1;
-    }
-
-    /// Receives what `conclude` asked for; false if `stop` came first.
-    pub fn wait(&mut self, stop: impl Fn() -> bool) -> Result<bool, Lost> {
-        while self.outstanding > 0 {
-            match self.results.recv_timeout(POLL) {
-                Ok(judgements) => {
-                    self.outstanding -= 1;
-                    self.received.extend(judgements);
-                }
-                Err(RecvTimeoutError::Timeout) => {}
-                Err(RecvTimeoutError::Disconnected) => return Err(Lost),
-            }
-            if self.outstanding > 0 && stop() {
-                return Ok(false);
-            }
+        if let Some((batches, _)) = &self.running {
+            // If the thread is gone, `receive` says so.
+            batches.send(batch).ok();
         }
-        Ok(true)
     }
 
-    /// The judgements of the next `rows` that were submitted and waited for.
-    pub fn take(&mut self, rows: usize) -> Vec<Judgement> {
-        self.received.drain(..rows).collect()
+    pub fn is_busy(&self) -> bool {
+        self.outstanding > 0
     }
 
-    fn order(&self, order: Order) {
-        if let Some((orders, _)) = &self.running {
-            // If the thread is gone, `wait` says so.
-            orders.send(order).ok();
+    /// The next batch that it is done with, if there is one within `patience`.
+    pub fn receive(&mut self, patience: Duration) -> Result<Option<Judged>, Lost> {
+        if !self.is_busy() {
+            return Ok(None);
+        }
+        match self.results.recv_timeout(patience) {
+            Ok(judged) => {
+                self.outstanding -= 1;
+                Ok(Some(judged))
+            }
+            Err(RecvTimeoutError::Timeout) => Ok(None),
+            Err(RecvTimeoutError::Disconnected) => Err(Lost),
         }
     }
 }
@@ -130,8 +109,8 @@ impl Lane {
 impl Drop for Lane {
     fn drop(&mut self) {
         self.closing.store(true, Ordering::Relaxed);
-        if let Some((orders, thread)) = self.running.take() {
-            drop(orders);
+        if let Some((batches, thread)) = self.running.take() {
+            drop(batches);
             thread.join().ok();
         }
     }

@@ -42,6 +42,8 @@ pub struct Rewards {
     /// By position.
     submitted: BTreeMap<usize, Arc<ScoringRequest>>,
     progress: Progress,
+    /// A collection is the batches of one round, or of one step. A reward that hangs is given up until the next.
+    collection: usize,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -59,6 +61,8 @@ struct Progress {
 struct ScoringRequest {
     groups: Vec<Group>,
     progress: Progress,
+    position: usize,
+    collection: usize,
 }
 
 impl ScoringRequest {
@@ -80,7 +84,7 @@ impl Rewards {
             }
             workers.push(Worker::start(name, spec.clone(), options)?);
         }
-        Ok(Self { workers, submitted: BTreeMap::new(), progress: Progress::default() })
+        Ok(Self { workers, submitted: BTreeMap::new(), progress: Progress::default(), collection: 0 })
     }
 
     /// Unique, and in the order of `Score::parts`.
@@ -91,6 +95,7 @@ impl Rewards {
     /// Tells the user's rewards how far the run is, from the next batch on.
     pub fn set_progress(&mut self, steps_done: usize, steps: usize) {
         self.progress = Progress { steps_done, steps, ..self.progress };
+        self.collection += 1;
     }
 
     pub fn set_steps_per_epoch(&mut self, steps: usize) {
@@ -107,11 +112,16 @@ impl Rewards {
         self.submit_at(self.submitted.last_key_value().map_or(0, |(last, _)| last + 1), groups);
     }
 
-    /// The same for batches that come out of order. No two of one `collect` may have the same `position`.
+    /// The same for batches that come out of order. No two that are being scored may have the same `position`.
     pub fn submit_at(&mut self, position: usize, groups: Vec<Group>) {
-        let batch = Arc::new(ScoringRequest { groups, progress: self.progress });
+        let batch = Arc::new(ScoringRequest {
+            groups,
+            progress: self.progress,
+            position,
+            collection: self.collection,
+        });
         for worker in &mut self.workers {
-            worker.submit(position, Arc::clone(&batch));
+            worker.submit(Arc::clone(&batch));
         }
         self.submitted.insert(position, batch);
     }
@@ -119,20 +129,47 @@ impl Rewards {
     /// Waits for all that was submitted, and returns it by position, with each episode's `Score::parts`.
     /// `None` if `stop` came first.
     pub fn collect(&mut self, stop: impl Fn() -> bool) -> Result<Option<Vec<Group>>> {
-        self.workers.iter_mut().for_each(Worker::conclude);
+        if !self.wait(stop)? {
+            return Ok(None);
+        }
+        Ok(Some(self.take_scored()?.into_values().flatten().collect()))
+    }
+
+    /// Until all that was submitted is scored; false if `stop` came first.
+    pub fn wait(&mut self, stop: impl Fn() -> bool) -> Result<bool> {
+        self.release_held(1);
         for worker in &mut self.workers {
             if !worker.wait(&stop)? {
-                return Ok(None);
+                return Ok(false);
             }
         }
-        let batches = std::mem::take(&mut self.submitted).into_values();
-        let mut groups: Vec<Group> = batches.flat_map(|batch| Arc::unwrap_or_clone(batch).groups).collect();
-        let mut columns: Vec<_> =
-            self.workers.iter_mut().map(|worker| worker.take_parts().into_iter()).collect();
-        for episode in groups.iter_mut().flat_map(|group| &mut group.episodes) {
+        self.collection += 1;
+        Ok(true)
+    }
+
+    /// The batches that every reward is done with by now, by position.
+    pub fn take_scored(&mut self) -> Result<BTreeMap<usize, Vec<Group>>> {
+        self.workers.iter_mut().try_for_each(Worker::receive_ready)?;
+        let is_scored = |&position: &usize| self.workers.iter().all(|worker| worker.has_judged(position));
+        let scored = self.submitted.extract_if(.., |position, _| is_scored(position));
+        let mut batches = BTreeMap::from_iter(
+            scored.map(|(position, batch)| (position, Arc::unwrap_or_clone(batch).groups)),
+        );
+        let positions = Vec::from_iter(batches.keys().copied());
+        let mut columns =
+            Vec::from_iter(self.workers.iter_mut().map(|worker| worker.take_parts(&positions).into_iter()));
+        for episode in batches.values_mut().flatten().flat_map(|group| &mut group.episodes) {
             episode.score.parts = columns.iter_mut().filter_map(Iterator::next).collect();
         }
-        Ok(Some(groups))
+        Ok(batches)
+    }
+
+    /// A reward that takes a whole step holds its batches back. This starts those that hold at least that many.
+    pub fn release_held(&mut self, fewest: usize) {
+        self.workers
+            .iter_mut()
+            .filter(|worker| worker.held_batches() >= fewest)
+            .for_each(Worker::release_held);
     }
 
     /// Fails when a reward keeps failing. `rows` has the parts of each episode of a collection, from all ranks.

@@ -4,12 +4,13 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::mem;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
+use std::time::Duration;
 
 use super::external::External;
-use super::lane::{AtOnce, Judge, Judgement, Lane, Lost, guarded};
+use super::lane::{AtOnce, Judge, Judged, Judgement, Lane, Lost, guarded};
 use super::spec::{Batching, Native, RewardSpec, Scorer};
 use super::{RewardOptions, ScoringRequest};
-use crate::child::Attempt;
+use crate::child::{Attempt, POLL};
 use crate::episode::{Episode, Outcome, Part, Task};
 use crate::error::{Error, Result, listing, printable};
 
@@ -24,16 +25,11 @@ pub(super) struct Worker {
     lanes: Vec<Lane>,
     /// By position, what a reward that takes a whole step has yet to get.
     held: BTreeMap<usize, Arc<ScoringRequest>>,
-    /// In the order that the lanes got them.
-    handed_out: Vec<Handout>,
+    /// The batches in each request that a lane has, by that request's position.
+    handed_out: BTreeMap<usize, Vec<Arc<ScoringRequest>>>,
+    /// By position: each row's task, by `Task::index`, with its judgement.
+    judged: BTreeMap<usize, Vec<(usize, Judgement)>>,
     failures: Failures,
-}
-
-struct Handout {
-    position: usize,
-    lane: usize,
-    /// The task of each row, by `Task::index`.
-    tasks: Vec<usize>,
 }
 
 #[derive(Default)]
@@ -53,47 +49,58 @@ impl Worker {
             spec,
             lanes,
             held: BTreeMap::new(),
-            handed_out: Vec::new(),
+            handed_out: BTreeMap::new(),
+            judged: BTreeMap::new(),
             failures: Failures::default(),
         })
     }
 
-    pub fn submit(&mut self, position: usize, batch: Arc<ScoringRequest>) {
+    pub fn submit(&mut self, batch: Arc<ScoringRequest>) {
         match self.spec.batching {
-            Batching::Group => self.hand_out(position, batch),
-            Batching::Step => drop(self.held.insert(position, batch)),
+            Batching::Group => self.hand_out(Arc::clone(&batch), vec![batch]),
+            Batching::Step => drop(self.held.insert(batch.position, batch)),
         }
     }
 
-    /// Nothing more is to come in this collection.
-    pub fn conclude(&mut self) {
-        let held = mem::take(&mut self.held);
-        if let Some((&position, first)) = held.first_key_value() {
-            let groups = held.values().flat_map(|batch| batch.groups.clone()).collect();
-            self.hand_out(position, Arc::new(ScoringRequest { groups, ..**first }));
-        }
-        self.lanes.iter_mut().for_each(Lane::conclude);
+    pub fn held_batches(&self) -> usize {
+        self.held.len()
     }
 
-    /// Receives every batch that was concluded; false if `stop` came first.
+    /// Has all that is held judged in one call.
+    pub fn release_held(&mut self) {
+        let held = Vec::from_iter(mem::take(&mut self.held).into_values());
+        if let Some(first) = held.first() {
+            let groups = held.iter().flat_map(|batch| batch.groups.clone()).collect();
+            self.hand_out(Arc::new(ScoringRequest { groups, ..**first }), held);
+        }
+    }
+
+    /// Takes in what the lanes are done with, and waits for nothing.
+    pub fn receive_ready(&mut self) -> Result<()> {
+        for lane in 0..self.lanes.len() {
+            while self.receive(lane, Duration::ZERO)? {}
+        }
+        Ok(())
+    }
+
+    /// Receives every batch that was handed out; false if `stop` came first.
     pub fn wait(&mut self, stop: impl Fn() -> bool) -> Result<bool> {
-        let lost = |Lost| Error::failure(format!("the reward `{}` stopped unexpectedly", self.name));
-        for lane in &mut self.lanes {
-            if !lane.wait(&stop).map_err(lost)? {
+        while let Some(lane) = self.lanes.iter().position(Lane::is_busy) {
+            if !self.receive(lane, POLL)? && stop() {
                 return Ok(false);
             }
         }
         Ok(true)
     }
 
-    /// Ends a collection that was waited for: one part for each row, by the positions of their batches.
-    pub fn take_parts(&mut self) -> Vec<Part> {
-        let mut batches = BTreeMap::new();
-        for Handout { position, lane, tasks } in self.handed_out.drain(..) {
-            let judgements = self.lanes[lane].take(tasks.len());
-            batches.insert(position, tasks.into_iter().zip(judgements));
-        }
-        let rows = Vec::from_iter(batches.into_values().flatten());
+    pub fn has_judged(&self, position: usize) -> bool {
+        self.judged.contains_key(&position)
+    }
+
+    /// One part for each row of the batches at these `positions`, which it has judged.
+    pub fn take_parts(&mut self, positions: &[usize]) -> Vec<Part> {
+        let rows =
+            Vec::from_iter(positions.iter().filter_map(|position| self.judged.remove(position)).flatten());
         self.failures.record(&self.name, &rows);
         rows.into_iter().map(|(_, judgement)| judgement.unwrap_or(Outcome::Failed.into())).collect()
     }
@@ -117,11 +124,24 @@ impl Worker {
     }
 
     /// The lane goes by position and not by which is free, so that a process gets the same groups in every run.
-    fn hand_out(&mut self, position: usize, batch: Arc<ScoringRequest>) {
-        let lane = position % self.lanes.len();
-        let tasks = batch.rows().map(|(task, _)| task.index).collect();
-        self.handed_out.push(Handout { position, lane, tasks });
-        self.lanes[lane].submit(batch);
+    fn hand_out(&mut self, request: Arc<ScoringRequest>, batches: Vec<Arc<ScoringRequest>>) {
+        let lane = request.position % self.lanes.len();
+        self.handed_out.insert(request.position, batches);
+        self.lanes[lane].submit(request);
+    }
+
+    /// Says whether the lane had a request to give back.
+    fn receive(&mut self, lane: usize, patience: Duration) -> Result<bool> {
+        let lost = |Lost| Error::failure(format!("the reward `{}` stopped unexpectedly", self.name));
+        let Some(Judged { position, judgements }) = self.lanes[lane].receive(patience).map_err(lost)? else {
+            return Ok(false);
+        };
+        let mut judgements = judgements.into_iter();
+        for batch in self.handed_out.remove(&position).unwrap_or_default() {
+            let tasks = batch.rows().map(|(task, _)| task.index);
+            self.judged.insert(batch.position, tasks.zip(judgements.by_ref()).collect());
+        }
+        Ok(true)
     }
 }
 

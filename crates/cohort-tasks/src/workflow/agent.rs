@@ -7,9 +7,9 @@ use std::sync::Arc;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
-use super::{Job, Player, WorkflowOptions};
+use super::{Job, Player};
 use crate::child::{
-    Attempt, Child, GRACE, Line, Program, PythonName, Resident, Setback, Timeout, command_words,
+    Attempt, Child, GRACE, Line, Program, PythonName, Resident, Setback, Timeout, Workers, command_words,
     spawn_command,
 };
 use crate::endpoint::Endpoint;
@@ -83,14 +83,16 @@ impl AgentSpec {
         self.0.anchored(folder)
     }
 
-    pub(super) fn player(&self, options: &WorkflowOptions, endpoint: &Arc<Endpoint>) -> impl Player + use<> {
-        let timeout = Timeout::Workflow(options.timeout);
+    pub(super) fn is_command(&self) -> bool {
+        matches!(self.0, Program::Command(_))
+    }
+
+    pub(super) fn player(&self, workers: &Arc<Workers>, endpoint: &Arc<Endpoint>) -> impl Player + use<> {
         let runner = match self.0.clone() {
             Program::Python(function) => {
-                let shim = include_str!("agent_shim.py");
-                Runner::Function(Resident::new(shim, vec![function], options.python.clone(), timeout))
+                Runner::Function(workers.resident(include_str!("agent_shim.py"), vec![function]))
             }
-            Program::Command(words) => Runner::Command(words, timeout),
+            Program::Command(words) => Runner::Command(words, workers.timeout),
         };
         AgentPlayer { runner, endpoint: Arc::clone(endpoint) }
     }

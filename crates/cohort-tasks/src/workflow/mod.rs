@@ -8,6 +8,7 @@ mod pool;
 mod single;
 mod tools;
 
+use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -19,7 +20,7 @@ pub use pool::Playing;
 pub use single::SingleTurn;
 pub use tools::ToolsSpec;
 
-use crate::child::{Attempt, Setback, make_room_for_children};
+use crate::child::{Attempt, Setback, Timeout, WorkerLimit, Workers, make_room_for_children};
 use crate::episode::{Ending, Task, Turn};
 use crate::error::{Error, Result};
 use crate::policy::{Policy, Session};
@@ -48,17 +49,25 @@ pub struct WorkflowOptions {
     pub history: Option<usize>,
     /// The longest that outside code may keep an episode waiting.
     pub timeout: Duration,
-    /// Child processes, each of which serves one episode at a time.
-    pub workers: usize,
+    /// Child processes.
+    pub workers: WorkerLimit,
+    pub episodes_per_worker: usize,
     pub python: Option<PathBuf>,
 }
 
-/// One episode to play.
-pub struct Job<'a> {
+/// The episodes of one group, to be played.
+pub struct Jobs<'a> {
     pub task: &'a Task,
-    pub sample: usize,
-    /// The same for a whole group, so that its episodes start alike.
+    /// One for all, so that they start alike.
     pub seed: u32,
+    /// One for each sample, by which its calls and its end are known.
+    pub numbers: Range<usize>,
+}
+
+/// One of those episodes.
+struct Job<'a> {
+    task: &'a Task,
+    seed: u32,
 }
 
 /// Plays episodes one after another, and keeps between them whatever is slow to start.
@@ -108,6 +117,17 @@ impl WorkflowSpec {
         }
     }
 
+    /// Why its episodes cannot be threads of one process, if they have processes and cannot.
+    fn obstacle_to_sharing(&self) -> Option<&'static str> {
+        match self {
+            Self::Env(env) if env.is_alfworld() => {
+                Some("ALFWorld's games cannot run side by side in one process")
+            }
+            Self::Agent(agent) if agent.is_command() => Some("a command is started anew for each episode"),
+            _ => None,
+        }
+    }
+
     fn most_turns(&self, options: &WorkflowOptions) -> usize {
         match self {
             Self::Single => 1,
@@ -117,20 +137,20 @@ impl WorkflowSpec {
     }
 
     /// `None` for single turns.
-    fn cast(&self, options: &WorkflowOptions) -> Result<Option<Cast>> {
+    fn cast(&self, options: &WorkflowOptions, workers: Arc<Workers>) -> Result<Option<Cast>> {
         let options = options.clone();
         let mut needs_child_each = self.has_children();
         let mut gives_reward = self.is_interactive();
         let make_player: MakePlayer = match self.clone() {
             Self::Single => return Ok(None),
             Self::Chain(chain) => Box::new(move || Box::new(chain.clone())),
-            Self::Env(env) => Box::new(move || Box::new(env.player(&options))),
+            Self::Env(env) => Box::new(move || Box::new(env.player(&options, &workers))),
             Self::Agent(agent) => {
                 let endpoint = Arc::new(crate::Endpoint::for_episodes()?);
-                Box::new(move || Box::new(agent.player(&options, &endpoint)))
+                Box::new(move || Box::new(agent.player(&workers, &endpoint)))
             }
             Self::Tools(tools) => {
-                let toolbox = tools.open(&options).map_err(cannot_start)?;
+                let toolbox = tools.open(workers).map_err(cannot_start)?;
                 needs_child_each = toolbox.has_environment();
                 gives_reward = toolbox.gives_reward();
                 let player = ToolPlayer::new(Arc::new(toolbox), &options);
@@ -148,15 +168,30 @@ fn cannot_start(cause: Setback) -> Error {
 impl Workflow {
     /// Starts one of its processes, if it has any, so that broken code is found before a model loads.
     pub fn start(spec: WorkflowSpec, options: &WorkflowOptions, example: Option<&Task>) -> Result<Self> {
-        let room = if spec.has_children() { make_room_for_children(options.workers) } else { Ok(()) };
-        let Some(Cast { make_player, needs_child_each, gives_reward }) = spec.cast(options)? else {
+        if let Some(obstacle) = spec.obstacle_to_sharing().filter(|_| options.episodes_per_worker > 1) {
+            return Err(Error::input(format!(
+                "workflow.episodes_per_worker must be 1, since {obstacle}; raise workflow.workers instead"
+            )));
+        }
+        let timeout = Timeout::Workflow(options.timeout);
+        let workers =
+            Workers::new(options.workers, options.episodes_per_worker, options.python.clone(), timeout);
+        if spec.has_children() {
+            // What does not fit shows below, once it is known how many there will be.
+            make_room_for_children(1).ok();
+        }
+        let Some(Cast { make_player, needs_child_each, gives_reward }) =
+            spec.cast(options, Arc::clone(&workers))?
+        else {
             return Ok(Self { spec, gives_reward: false, pool: None });
         };
-        let workers = if needs_child_each { options.workers } else { EPISODES_IN_FLIGHT };
         let mut first = make_player();
         example.map_or(Ok(()), |task| first.check(task)).map_err(cannot_start)?;
+
+        let room = if spec.has_children() { make_room_for_children(workers.most_episodes()) } else { Ok(()) };
+        let threads = if needs_child_each { workers.most_episodes() } else { EPISODES_IN_FLIGHT };
         let pool =
-            Pool::start(first, make_player, workers, spec.most_turns(options)).map_err(cannot_start)?;
+            Pool::start(first, make_player, threads, spec.most_turns(options)).map_err(cannot_start)?;
         if let Err(cramped) = room {
             pool.limit_to(cramped.children, cramped.cause);
         }
@@ -165,8 +200,17 @@ impl Workflow {
 
     /// Starts playing, and returns at once. Each job ends with an event to the `policy`'s sampler.
     /// `None` for single turns, which the sampler's own thread plays with [`SingleTurn`].
-    pub fn play(&mut self, jobs: &[Job], policy: Policy) -> Option<Playing> {
-        Some(self.pool.as_mut()?.play(jobs, &policy))
+    pub fn play(&mut self, jobs: Jobs, policy: &Policy) -> Option<Playing> {
+        Some(self.pool.as_mut()?.play(jobs, policy))
+    }
+
+    pub fn has_several_turns(&self) -> bool {
+        self.pool.is_some()
+    }
+
+    /// How many episodes it plays at once, if they wait for outside code.
+    pub fn capacity(&self) -> Option<usize> {
+        self.pool.as_ref().filter(|_| self.spec.has_children()).map(Pool::capacity)
     }
 
     /// Says so if a limit of the system has lowered the number of episodes in flight since the last call.

@@ -7,7 +7,7 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
-use super::{Job, Player};
+use super::{Job, Jobs, Player};
 use crate::child::{Attempt, Setback, spawn_thread};
 use crate::episode::{Episode, Failure, Task};
 use crate::error::printable;
@@ -36,6 +36,8 @@ struct Shared {
 struct State {
     queue: VecDeque<Assignment>,
     workers: usize,
+    /// The jobs that are queued or being played.
+    unfinished: usize,
     /// Workers above this number leave as soon as they are idle.
     most_workers: usize,
     /// Why `most_workers` was lowered, until that is told.
@@ -44,7 +46,6 @@ struct State {
 
 /// A job that owns what it needs, since a worker outlives the round.
 struct Assignment {
-    position: usize,
     task: Arc<Task>,
     sample: usize,
     seed: u32,
@@ -72,29 +73,29 @@ impl Pool {
         Ok(Self { shared, make_player, threads: vec![thread] })
     }
 
-    pub fn play(&mut self, jobs: &[Job], policy: &Policy) -> Playing {
+    pub fn play(&mut self, Jobs { task, seed, numbers }: Jobs, policy: &Policy) -> Playing {
         let mut state = self.shared.state();
-        while state.workers < jobs.len().min(state.most_workers) {
+        state.unfinished += numbers.len();
+        while state.workers < state.unfinished.min(state.most_workers) {
             match self.shared.add_worker(&mut state, (self.make_player)()) {
                 Ok(thread) => self.threads.push(thread),
                 Err(shortage) => state.halve(shortage.to_string()),
             }
         }
         let is_given_up = Arc::new(AtomicBool::new(false));
-        let mut positions = 0..;
-        for group in jobs.chunk_by(|a, b| std::ptr::eq(a.task, b.task)) {
-            let task = Arc::new(group[0].task.clone());
-            state.queue.extend(group.iter().zip(&mut positions).map(|(job, position)| Assignment {
-                position,
-                task: Arc::clone(&task),
-                sample: job.sample,
-                seed: job.seed,
-                policy: policy.clone(),
-                is_given_up: Arc::clone(&is_given_up),
-            }));
+        let task = Arc::new(task.clone());
+        for (sample, job) in numbers.enumerate() {
+            let policy = Policy { job, ..policy.clone() };
+            let is_given_up = Arc::clone(&is_given_up);
+            state.queue.push_back(Assignment { task: Arc::clone(&task), sample, seed, policy, is_given_up });
+            self.shared.changed.notify_one();
         }
-        self.shared.changed.notify_all();
         Playing { is_given_up }
+    }
+
+    /// How many episodes it plays at once.
+    pub fn capacity(&self) -> usize {
+        self.shared.state().most_workers
     }
 
     pub fn limit_to(&self, most_workers: usize, shortage: String) {
@@ -147,6 +148,7 @@ impl Shared {
                     if outcome.is_ok() {
                         retries = RETRIES;
                     }
+                    self.state().unfinished -= 1;
                     assignment.end(outcome);
                 }
             }
@@ -159,6 +161,8 @@ impl Shared {
         let mut state = self.changed.wait_while(self.state(), is_idle).expect("no holder panics");
         if state.workers > state.most_workers {
             state.workers -= 1;
+            // It may have been woken for a job.
+            self.changed.notify_one();
             return None;
         }
         state.queue.pop_front()
@@ -195,7 +199,7 @@ impl State {
 
 impl Assignment {
     fn play(&self, player: &mut dyn Player, most_turns: usize) -> Attempt<Episode> {
-        let job = Job { task: &self.task, sample: self.sample, seed: self.seed };
+        let job = Job { task: &self.task, seed: self.seed };
         let session = Session::new(self.policy.clone(), self.task.index, self.sample, most_turns);
         let stop = || self.is_given_up.load(Relaxed);
         if stop() {
@@ -209,6 +213,6 @@ impl Assignment {
 
     fn end(self, outcome: Attempt<Episode>) {
         let failure = |cause: Setback| Failure { sample: self.sample, cause: printable(&cause.to_string()) };
-        self.policy.events.send(Event::Ended(self.position, outcome.map_err(failure))).ok();
+        self.policy.events.send(Event::Ended(self.policy.job, outcome.map_err(failure))).ok();
     }
 }

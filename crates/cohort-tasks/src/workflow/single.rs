@@ -1,6 +1,6 @@
 //! An episode of one reply to the task's prompt. It waits for nothing but the sampler, so it needs no thread.
 
-use crate::episode::{Episode, Finish, Role, Task};
+use crate::episode::{Episode, Finish, Role, Task, Turn};
 use crate::policy::Policy;
 use crate::text::{Framing, Transcript};
 
@@ -26,8 +26,10 @@ impl SingleTurn {
         completion_ids: Vec<u32>,
         logprobs: Vec<f32>,
         finish: Finish,
+        version: usize,
     ) -> Result<Episode, String> {
         let turn = policy.turn(Role::default(), self.prompt_ids.clone(), completion_ids, logprobs, finish);
-        Ok(Episode::new(sample, vec![turn.map_err(|refusal| refusal.to_string())?]))
+        let turn = turn.map_err(|refusal| refusal.to_string())?;
+        Ok(Episode::new(sample, vec![Turn { version, ..turn }]))
     }
 }

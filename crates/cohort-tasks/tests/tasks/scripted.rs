@@ -5,8 +5,8 @@ use std::sync::mpsc::Receiver;
 use std::time::Duration;
 
 use cohort_tasks::{
-    Call, ChatOptions, Drawn, Event, Finish, Group, Job, Limits, Policy, Prompt, Task, Tokenizer, Workflow,
-    WorkflowOptions, WorkflowSpec,
+    Call, ChatOptions, Drawn, Event, Finish, Group, Jobs, Limits, Policy, Prompt, Task, Tokenizer,
+    WorkerLimit, Workflow, WorkflowOptions, WorkflowSpec,
 };
 use serde_json::Value;
 
@@ -39,7 +39,7 @@ impl Script {
     pub fn answer(&self, call: &Call, text: &str) {
         let pieces = text.chars().map(String::from).chain(["<|end_of_turn|>".to_owned()]);
         for id in pieces.flat_map(|piece| self.plain.encode_prompt(&Prompt::Text(piece)).unwrap()) {
-            call.send(Drawn::Token { id, logprob: -1.0 });
+            call.send(Drawn::Token { id, logprob: -1.0, version: 0 });
         }
         call.send(Drawn::End(Finish::Stop));
     }
@@ -60,11 +60,12 @@ impl Script {
         mut reply: impl FnMut(&str, [usize; 3]) -> String,
     ) -> Vec<Group> {
         let mut workflow = Workflow::start(spec, &options, tasks.first()).unwrap();
-        let jobs = tasks
-            .iter()
-            .flat_map(|task| (0..samples).map(move |sample| Job { task, sample, seed: task.index as u32 }));
-        let _playing =
-            workflow.play(&Vec::from_iter(jobs), self.policy.clone()).expect("it has several turns");
+        let begin = |(position, task): (usize, &Task)| {
+            let jobs =
+                Jobs { task, seed: task.index as u32, numbers: position * samples..(position + 1) * samples };
+            workflow.play(jobs, &self.policy).expect("it has several turns")
+        };
+        let _playing = Vec::from_iter(tasks.iter().enumerate().map(begin));
         let mut groups: Vec<_> = tasks.iter().map(|task| Group::new(task.clone(), Vec::new())).collect();
         for _ in 0..tasks.len() * samples {
             let (job, outcome) = loop {
@@ -88,7 +89,8 @@ pub fn options(max_turns: usize, history: Option<usize>) -> WorkflowOptions {
         max_tokens: None,
         history,
         timeout: Duration::from_secs(60),
-        workers: 2,
+        workers: WorkerLimit::Given(2),
+        episodes_per_worker: 1,
         python: None,
     }
 }

@@ -94,6 +94,7 @@ pub fn group(row: Value, completions: &[&str]) -> Group {
     let task = load("row.jsonl", row.to_string()).unwrap().tasks.remove(0);
     let episode = |(sample, text): (usize, &&str)| {
         let turn = Turn {
+            version: 0,
             feedback: Default::default(),
             role: Role::default(),
             prompt_ids: vec![1],

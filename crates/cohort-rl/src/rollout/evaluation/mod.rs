@@ -68,13 +68,13 @@ impl Evaluation {
         let Some(task_set) = &test.tasks else { return Ok(evaluation) };
         evaluation.sets.clone_from(&task_set.sets);
         let tasks = Vec::from_iter(&task_set.all);
-        let groups = worker.play(engine, &tasks, &Round::evaluation(settings, task_set))?;
+        let groups = worker.play(engine, &tasks, &Round::evaluation(settings, task_set))?.groups;
         if let Some(teacher) = teacher {
             // Only replies that are drawn from the policy estimate its KL.
             let temperature = settings.rollout.temperature;
             let is_drawn_so = settings.eval_temperature() == temperature;
             let draw = || worker.play(engine, &tasks, &Round::at_training_temperature(settings, task_set));
-            let drawn = (!is_drawn_so).then(draw).transpose()?;
+            let drawn = (!is_drawn_so).then(draw).transpose()?.map(|played| played.groups);
             evaluation.teacher_gaps =
                 likelihood::teacher_gaps(worker, teacher, drawn.as_ref().unwrap_or(&groups), temperature)?;
         }

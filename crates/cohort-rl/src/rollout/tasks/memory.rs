@@ -61,9 +61,12 @@ impl<'a> MemoryInUse<'a> {
     /// The model's plan for what these leave of the budget.
     pub fn plan(&self, workload: &Workload, split: Option<Split>) -> Result<MemoryPlan> {
         let device = &self.model.device;
-        let left = device.budget.saturating_sub(self.shares().map(|share| share.bytes).sum());
-        let plan = MemoryPlan::new(&self.model.config, device.profile, workload, left, split);
+        let plan = MemoryPlan::new(&self.model.config, device.profile, workload, self.bytes_left(), split);
         plan.map_err(|error| device.explain(self.shares().fold(error, |error, share| share.added_to(error))))
+    }
+
+    pub fn bytes_left(&self) -> u64 {
+        self.model.device.budget.saturating_sub(self.shares().map(|share| share.bytes).sum())
     }
 
     fn shares(&self) -> impl Iterator<Item = Share> + use<> {

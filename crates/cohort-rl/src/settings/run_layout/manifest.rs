@@ -1,6 +1,7 @@
 //! The list of a checkpoint's files, which tells whether they are as they were written.
 
 use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 use std::fs::{self, File};
 use std::io;
 use std::path::Path;
@@ -21,13 +22,14 @@ struct Manifest {
     files: BTreeMap<String, u32>,
 }
 
-/// Flushes the files in `folder` to the disk, and lists them.
-pub fn seal(folder: &Path) -> io::Result<()> {
-    let mut files = BTreeMap::new();
+/// Flushes the files in `folder` to the disk, and lists them. It reads only those that are not among the known `files`.
+pub fn seal(folder: &Path, mut files: BTreeMap<String, u32>) -> io::Result<()> {
     for entry in folder.read_dir()? {
         let entry = entry?;
         File::open(entry.path())?.sync_all()?;
-        files.insert(entry.file_name().to_string_lossy().into_owned(), checksum(&entry.path())?);
+        if let Entry::Vacant(unknown) = files.entry(entry.file_name().to_string_lossy().into_owned()) {
+            unknown.insert(checksum(&entry.path())?);
+        }
     }
     let manifest = File::create(folder.join(MANIFEST))?;
     serde_json::to_writer_pretty(&manifest, &Manifest { format: FORMAT, files })?;

@@ -36,13 +36,19 @@ impl Probe {
     ) -> Result<Self> {
         // Only the rank that sampled a sequence can send its tokens to the same experts.
         let is_for_one_rank = engine.replays_routes();
+        let sequence =
+            sequence.filter(|sequence| !is_for_one_rank || engine.routes().covers(sequence.tokens));
+        let probe = Self::of_own(engine, sequence, temperature)?;
+        if is_for_one_rank { probe.of_all(team) } else { Ok(probe) }
+    }
+
+    /// Of a sequence that this rank has sampled with the present weights.
+    pub fn of_own(engine: &mut Engine, sequence: Option<Sequence>, temperature: f32) -> Result<Self> {
         let mut probe = Self::default();
-        if let Some(sequence) =
-            sequence.filter(|sequence| !is_for_one_rank || engine.routes().covers(sequence.tokens))
-        {
+        if let Some(sequence) = sequence {
             probe.observe(&sequence, &engine.score(&[sequence.tokens], temperature, Weights::Policy)?[0]);
         }
-        if is_for_one_rank { probe.of_all(team) } else { Ok(probe) }
+        Ok(probe)
     }
 
     /// What all ranks have observed.

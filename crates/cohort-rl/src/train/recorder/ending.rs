@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use super::Recorder;
 use super::snapshot::{Snapshot, write_model};
 use super::state::State;
+use crate::run_folder::checkpoint::{Order, Writing};
 use crate::run_folder::{ADAPTER, LogLengths, MODEL, RunFolder, WARNINGS, checkpoint};
 use crate::settings::{Data, Settings};
 use crate::support::console::shell_word;
@@ -86,6 +87,9 @@ impl Recorder<'_> {
     /// The checkpoint comes first, since a run that has a model and no checkpoint cannot be resumed.
     fn save(&mut self, snapshot: &mut Snapshot) -> Result<Saved> {
         let team = self.team.clone();
+        if let Err(error) = team.settle(self.finish_checkpoint()) {
+            self.progress.say(format!("warning: an earlier checkpoint was not finished: {error}"));
+        }
         let is_due =
             team.follow("whether a last checkpoint is due", || Ok(self.lacks_checkpoint(snapshot)))?;
         let checkpoint = team.settle(if is_due { self.write_checkpoint(snapshot) } else { Ok(()) });
@@ -118,7 +122,9 @@ impl Recorder<'_> {
                 .follow("whether the rescue gets a checkpoint", || Ok(self.allows_checkpoint(snapshot)))?
             {
                 // If this fails, as when queued batches were lost, the user hears that there is no checkpoint.
-                self.team.settle(snapshot.write_checkpoint(self, &folder, &LogLengths::new(), 1)).ok();
+                let order = Order { run: &folder, step: snapshot.state.steps, keep: 1, buffer_bytes: 0 };
+                let writing = snapshot.begin_checkpoint(self, &order, &LogLengths::new());
+                self.team.settle(writing.and_then(Writing::finish)).ok();
             }
             return Ok(Some(folder));
         }

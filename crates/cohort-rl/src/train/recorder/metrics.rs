@@ -8,6 +8,7 @@ use cohort_tasks::{Episode, Example, Finish, Logs, Role};
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 
+use super::TimeSpent;
 use crate::rollout::judge::Judge;
 use crate::support::figures::{Headline, mean, per, unscored_note};
 use crate::train::learner::StepResult;
@@ -31,6 +32,9 @@ pub struct Standing {
     /// How much of the run's `length` has been learnt from.
     pub done: usize,
     pub length: usize,
+    pub has_single_turns: bool,
+    /// In the whole run.
+    pub seconds: TimeSpent,
 }
 
 impl fmt::Display for Standing {
@@ -41,7 +45,7 @@ impl fmt::Display for Standing {
 
 impl<'a> Step<'a> {
     pub fn new(batch: &'a Batch, result: &'a StepResult, judge: &'a Judge, standing: Standing) -> Self {
-        Self { batch, result, judge, metrics: Metrics::new(batch, result, judge), standing }
+        Self { batch, result, judge, metrics: Metrics::new(batch, result, judge, standing), standing }
     }
 
     pub fn is_last(&self) -> bool {
@@ -86,7 +90,12 @@ pub struct Metrics {
     pub logprob_gap_mean: f64,
     pub seconds: f64,
     rollout_seconds: f64,
+    sampling_seconds: f64,
+    waiting_seconds: f64,
     update_seconds: f64,
+    share_of_seconds: TimeSpent,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    sampling_passes: Option<usize>,
     completion_tokens: usize,
     completion_length: Option<f64>,
     completion_length_max: Option<usize>,
@@ -113,6 +122,8 @@ pub struct Metrics {
     #[serde(flatten)]
     experts: Option<ExpertMetrics>,
     staleness: usize,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    staleness_mean: Option<f64>,
     lr: f64,
     updates: usize,
     skipped_updates: usize,
@@ -166,11 +177,12 @@ struct RoleMetrics {
 
 impl Metrics {
     /// Rewards and lengths cover all that was sampled: what dynamic sampling keeps is a biased part of it.
-    fn new(batch: &Batch, result: &StepResult, judge: &Judge) -> Self {
+    fn new(batch: &Batch, result: &StepResult, judge: &Judge, standing: Standing) -> Self {
         let episodes = Vec::from_iter(batch.sampled().flat_map(|group| &group.episodes));
         let scores = || episodes.iter().map(|episode| &episode.score);
         let rows = turns(batch.sampled());
         let lengths = || rows.iter().map(|row| row.turn.completion_ids.len());
+        let staleness_of = |row: &BatchTurn| (batch.step - 1 - batch.version_of(row.turn)) as f64;
         let stats = result.assessment.stats;
         let tokens = result.tokens;
         let groups = stats.groups + batch.flat.len() + batch.surplus.len();
@@ -185,7 +197,12 @@ impl Metrics {
             logprob_gap_mean: per(result.probe.logprob_gaps, result.probe.tokens).unwrap_or(0.0),
             seconds: batch.seconds + result.seconds,
             rollout_seconds: batch.seconds,
+            sampling_seconds: batch.effort.seconds,
+            waiting_seconds: batch.waiting_seconds(),
             update_seconds: result.seconds,
+            share_of_seconds: standing.seconds.shares(),
+            // Calls from other threads fall into passes by chance, and a log must not depend on that.
+            sampling_passes: (batch.outlasts || standing.has_single_turns).then_some(batch.effort.passes),
             completion_tokens: lengths().sum(),
             completion_length: mean(lengths().map(|length| length as f64)),
             completion_length_max: lengths().max(),
@@ -209,6 +226,7 @@ impl Metrics {
             entropy: per(tokens.entropy, tokens.tokens).or(per(result.probe.entropy, result.probe.tokens)),
             experts: ExpertMetrics::of(&result.expert_load),
             staleness: batch.staleness(),
+            staleness_mean: mean(turns(&batch.groups).iter().map(staleness_of)).filter(|_| batch.outlasts),
             lr: result.lr,
             updates: result.updates.len(),
             skipped_updates: result.updates.len() - result.grad_norms().count(),
@@ -225,6 +243,7 @@ pub struct ExampleMetrics {
     pub loss: Option<f64>,
     grad_norm: Option<f64>,
     pub seconds: f64,
+    share_of_seconds: TimeSpent,
     examples: usize,
     rows: usize,
     completion_tokens: usize,
@@ -239,13 +258,14 @@ pub struct ExampleMetrics {
 }
 
 impl ExampleMetrics {
-    pub fn new(batch: &ExampleBatch, result: &StepResult) -> Self {
+    pub fn new(batch: &ExampleBatch, result: &StepResult, standing: Standing) -> Self {
         let tokens = result.tokens;
         Self {
             step: batch.step,
             loss: per(result.loss, result.updates.len()),
             grad_norm: mean(result.grad_norms()),
             seconds: result.seconds,
+            share_of_seconds: standing.seconds.shares(),
             examples: batch.examples.len(),
             rows: result.trained_rows,
             completion_tokens: batch.examples.iter().map(Example::trained_tokens).sum(),

@@ -1,5 +1,6 @@
 //! What a run puts away as it goes: its logs, its report and its checkpoints.
 
+mod checkpoints;
 mod ending;
 mod evaluations;
 mod health;
@@ -9,6 +10,7 @@ mod reward_health;
 mod rollout_log;
 mod snapshot;
 mod state;
+mod time_spent;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -16,17 +18,19 @@ use std::time::{Duration, Instant};
 use cohort_tasks::Tokenizer;
 use serde::Serialize;
 use serde_json::{Value, json};
-use tempfile::TempDir;
 
+use self::checkpoints::Checkpoints;
+pub use self::checkpoints::Occasion;
 pub use self::ending::Stop;
 pub use self::evaluations::{Change, Tested};
 use self::health::Health;
 use self::metrics::ExampleMetrics;
 pub use self::metrics::{Standing, Step};
+use self::reference::StoredReference;
 use self::rollout_log::rollout_lines;
 pub use self::snapshot::Snapshot;
-use self::state::Milestone;
 pub use self::state::{Fingerprint, State};
+pub use self::time_spent::TimeSpent;
 use crate::ranks::Team;
 use crate::run_folder::trackers::Trackers;
 use crate::run_folder::{LogLengths, METRICS, REPORT, ROLLOUTS, RunFolder, WARNINGS, report};
@@ -39,7 +43,6 @@ use crate::support::progress::Progress;
 use crate::train::learner::StepResult;
 use crate::train::source::ExampleBatch;
 
-const USUAL_CHECKPOINT_INTERVAL: Duration = Duration::from_secs(300);
 /// Rewriting the report reads all metrics, so its share of the run's time is bounded by a rest.
 const REPORT_REST: Duration = Duration::from_secs(20);
 
@@ -51,20 +54,18 @@ pub struct Recorder<'a> {
     trackers: Trackers,
     /// Up to the end of the last record that was written whole.
     logged: LogLengths,
-    /// What the latest checkpoint holds.
-    checkpointed: Milestone,
-    last_checkpoint: Instant,
+    checkpoints: Checkpoints,
     last_report: Option<Instant>,
     /// Such weights get no checkpoint, which would push out an earlier one.
     has_diverged: bool,
-    /// Holds the reference for each checkpoint to take, if that is not the starting model.
-    reference: Option<TempDir>,
+    /// If that is not the starting model.
+    reference: Option<StoredReference>,
     _watch: Option<Watch>,
     folder: RunFolder,
 }
 
 impl<'a> Recorder<'a> {
-    /// `folder` has been rewound to `state`.
+    /// `folder` has been rewound to `state`. A checkpoint may take `spare_bytes` of the host's memory.
     pub fn new(
         settings: &'a Settings,
         folder: RunFolder,
@@ -72,6 +73,7 @@ impl<'a> Recorder<'a> {
         team: Team,
         progress: Progress,
         tokenizer: Arc<Tokenizer>,
+        spare_bytes: u64,
     ) -> Self {
         let trackers = team.is_leader().then(|| Trackers::start(settings, folder.path(), &progress));
         Self {
@@ -81,8 +83,7 @@ impl<'a> Recorder<'a> {
             tokenizer,
             trackers: trackers.unwrap_or_default(),
             logged: folder.log_lengths(),
-            checkpointed: state.milestone(),
-            last_checkpoint: Instant::now(),
+            checkpoints: Checkpoints::new(state, spare_bytes),
             last_report: None,
             has_diverged: false,
             reference: None,
@@ -118,7 +119,7 @@ impl<'a> Recorder<'a> {
         standing: Standing,
         health: &mut Health,
     ) -> Result<()> {
-        let metrics = ExampleMetrics::new(batch, result);
+        let metrics = ExampleMetrics::new(batch, result, standing);
         self.log_metrics(&serde_json::to_value(&metrics).map_err(Error::failure)?)?;
         let headline = Headline { loss: metrics.loss, ..Headline::default() };
         self.progress.advance(standing.done, metrics.seconds, &format!("{standing}: {headline}"));
@@ -150,44 +151,11 @@ impl<'a> Recorder<'a> {
         Ok(())
     }
 
-    /// A checkpoint `is_scheduled` by `save.every`. Without that setting, the clock decides.
-    pub fn save_what_is_due(&mut self, mut snapshot: Snapshot, is_scheduled: bool) -> Result<()> {
+    pub fn save_what_is_due(&mut self, mut snapshot: Snapshot, occasion: Occasion) -> Result<()> {
         if self.folder.has_started() && self.last_report.is_none_or(|last| last.elapsed() >= REPORT_REST) {
             self.write_report();
         }
-        let steps = snapshot.state.steps;
-        let is_late = self.last_checkpoint.elapsed() >= USUAL_CHECKPOINT_INTERVAL;
-        let is_due = is_scheduled || is_late && self.settings.save.every.is_none();
-        // `best/` must never be ahead of the latest checkpoint for long.
-        let is_best = snapshot.state.evaluations.best.as_ref().is_some_and(|best| best.step == steps);
-        if self.team.follow("whether a checkpoint is due", || {
-            Ok((is_due || is_best) && self.lacks_checkpoint(&snapshot))
-        })? {
-            self.write_checkpoint(&mut snapshot)?;
-        }
-        Ok(())
-    }
-
-    pub fn save_now(&mut self, mut snapshot: Snapshot) -> Result<()> {
-        if self.lacks_checkpoint(&snapshot) { self.write_checkpoint(&mut snapshot) } else { Ok(()) }
-    }
-
-    fn allows_checkpoint(&self, snapshot: &Snapshot) -> bool {
-        let can_go_on = !snapshot.is_mid_step() && !self.has_diverged;
-        self.settings.save.writes_checkpoints() && snapshot.state.steps > 0 && can_go_on
-    }
-
-    fn lacks_checkpoint(&self, snapshot: &Snapshot) -> bool {
-        self.allows_checkpoint(snapshot) && snapshot.state.milestone() != self.checkpointed
-    }
-
-    fn write_checkpoint(&mut self, snapshot: &mut Snapshot) -> Result<()> {
-        self.progress.activity("saving a checkpoint".to_owned());
-        snapshot.write_checkpoint(self, &self.folder, &self.logged, self.settings.save.keep)?;
-        self.checkpointed = snapshot.state.milestone();
-        self.last_checkpoint = Instant::now();
-        caller::notify(|| json!({"event": "checkpoint", "step": snapshot.state.steps}));
-        Ok(())
+        self.checkpoint_if_due(&mut snapshot, occasion)
     }
 
     fn write_report(&mut self) {

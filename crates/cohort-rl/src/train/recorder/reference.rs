@@ -1,15 +1,25 @@
 //! The reference of a KL term, where that is not the starting model. Every checkpoint then holds it too.
 
+use std::cell::OnceCell;
 use std::fs;
 use std::path::{Path, PathBuf};
 
 use cohort_engine::Engine;
+use tempfile::TempDir;
 
 use super::Recorder;
+use crate::run_folder::checkpoint::Checksums;
 use crate::run_folder::{scratch_folder, unwritable};
+use crate::support::checksum::checksum;
 use crate::support::error::Result;
 
 const FILE: &str = "reference.safetensors";
+
+/// Holds the file for each checkpoint to take.
+pub struct StoredReference {
+    folder: TempDir,
+    checksum: OnceCell<u32>,
+}
 
 impl Recorder<'_> {
     /// Makes the present weights the reference, if the algorithm has one.
@@ -32,10 +42,14 @@ impl Recorder<'_> {
         Ok(true)
     }
 
-    pub(super) fn copy_reference_to(&self, checkpoint: &Path) -> Result<()> {
-        self.reference
-            .as_ref()
-            .map_or(Ok(()), |folder| link(&folder.path().join(FILE), &checkpoint.join(FILE)))
+    /// Gives its checksum, for which only the first call reads it.
+    pub(super) fn copy_reference_to(&self, checkpoint: &Path) -> Result<Checksums> {
+        let Some(reference) = &self.reference else { return Ok(Checksums::new()) };
+        let file = reference.folder.path().join(FILE);
+        link(&file, &checkpoint.join(FILE))?;
+        let sum = reference.checksum.get().map_or_else(|| checksum(&file), |&known| Ok(known));
+        let sum = sum.map_err(|error| unwritable(checkpoint, error))?;
+        Ok([(FILE.to_owned(), *reference.checksum.get_or_init(|| sum))].into())
     }
 
     /// `None` where no checkpoint will want it.
@@ -45,7 +59,8 @@ impl Recorder<'_> {
         }
         let run = self.folder.path();
         let folder = scratch_folder(run).map_err(|error| unwritable(run, error))?;
-        Ok(Some(self.reference.insert(folder).path().join(FILE)))
+        let reference = self.reference.insert(StoredReference { folder, checksum: OnceCell::new() });
+        Ok(Some(reference.folder.path().join(FILE)))
     }
 }
 

@@ -56,7 +56,7 @@ pub fn rollout_lines(step: &Step, tokenizer: &Tokenizer) -> impl Iterator<Item =
             success: row.episode.ending.success,
             advantage: credit.map_or(0.0, |credit| credit.advantage),
             kept: credit.is_some_and(|credit| credit.kept),
-            version: batch.version,
+            version: batch.version_of(row.turn),
             prompt_ids: &row.turn.prompt_ids,
             completion_ids: &row.turn.completion_ids,
             logprobs: &row.turn.logprobs,

@@ -4,7 +4,8 @@ use cohort_engine::Engine;
 use cohort_tasks::Tokenizer;
 
 use super::{Recorder, State};
-use crate::run_folder::{LogLengths, RunFolder, checkpoint};
+use crate::run_folder::checkpoint::{Order, Writing};
+use crate::run_folder::{LogLengths, RunFolder};
 use crate::support::error::Result;
 use crate::train::source::Queue;
 
@@ -25,19 +26,17 @@ impl<'a> Snapshot<'a> {
     }
 
     /// `logs` is what a run that resumes from it cuts its logs back to.
-    pub fn write_checkpoint(
+    pub fn begin_checkpoint(
         &mut self,
         recorder: &Recorder,
-        folder: &RunFolder,
+        order: &Order,
         logs: &LogLengths,
-        keep: usize,
-    ) -> Result<()> {
+    ) -> Result<Writing> {
         let state = State { logs: logs.clone(), ..self.state.clone() };
-        checkpoint::write(folder, state.steps, keep, |sink| {
-            self.engine.save_state(sink.folder())?;
-            sink.write(|new| self.queue.copy_to(new, state.position.queued_after(state.steps)))?;
-            sink.write(|new| recorder.copy_reference_to(new))?;
-            sink.write(|new| state.write(new))
+        Writing::begin(order, &recorder.team, self.engine, |new| {
+            self.queue.copy_to(new, state.position.queued_after(state.steps))?;
+            state.write(new)?;
+            recorder.copy_reference_to(new)
         })
     }
 }

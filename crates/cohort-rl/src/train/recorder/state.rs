@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::evaluations::History;
 use super::health::Health;
+use super::time_spent::TimeSpent;
 use crate::model::{Device, Identity, Model, Teacher};
 use crate::rollout::tasks::{ExampleSet, LoadedData, Reading, RunData, TaskSet, TestSet};
 use crate::run_folder::{LogLengths, MODEL, unwritable};
@@ -15,7 +16,7 @@ use crate::settings::Settings;
 use crate::settings::run_layout::checkpoint::{STATE, read_state};
 use crate::support::error::{Error, Result};
 use crate::support::figures::counted;
-use crate::train::source::Position;
+use crate::train::source::{Position, Ticket};
 
 /// Stored runs depend on these names.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -24,6 +25,9 @@ pub struct State {
     /// AdamW's own count.
     pub updates: i32,
     pub position: Position,
+    /// The tasks of those draws that no step has had, where rollouts outlast their step.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub outstanding: Vec<Ticket>,
     /// Whether the latest step was supervised, and RL has yet to take over from it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub ends_supervised: bool,
@@ -34,6 +38,8 @@ pub struct State {
     pub fingerprint: Fingerprint,
     #[serde(default)]
     pub health: Health,
+    #[serde(default)]
+    pub seconds: TimeSpent,
 }
 
 /// Changes with every step and evaluation.

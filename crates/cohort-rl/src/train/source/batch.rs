@@ -4,6 +4,7 @@ use cohort_engine::uniform;
 use cohort_tasks::{Episode, Finish, Group, Turn};
 use serde::{Deserialize, Serialize};
 
+use crate::rollout::Effort;
 use crate::rollout::judge::reward_values;
 use crate::settings::Settings;
 use crate::support::random::Stream;
@@ -13,8 +14,11 @@ use crate::train::learner::{Probe, SampledBy, Sequence, TokenRows, widen};
 pub struct Batch {
     /// The step that learns from it, from 1.
     pub step: usize,
-    /// How many steps the weights had taken when they sampled it.
+    /// How many steps the weights had taken when they sampled it, or its oldest row.
     pub version: usize,
+    /// Whether its rollouts could outlast a step, so that each turn has a version of its own.
+    #[serde(default)]
+    pub outlasts: bool,
     /// How much of the run's length lies behind it, before and after its step.
     pub done_before: usize,
     pub done_after: usize,
@@ -29,11 +33,22 @@ pub struct Batch {
     pub probe: Option<Probe>,
     pub accuracy: Option<f64>,
     pub seconds: f64,
+    #[serde(default)]
+    pub effort: Effort,
 }
 
 impl Batch {
     pub fn staleness(&self) -> usize {
         self.step - 1 - self.version
+    }
+
+    /// The part of its `seconds` in which the sampler was idle.
+    pub fn waiting_seconds(&self) -> f64 {
+        (self.seconds - self.effort.seconds).max(0.0)
+    }
+
+    pub fn version_of(&self, turn: &Turn) -> usize {
+        if self.outlasts { turn.version } else { self.version }
     }
 
     /// Every group that was sampled, those to learn from first.
@@ -88,7 +103,7 @@ pub fn turns<'a>(groups: impl IntoIterator<Item = &'a Group>) -> Vec<BatchTurn<'
 }
 
 impl<'a> BatchTurn<'a> {
-    fn sequence(&self) -> Sequence<'a> {
+    pub(super) fn sequence(&self) -> Sequence<'a> {
         let tokens =
             cohort_engine::TokenRow { prompt: &self.turn.prompt_ids, completion: &self.turn.completion_ids };
         Sequence { tokens, sampler_logp: &self.turn.logprobs, group: self.group_number }

@@ -2,7 +2,9 @@
 
 mod batch;
 mod examples;
+mod ledger;
 mod order;
+mod outlasting;
 mod position;
 mod queue;
 mod rollouts;
@@ -13,6 +15,7 @@ use cohort_engine::Engine;
 
 pub use self::batch::{Batch, BatchTurn, passed_checks, turns};
 pub use self::examples::{ExampleBatch, ExampleSource};
+pub use self::ledger::Ticket;
 pub use self::order::Place;
 pub use self::position::Position;
 pub use self::queue::Queue;
@@ -27,9 +30,10 @@ use crate::support::error::Result;
 
 pub struct Source<'a> {
     pub settings: &'a Settings,
-    pub worker: RolloutWorker,
     pub examples: Option<ExampleSource<'a>>,
+    /// Before the worker, so that episodes in flight are given up before that waits for their threads.
     pub rollouts: Option<RolloutSource<'a>>,
+    pub worker: RolloutWorker,
     pub test: Option<TestSet>,
     pub queue: Queue,
     pub position: Position,
@@ -42,11 +46,25 @@ impl<'a> Source<'a> {
     }
 
     /// Stands as it did when `checkpoint` was written, after that many `steps`.
-    pub fn restore(&mut self, checkpoint: &Path, position: Position, steps: usize) -> Result<()> {
+    pub fn restore(
+        &mut self,
+        checkpoint: &Path,
+        position: Position,
+        outstanding: &[Ticket],
+        steps: usize,
+    ) -> Result<()> {
         self.position = position;
         self.queue.copy_from(checkpoint, position.queued_after(steps))?;
         self.examples.iter_mut().for_each(|examples| examples.restore(position));
-        self.rollouts.iter_mut().try_for_each(|rollouts| rollouts.restore(position, steps, &self.queue))
+        self.rollouts
+            .iter_mut()
+            .try_for_each(|rollouts| rollouts.restore(position, outstanding, steps, &self.queue))
+    }
+
+    /// The tasks that have been drawn, and that no step has had.
+    pub fn outstanding(&self) -> Vec<Ticket> {
+        let outlasting = self.rollouts.as_ref().and_then(|rollouts| rollouts.outlasting.as_ref());
+        outlasting.map_or_else(Vec::new, |outlasting| outlasting.outstanding())
     }
 
     /// Of the whole run, in steps or in draws of the data.
@@ -103,6 +121,13 @@ impl<'a> Source<'a> {
         self.queue.remove(batch.step);
         self.position.ends_epoch = batch.ends_epoch;
         self.rollouts.iter_mut().for_each(|rollouts| rollouts.trained = batch.done_after);
+    }
+
+    /// Has the rollouts in flight free what an evaluation needs. Their time counts toward the next batch.
+    pub fn make_way_for_evaluation(&mut self, engine: &mut Engine) -> Result<()> {
+        let outlasting = self.rollouts.as_mut().and_then(|rollouts| rollouts.outlasting.as_mut());
+        let Some(outlasting) = outlasting.filter(|_| self.test.is_some()) else { return Ok(()) };
+        outlasting.make_way(&mut self.worker, engine, self.position.last_sampled())
     }
 
     /// How the present weights do on the test data, if there is any.

@@ -35,6 +35,17 @@ impl Order {
         self.drawn
     }
 
+    /// In all draws so far.
+    pub fn rows_drawn(&self) -> usize {
+        self.drawn / self.draws_per_epoch() * self.epoch.len()
+            + self.drawn % self.draws_per_epoch() * self.per_draw
+    }
+
+    /// How many of the first draws that many rows would fill.
+    pub fn whole_draws_in(&self, rows: usize) -> usize {
+        rows / self.epoch.len() * self.draws_per_epoch() + rows % self.epoch.len() / self.per_draw
+    }
+
     pub fn is_between_epochs(&self) -> bool {
         self.drawn.is_multiple_of(self.draws_per_epoch())
     }

@@ -6,10 +6,11 @@ use cohort_engine::{Engine, Routes};
 use cohort_tasks::Group;
 
 use super::order::Order;
-use super::{Batch, Position, Queue, turns};
+use super::outlasting::{Data, Outlasting};
+use super::{Batch, Position, Queue, Ticket, turns};
 use crate::rollout::judge::credits;
 use crate::rollout::tasks::TaskSet;
-use crate::rollout::{RolloutWorker, Round};
+use crate::rollout::{Played, RolloutWorker, Round};
 use crate::settings::Settings;
 use crate::support::error::Result;
 use crate::support::figures::mean;
@@ -19,6 +20,8 @@ pub struct RolloutSource<'a> {
     settings: &'a Settings,
     train: TaskSet,
     order: Order,
+    /// Under `sync.max_staleness`.
+    pub outlasting: Option<Outlasting<'a>>,
     /// How much of its length has been learnt from.
     pub trained: usize,
 }
@@ -34,12 +37,20 @@ pub struct Sampling<'a> {
 impl<'a> RolloutSource<'a> {
     pub fn new(settings: &'a Settings, train: TaskSet) -> Self {
         let order = Order::new(train.all.len(), settings);
-        Self { settings, train, order, trained: 0 }
+        let outlasting = (settings.sync.max_staleness > 0).then(|| Outlasting::new(settings, &train));
+        Self { settings, train, order, outlasting, trained: 0 }
     }
 
     /// Stands at `position`, after that many `steps` of the run.
-    pub fn restore(&mut self, position: Position, steps: usize, queue: &Queue) -> Result<()> {
+    pub fn restore(
+        &mut self,
+        position: Position,
+        outstanding: &[Ticket],
+        steps: usize,
+        queue: &Queue,
+    ) -> Result<()> {
         self.order.skip_to(position.drawn);
+        self.outlasting.iter_mut().for_each(|outlasting| outlasting.start_again(outstanding));
         self.trained = match position.queued_after(steps).next() {
             _ if self.settings.steps.is_some() => steps - position.supervised,
             Some(next) => queue.get(next)?.done_before,
@@ -60,6 +71,9 @@ impl<'a> RolloutSource<'a> {
     /// batches that are theirs to sample are sampled now, and queued. So are those that earlier weights would
     /// have sampled, had the run then been as long as it is now. The engine is left with the routes of the batch.
     pub fn next(&mut self, mut sampling: Sampling, step: usize) -> Result<Option<Batch>> {
+        if self.outlasting.is_some() {
+            return self.next_outlasting(sampling, step);
+        }
         // The `sync` settings and `steps` count only the steps of RL.
         let own_step = step - sampling.position.supervised;
         let is_due =
@@ -97,7 +111,22 @@ impl<'a> RolloutSource<'a> {
 
     /// How much of its length has been sampled.
     fn done(&self, position: &Position) -> usize {
-        self.settings.length_done(position.sampled, self.order.drawn())
+        let draws = self.outlasting.as_ref().map(|outlasting| outlasting.draws_done(&self.order));
+        self.settings.length_done(position.sampled, draws.unwrap_or(self.order.drawn()))
+    }
+
+    fn next_outlasting(&mut self, mut sampling: Sampling, step: usize) -> Result<Option<Batch>> {
+        let length = self.length();
+        let done_before = self.done(sampling.position);
+        let Some(outlasting) = self.outlasting.as_mut().filter(|_| done_before < length) else {
+            return Ok(None);
+        };
+        sampling.worker.judge.set_progress(done_before, length);
+        let batch =
+            outlasting.next(&mut sampling, Data { train: &self.train, order: &mut self.order }, step)?;
+        sampling.position.sampled += 1;
+        sampling.position.drawn = self.order.drawn();
+        Ok(Some(Batch { done_before, done_after: self.done(sampling.position), ..batch }))
     }
 
     fn sample(&mut self, sampling: &mut Sampling, version: usize) -> Result<Batch> {
@@ -118,15 +147,12 @@ impl<'a> RolloutSource<'a> {
         // Only dynamic sampling ever finds a group flat, and so goes round again.
         for _ in 0..=settings.rollout.retries {
             let tasks: Vec<_> = self.order.draw().iter().map(|&i| &self.train.all[i]).collect();
-            let groups = worker.play(engine, &tasks, &round)?;
-            if worker.judge.grades_cheaply() {
-                let verdicts = worker.grade(&groups)?;
-                correct.extend(
-                    groups.iter().zip(&verdicts).flat_map(|(group, verdicts)| credits(group, verdicts)),
-                );
-            }
+            let Played { groups, effort } = worker.play(engine, &tasks, &round)?;
+            batch.effort.passes += effort.passes;
+            batch.effort.seconds += effort.seconds;
+            correct.extend(credits_of(worker, &groups)?);
             for group in groups {
-                match self.survives(&group, batch.step) {
+                match survives(settings, &group, batch.step) {
                     true if batch.groups.len() < wanted => batch.groups.push(group),
                     true => batch.surplus.push(group),
                     false => batch.flat.push(group),
@@ -155,9 +181,19 @@ impl<'a> RolloutSource<'a> {
             ..batch
         })
     }
+}
 
-    fn survives(&self, group: &Group, step: usize) -> bool {
-        let rows: Vec<_> = turns([group]).iter().map(|turn| turn.row(self.settings, step)).collect();
-        self.settings.algorithm.group_survives(&rows)
+/// Whether dynamic sampling keeps it.
+pub fn survives(settings: &Settings, group: &Group, step: usize) -> bool {
+    let rows: Vec<_> = turns([group]).iter().map(|turn| turn.row(settings, step)).collect();
+    settings.algorithm.group_survives(&rows)
+}
+
+/// How correct each attempt was. Empty where a verdict would cost more than the rewards have.
+pub fn credits_of(worker: &mut RolloutWorker, groups: &[Group]) -> Result<Vec<f64>> {
+    if !worker.judge.grades_cheaply() {
+        return Ok(Vec::new());
     }
+    let verdicts = worker.grade(groups)?;
+    Ok(groups.iter().zip(&verdicts).flat_map(|(group, verdicts)| credits(group, verdicts)).collect())
 }

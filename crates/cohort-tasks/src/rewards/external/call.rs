@@ -6,14 +6,14 @@ use std::time::Instant;
 use serde_json::{Value, json};
 
 use crate::child::Attempt;
-use crate::episode::{Episode, Task, with_plain_names};
+use crate::episode::{Episode, Outcome, Task, with_plain_names};
 use crate::rewards::ScoringRequest;
-use crate::rewards::lane::Judgement;
+use crate::rewards::lane::{Judged, Judgement};
 
 pub(super) struct Call {
     pub batch: Arc<ScoringRequest>,
-    /// Where the batch's first row is in the collection.
-    pub first_place: usize,
+    /// One for each of the batch's rows, as earlier tries have left them.
+    pub judgements: Vec<Judgement>,
     /// Which of the batch's rows it asks about, in rising order. A retry has only those that failed.
     pub rows: Vec<usize>,
     /// How many tries came before it.
@@ -37,9 +37,15 @@ pub(super) enum Answer {
 }
 
 impl Call {
-    pub fn new(batch: Arc<ScoringRequest>, first_place: usize) -> Self {
-        let rows = (0..batch.rows().count()).collect();
-        Self { batch, first_place, rows, retries: 0, due: Instant::now(), goes_alone: false }
+    pub fn new(batch: Arc<ScoringRequest>) -> Self {
+        let rows = Vec::from_iter(0..batch.rows().count());
+        let judgements = vec![Ok(Outcome::Failed.into()); rows.len()];
+        Self { batch, judgements, rows, retries: 0, due: Instant::now(), goes_alone: false }
+    }
+
+    /// With no further try.
+    pub fn judged(self) -> Judged {
+        Judged { position: self.batch.position, judgements: self.judgements }
     }
 
     /// What the reward is told of each row.

@@ -1,12 +1,14 @@
 //! ALFWorld, prompted, parsed and rewarded as in verl-agent, except that no thought is taken for an action.
 //! The games run behind `alfworld_shim.py`.
 
+use std::sync::Arc;
+
 use cohort_verify::{Reply, THINK};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{Environment, Exchange, Step, conversation};
-use crate::child::{Attempt, Resident, Timeout};
+use crate::child::{Attempt, Resident, Workers};
 use crate::episode::{Prompt, Task};
 use crate::workflow::WorkflowOptions;
 
@@ -38,13 +40,8 @@ struct Scene {
 }
 
 impl AlfWorld {
-    pub fn new(options: &WorkflowOptions) -> Self {
-        let worker = Resident::new(
-            include_str!("alfworld_shim.py"),
-            Vec::new(),
-            options.python.clone(),
-            Timeout::Workflow(options.timeout),
-        );
+    pub fn new(options: &WorkflowOptions, workers: &Arc<Workers>) -> Self {
+        let worker = workers.resident(include_str!("alfworld_shim.py"), Vec::new());
         let is_one_conversation = options.history.is_none();
         Self { worker, games_played: 0, is_one_conversation, goal: String::new(), scenes: Vec::new() }
     }

@@ -11,20 +11,21 @@ use cohort_verify::Reply;
 use serde::Deserialize;
 
 use super::{Job, Player, WorkflowOptions};
-use crate::child::{Attempt, Program, PythonName, Setback};
+use crate::child::{Attempt, Program, PythonName, Setback, Workers};
 use crate::episode::{Ending, Feedback, Message, Prompt, Role, Task, Turn};
 use crate::error::{Error, Result, excerpt, listing, suggestion};
 use crate::hash::stable_hash;
 use crate::policy::Session;
 
+const ALFWORLD: &str = "alfworld";
 const BUILT_IN: &[BuiltIn] = &[
     BuiltIn {
-        name: "alfworld",
+        name: ALFWORLD,
         is_in_process: false,
-        make: |options| Box::new(alfworld::AlfWorld::new(options)),
+        make: |options, workers| Box::new(alfworld::AlfWorld::new(options, workers)),
     },
-    BuiltIn { name: "doors", is_in_process: true, make: |_| Box::<doors::Doors>::default() },
-    BuiltIn { name: "doors_sparse", is_in_process: true, make: |_| Box::new(doors::Doors::sparse()) },
+    BuiltIn { name: "doors", is_in_process: true, make: |_, _| Box::<doors::Doors>::default() },
+    BuiltIn { name: "doors_sparse", is_in_process: true, make: |_, _| Box::new(doors::Doors::sparse()) },
 ];
 
 #[derive(Clone, Debug)]
@@ -40,7 +41,7 @@ enum Kind {
 struct BuiltIn {
     name: &'static str,
     is_in_process: bool,
-    make: fn(&WorkflowOptions) -> Box<dyn Environment>,
+    make: fn(&WorkflowOptions, &Arc<Workers>) -> Box<dyn Environment>,
 }
 
 /// One instance plays one episode after another. `stop` turns true when a call should be given up.
@@ -102,10 +103,14 @@ impl EnvSpec {
         matches!(self.0, Kind::BuiltIn(BuiltIn { is_in_process: true, .. }))
     }
 
-    pub(super) fn player(&self, options: &WorkflowOptions) -> impl Player + use<> {
+    pub(super) fn is_alfworld(&self) -> bool {
+        matches!(self.0, Kind::BuiltIn(BuiltIn { name: ALFWORLD, .. }))
+    }
+
+    pub(super) fn player(&self, options: &WorkflowOptions, workers: &Arc<Workers>) -> impl Player + use<> {
         let environment: Box<dyn Environment> = match &self.0 {
-            Kind::BuiltIn(built_in) => (built_in.make)(options),
-            Kind::Python(class) => Box::new(python::PythonEnv::new(class, options)),
+            Kind::BuiltIn(built_in) => (built_in.make)(options, workers),
+            Kind::Python(class) => Box::new(python::PythonEnv::new(class, workers)),
         };
         let thinking_note = match self.0 {
             Kind::BuiltIn(_) => {

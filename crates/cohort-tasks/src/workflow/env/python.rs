@@ -1,24 +1,19 @@
 //! The user's own environment: a Python class behind `env_shim.py`.
 
+use std::sync::Arc;
+
 use cohort_verify::Reply;
 use serde_json::{Value, json};
 
 use super::{Environment, Step};
-use crate::child::{Attempt, PythonName, Resident, Timeout, show};
+use crate::child::{Attempt, PythonName, Resident, Workers, show};
 use crate::episode::Task;
-use crate::workflow::WorkflowOptions;
 
 pub(super) struct PythonEnv(Resident);
 
 impl PythonEnv {
-    pub fn new(class: &PythonName, options: &WorkflowOptions) -> Self {
-        let shim = include_str!("env_shim.py");
-        Self(Resident::new(
-            shim,
-            vec![class.clone()],
-            options.python.clone(),
-            Timeout::Workflow(options.timeout),
-        ))
+    pub fn new(class: &PythonName, workers: &Arc<Workers>) -> Self {
+        Self(workers.resident(include_str!("env_shim.py"), vec![class.clone()]))
     }
 }
 

@@ -4,11 +4,11 @@ mod play;
 mod toolbox;
 
 use std::path::Path;
+use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::WorkflowOptions;
-use crate::child::{Attempt, Program, PythonName};
+use crate::child::{Attempt, Program, PythonName, Workers};
 use crate::error::{Error, Result, excerpt};
 pub(super) use play::ToolPlayer;
 pub(super) use toolbox::Toolbox;
@@ -42,7 +42,7 @@ impl ToolsSpec {
         self.0.iter().map(|entry| Program::Python(entry.clone()).anchored(folder)).collect()
     }
 
-    pub(super) fn open(&self, options: &WorkflowOptions) -> Attempt<Toolbox> {
-        Toolbox::open(self.0.clone(), options)
+    pub(super) fn open(&self, workers: Arc<Workers>) -> Attempt<Toolbox> {
+        Toolbox::open(self.0.clone(), workers)
     }
 }

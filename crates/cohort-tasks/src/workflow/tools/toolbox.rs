@@ -1,16 +1,14 @@
 //! The Python processes that run the tools. All episodes share them, and more are started only when they are slow.
 
 use std::collections::HashSet;
-use std::path::PathBuf;
-use std::sync::{Condvar, Mutex, MutexGuard};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use crate::child::{Attempt, POLL, PythonName, Resident, Timeout, Timer};
-use crate::workflow::WorkflowOptions;
+use crate::child::{Attempt, POLL, PythonName, Resident, Timer, Workers};
 
 const SHIM: &str = concat!(include_str!("tool_schema.py"), include_str!("tools_shim.py"));
 /// How long a turn waits behind slow ones before it starts another process.
@@ -21,8 +19,7 @@ const QUICK: Duration = Duration::from_millis(10);
 pub(in crate::workflow) struct Toolbox {
     pub(super) offer: Offer,
     code: Vec<PythonName>,
-    python: Option<PathBuf>,
-    timeout: Timeout,
+    workers: Arc<Workers>,
     stock: Mutex<Stock>,
     returned: Condvar,
     /// The tools whose first exception the user has seen.
@@ -56,18 +53,18 @@ pub(super) struct Loan<'a> {
 
 impl Toolbox {
     /// Starts the first process, which describes the tools.
-    pub fn open(code: Vec<PythonName>, options: &WorkflowOptions) -> Attempt<Self> {
+    pub fn open(code: Vec<PythonName>, workers: Arc<Workers>) -> Attempt<Self> {
         let mut toolbox = Self {
             offer: Offer::default(),
             code,
-            python: options.python.clone(),
-            timeout: Timeout::Workflow(options.timeout),
-            stock: Mutex::new(Stock { idle: Vec::new(), unmade: options.workers, quick_loans: 0 }),
+            workers,
+            stock: Mutex::new(Stock { idle: Vec::new(), unmade: 1, quick_loans: 0 }),
             returned: Condvar::new(),
             have_raised: Mutex::default(),
         };
         let offer = toolbox.lend(Duration::ZERO, &|| false)?.request(json!({"do": "describe"}))?;
         toolbox.offer = offer;
+        toolbox.stock().unmade += toolbox.workers.most_episodes() - 1;
         Ok(toolbox)
     }
 
@@ -100,7 +97,7 @@ impl Toolbox {
             }
             if stock.unmade > 0 && timer.left().is_zero() {
                 stock.unmade -= 1;
-                break Resident::new(SHIM, self.code.clone(), self.python.clone(), self.timeout);
+                break self.workers.resident(SHIM, self.code.clone());
             }
             let quick_loans = stock.quick_loans;
             stock = self.returned.wait_timeout(stock, POLL).expect("no holder panics").0;
