@@ -1,4 +1,4 @@
-"""Prove Cohort on an NVIDIA GPU, in at most 8 minutes. It needs no Rust, network or pretrained model.
+"""Prove Cohort on an NVIDIA GPU, in at most 9 minutes. It needs no Rust, network or pretrained model.
 
 Each stage is a file in gpu_stages/, and runs in a process of its own. A stage that fails or overruns is
 recorded, the others still run, and the script then exits with 1. `--device cpu --shape small` rehearses it.
@@ -36,13 +36,14 @@ class Stage:
     packages: tuple[str, ...] = ()
 
 
-# The most valuable first. The seconds add up to 8 minutes.
+# The most valuable first. The seconds add up to 9 minutes.
 STAGES = [
     Stage("learning", 45),
     Stage("steps", 60),
     Stage("gradient", 60),
     Stage("lengths", 90),
     Stage("families", 80),
+    Stage("staleness", 60),
     Stage("trl", 85, packages=("trl", "datasets", "dill", "multiprocess")),
     Stage("doctor", 30),
     Stage("threads", 30),

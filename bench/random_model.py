@@ -6,6 +6,7 @@ For Qwen2 it does without transformers, which takes longer to import than a larg
 """
 
 import json
+import math
 import sys
 from pathlib import Path
 from random import Random
@@ -18,6 +19,9 @@ from tokenizers import Tokenizer, models, pre_tokenizers
 
 END = "<|endoftext|>"
 PROMPTS = 512
+# Each kind of reply by its share, with its mean length. Together they are near a log-normal distribution
+# whose median is 200 tokens, and in which one reply in fifty has 4,000 or more.
+KINDS_OF_REPLY = {0.62: 170, 0.32: 750, 0.06: 3400}
 
 
 def device_for(shape: Shape) -> str:
@@ -53,6 +57,26 @@ def qwen2_weights(shape: Shape) -> dict[str, torch.Tensor]:
     return {f"model.{name}": tensor.bfloat16() for name, tensor in tensors.items()}
 
 
+def give_lengths(tensors: dict[str, torch.Tensor], shape: Shape) -> None:
+    """Makes each word depend only on the kind of the one before, whose number tells that.
+
+    The prompts' words are of kind 0. A reply's first word picks its kind, and with that its chance to end.
+    """
+    kinds = torch.arange(shape.vocabulary) % (1 + len(KINDS_OF_REPLY))
+    logits = torch.full((shape.vocabulary, shape.hidden), -40.0)
+    for kind, (share, mean_length) in enumerate(KINDS_OF_REPLY.items(), start=1):
+        words = kinds == kind
+        logits[words, 0] = math.log(share)
+        logits[words, kind] = 0
+        logits[0, kind] = math.log(words.sum() / (mean_length * shape.length_scale))
+    for name, tensor in tensors.items():
+        if name.endswith(("o_proj.weight", "down_proj.weight")):
+            tensor.zero_()
+    tensors["model.embed_tokens.weight"] = torch.eye(shape.hidden, dtype=torch.bfloat16)[kinds]
+    # The last norm gives a single 1 this size.
+    tensors["lm_head.weight"] = (logits / math.sqrt(shape.hidden)).bfloat16()
+
+
 def config_of(shape: Shape) -> dict[str, Any]:
     return {
         "model_type": "qwen2",
@@ -66,7 +90,7 @@ def config_of(shape: Shape) -> dict[str, Any]:
         "max_position_embeddings": 32768,
         "rms_norm_eps": 1e-6,
         "rope_theta": 1e6,
-        "tie_word_embeddings": True,
+        "tie_word_embeddings": not shape.length_scale,
         "eos_token_id": 0,
     } | shape.family
 
@@ -74,7 +98,10 @@ def config_of(shape: Shape) -> dict[str, Any]:
 def write_weights_and_config(shape: Shape, folder: Path) -> None:
     torch.manual_seed(0)
     if not shape.family:
-        save_file(qwen2_weights(shape), folder / "model.safetensors", {"format": "pt"})
+        tensors = qwen2_weights(shape)
+        if shape.length_scale:
+            give_lengths(tensors, shape)
+        save_file(tensors, folder / "model.safetensors", {"format": "pt"})
         (folder / "config.json").write_text(
             json.dumps(config_of(shape) | {"architectures": ["Qwen2ForCausalLM"]})
         )
@@ -98,9 +125,12 @@ def write_tokenizer(shape: Shape, folder: Path) -> None:
 
 def write_prompts(shape: Shape, folder: Path) -> None:
     random = Random(0)
+    stride = 1 + len(KINDS_OF_REPLY) if shape.length_scale else 1
     with (folder / "prompts.jsonl").open("w") as file:
         for _ in range(PROMPTS):
-            words = (str(random.randrange(1, shape.vocabulary)) for _ in range(shape.prompt_words))
+            words = (
+                str(random.randrange(stride, shape.vocabulary, stride)) for _ in range(shape.prompt_words)
+            )
             print(json.dumps({"question": " ".join(words), "answer": "0"}), file=file)
 
 

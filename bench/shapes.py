@@ -1,6 +1,6 @@
 """The shapes of the models that random_model.py writes."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 
@@ -15,6 +15,8 @@ class Shape:
     prompt_words: int = 96
     # The standard deviation of the output layer's weights.
     head_deviation: float = 0.02
+    # With this, its replies are as long as those of real runs, times this factor.
+    length_scale: float = 0
     # What its config has in place of Qwen2's, and besides.
     family: dict[str, Any] = field(default_factory=dict)
 
@@ -46,4 +48,9 @@ SHAPES = {
     "small-windowed": Shape(2048, 128, 256, 2, 2, 1, prompt_words=24, family=SMALL_WINDOWED),
     "Qwen3.5-0.8B": Shape(248320, 1024, 3584, 24, 8, 2, family=QWEN3_5),
     "Granite-1B-A400M": Shape(49155, 1024, 512, 24, 16, 8, family=GRANITE_MOE),
+}
+SHAPES |= {
+    "tiny-long-tailed": replace(SHAPES["tiny"], length_scale=1),
+    "small-long-tailed": replace(SHAPES["small"], length_scale=0.04),
+    "Qwen2.5-0.5B-long-tailed": replace(SHAPES["Qwen2.5-0.5B"], length_scale=1),
 }

@@ -36,4 +36,8 @@ QUICKSTART = Workload(
 GSM8K = Workload("gsm8k", None, prompts=4, max_tokens=128, lr=1e-6, reward="last_number", steps=20)
 DENSE = replace(GSM8K, name="dense", reward="dense", steps=5)
 DENSE_LORA = replace(DENSE, name="dense-lora", lora_rank=16, steps=3)
-WORKLOADS = {workload.name: workload for workload in [QUICKSTART, GSM8K, DENSE, DENSE_LORA]}
+LONG_PROMPTS = [
+    replace(DENSE, name=f"long-prompt-{samples}", prompts=1, group_size=samples, max_tokens=16, steps=3)
+    for samples in [2, 16]
+]
+WORKLOADS = {workload.name: workload for workload in [QUICKSTART, GSM8K, DENSE, DENSE_LORA, *LONG_PROMPTS]}

@@ -12,7 +12,7 @@ import pytest
 from driver import BINARY, ROOT
 
 EMULATOR = BINARY.with_name("cohort-emulator")
-STAGES = ["learning", "steps", "gradient", "lengths", "families", "trl", "doctor", "threads"]
+STAGES = ["learning", "steps", "gradient", "lengths", "families", "staleness", "trl", "doctor", "threads"]
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="Cohort's GPU backend needs Linux")
 
@@ -51,7 +51,7 @@ def test_every_stage_passes_on_the_cpu(tmp_path):
     kept = {"logs/doctor/stage.log", "logs/steps/run/metrics.jsonl", "logs/lengths/run/plan.json"}
     assert kept <= set(outcome.archived)
     targets = {name for stage in outcome.stages.values() for name in stage["targets"]}
-    assert len(targets) == 4
+    assert len(targets) == 5
     for generation in ["generate", "continuous_batching"]:
         assert isinstance(outcome.stages["trl"]["figures"][f"seconds_with_{generation}"], float)
 

@@ -39,16 +39,19 @@ class Method:
     correction: str = "none"
     interval: int = 1
     offset: int = 0
+    max_staleness: int = 0
     passes: int = 1
     minibatch_rows: int = 1000
 
     def settings(self):
         sections = {
             "algorithm": ["preset", "kl_coef", "entropy_coef", "teacher_coef", "correction"],
-            "sync": ["interval", "offset"],
+            "sync": ["interval", "offset", "max_staleness"],
             "optimizer": ["passes", "minibatch_rows"],
         }
         own = [f"{section}.{key}={getattr(self, key)}" for section, keys in sections.items() for key in keys]
+        # Replies must differ in length for some to outlast their step.
+        own += ["rollout.stop=[q,x,z]"] * (self.max_staleness > 0)
         return own + [f"teacher={TEACHER}"] * (self.teacher_coef != 0)
 
     def sampling_version(self, steps_done):
@@ -80,6 +83,13 @@ class Method:
         )
 
 
+def drawn_logprobs(row, versions):
+    """Each token's under the weights that drew it: of those from the row's `version` on, the best fit."""
+    candidates = torch.stack([peer.score(model, row, TEMPERATURE)[0] for model in versions[row["version"] :]])
+    nearest = (candidates - torch.tensor(row["logprobs"])).abs().argmin(dim=0, keepdim=True)
+    return candidates.gather(0, nearest)[0]
+
+
 def replay(run, method):
     """Returns the model after each number of steps, from 0, and each step's mean gradient norm."""
     model = peer.load(MODEL)
@@ -92,7 +102,9 @@ def replay(run, method):
         rows = run.rollouts(done + 1)
 
         def token_losses(row, rows=rows, frozen=frozen):
-            constants = (peer.score(version, row, TEMPERATURE)[0] for version in frozen)
+            constants = [peer.score(version, row, TEMPERATURE)[0] for version in frozen]
+            if method.max_staleness:
+                constants[0] = drawn_logprobs(row, versions)
             return method.token_losses(
                 method.advantage(row, rows), *peer.score(model, row, TEMPERATURE), *constants
             )
@@ -123,6 +135,8 @@ CASES = {
     "stale": (Method(interval=4), {"interval": 1}),
     "stale, with a gate": (Method("rec_one_side_nois", offset=2), {"offset": 0}),
     "stale, corrected": (Method(interval=2, offset=1, correction="token_truncate"), {"correction": "none"}),
+    "outlasting": (Method(max_staleness=2), {"max_staleness": 0}),
+    "outlasting, corrected": (Method(max_staleness=2, correction="token_truncate"), {"max_staleness": 0}),
     "distillation": (Method("distill", teacher_coef=1), {"teacher_coef": -1}),
     "rewards and a teacher": (Method(teacher_coef=0.3, interval=2), {"teacher_coef": 0}),
     "all at once": (
@@ -156,7 +170,10 @@ def test_replay_finds_the_same_gradients(method, mistake, tmp_path):
 
     for done in range(STEPS):
         sampler = versions[method.sampling_version(done)]
-        assert peer.largest_gap(sampler, run.rollouts(done + 1), TEMPERATURE) <= 1e-3
+        for row in run.rollouts(done + 1):
+            drawn = drawn_logprobs(row, versions[: done + 1]) if method.max_staleness else None
+            drawn = peer.score(sampler, row, TEMPERATURE)[0] if drawn is None else drawn
+            assert row["logprobs"] == pytest.approx(drawn.tolist(), abs=1e-3)
     has_no_advantage = {line["advantage"] == 0 for line in run.lines("rollouts.jsonl")}
     assert has_no_advantage == ({True} if method.preset == "distill" else {True, False})
     assert [step["grad_norm"] for step in run.steps()] == pytest.approx(norms, rel=TOLERANCE)

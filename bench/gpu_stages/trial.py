@@ -27,6 +27,8 @@ class Scale:
     max_tokens: int = 512
     # The limit where lengths vary.
     long_tokens: int = 4000
+    # The model of which one reply in fifty reaches that limit.
+    long_tailed_shape: str = "Qwen2.5-0.5B-long-tailed"
     # The model that the CPU's threads are timed on.
     cpu_shape: str = "SmolLM2-135M"
     # Those with recurrent layers or experts that whole steps are timed on.
@@ -35,7 +37,12 @@ class Scale:
 
 SCALES = {
     "small": Scale(
-        prompts=6, max_tokens=32, long_tokens=160, cpu_shape="small", family_shapes=("small-hybrid",)
+        prompts=6,
+        max_tokens=32,
+        long_tokens=160,
+        long_tailed_shape="small-long-tailed",
+        cpu_shape="small",
+        family_shapes=("small-hybrid",),
     ),
     "Qwen2.5-0.5B": Scale(),
     "Qwen2.5-1.5B": Scale(),

@@ -53,9 +53,10 @@ pub fn micro_batches(leaves: &[Leaf], split: Split) -> Vec<Range<usize>> {
     }
     let usual = split.micro_batch_tokens.max(1);
     let limit = usual.max(split.stretched_tokens);
-    // A stretched tree touches more memory. At this price it wins only by the tokens that it does not repeat.
+    // A stretched tree touches more memory. It is priced above the usual ones that could hold its tokens, and two
+    // are a little cheaper than their union, so it wins only by the tokens that it does not repeat.
     let overhead =
-        |tokens: usize| if tokens > usual { 2 * tokens.div_ceil(usual) * BATCH_COST } else { BATCH_COST };
+        |tokens: usize| if tokens > usual { 2 * BATCH_COST * tokens / usual - 1 } else { BATCH_COST };
     // For each number of first leaves.
     let mut best = vec![Cut { cost: 0, last_start: 0 }];
     for end in 1..=leaves.len() {

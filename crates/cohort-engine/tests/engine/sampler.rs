@@ -276,3 +276,33 @@ fn check_draws_on_gpu(family: &str) {
     }
     assert!(gpu.stats().preemptions > 0);
 }
+
+#[test]
+fn a_pause_changes_no_bit_and_a_request_keeps_the_version_of_its_first_token() {
+    for family in ["qwen2", "gemma3", "qwen3_5_moe_text"] {
+        let mut engine = Setup { sequences: 4, ..Setup::of(family) }.load();
+        let requests = mixed_requests();
+        let unbroken = sample(&mut engine, &requests);
+
+        let mut sampler = engine.sampler();
+        submit(&mut sampler, &requests);
+        let mut finished = BTreeMap::new();
+        let mut version = 0;
+        while !sampler.is_idle() {
+            (0..7).for_each(|_| finished.extend(sampler.poll().unwrap()));
+            let paused = sampler.pause();
+            let specimen = paused.specimen.as_ref().unwrap();
+            assert!(unbroken.iter().any(|whole| {
+                whole.logprobs.windows(specimen.ids.len()).any(|part| part == specimen.logprobs)
+            }));
+            // The trainer overwrites the cache.
+            let row = TokenRow { prompt: &specimen.context, completion: &specimen.ids };
+            engine.score(&[row], 1.0, Weights::Policy).unwrap();
+            version += 1;
+            sampler = engine.sampler().resume(paused, version);
+        }
+        let paused = Vec::from_iter(finished.into_values());
+        assert_same_samples(family, &paused, &unbroken);
+        assert!(paused[0].version == 0 && paused.last().unwrap().version > 0 && version > 10);
+    }
+}

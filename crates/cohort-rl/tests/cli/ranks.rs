@@ -6,6 +6,8 @@ use std::process::{Command, Stdio};
 
 use serde_json::Value;
 
+use crate::outlasting::{VARIED, assert_sound};
+use crate::resume::with_wide_model;
 use crate::runs::{Run, column, train_args, workspace};
 use crate::support::{Output, Scratch, model};
 use crate::workflows::{CHAIN, DOORS};
@@ -377,4 +379,59 @@ fn gpus_replay_the_routing_of_stale_batches_as_one_does() {
     let by_own_choice = scratch.train("cpu", &settings).metric("grad_norm");
     let differs = |step: usize| (by_own_choice[step] / one.metric("grad_norm")[step] - 1.0).abs() > 1e-3;
     assert!(!differs(0) && (differs(1) || differs(2)), "{by_own_choice:?}");
+}
+
+#[test]
+#[ignore = "needs mpirun and --features mpi"]
+fn ranks_let_rollouts_outlast_a_step_and_go_on_with_another_number() {
+    let doors = format!("{DOORS} data.limit=11 data.test=builtin:seeds eval.limit=2 rollout.max_tokens=8");
+    for settings in ["", "algorithm=dapo rollout.group_size=2", &doors] {
+        let scratch = workspace(11, 4);
+        let settings = format!("{VARIED} epochs=1.5 data.test=test.jsonl eval.every=3 {settings}");
+        scratch.on_ranks(2, &train_args("run", &settings)).ok();
+        scratch.on_ranks(3, &words("train --resume run epochs=3")).ok();
+        assert_sound(&scratch.finished("run"), 11, 3);
+    }
+}
+
+#[test]
+#[ignore = "needs mpirun and --features mpi"]
+fn each_rank_writes_its_share_of_a_checkpoint_while_the_run_goes_on() {
+    let scratch = workspace(7, 0);
+    let settings = format!("{} precision=f32 save.every=1 save.keep=3 steps=3", with_wide_model(&scratch));
+    let alone = scratch.train("alone", &settings);
+    scratch.on_ranks(3, &train_args("shared", &settings)).ok();
+    std::fs::remove_dir_all(scratch.path("shared/checkpoints/step-3")).unwrap();
+    assert!(!scratch.resume("shared", "").exits(0, &["resuming after step 2"]).stderr.contains("damaged"));
+    assert_agree("resumed", &scratch.finished("shared"), &alone);
+}
+
+#[test]
+#[ignore = "needs mpirun, --features mpi and root"]
+fn the_leader_writes_a_checkpoint_alone_if_another_rank_cannot_see_the_folder() {
+    let scratch = workspace(7, 0);
+    scratch.write("runs/keep", "");
+    scratch.before_rank(1, r#"set -- unshare --mount sh -c 'mount -t tmpfs none runs && exec "$@"' - "$@""#);
+    scratch.on_ranks(2, &train_args("runs/apart", "precision=f32")).ok();
+    scratch.before_rank(1, "");
+    scratch.on_ranks(2, &train_args("runs/together", "precision=f32")).ok();
+    let [apart, together] = ["apart", "together"].map(|run| {
+        let manifest = scratch.read(&format!("runs/{run}/checkpoints/step-2/manifest.json"));
+        let checksums = &serde_json::from_slice::<Value>(&manifest).unwrap()["files"];
+        ["weights", "adam_mean", "adam_variance"]
+            .map(|name| checksums[format!("{name}.safetensors")].as_u64().unwrap())
+    });
+    assert_eq!(apart, together);
+    assert!(!scratch.resume("runs/apart", "steps=3").ok().stderr.contains("damaged"));
+}
+
+#[test]
+#[ignore = "needs Linux and g++"]
+fn gpus_let_rollouts_with_experts_outlast_a_step() {
+    let scratch = workspace(7, 0);
+    let settings = format!("{VARIED} model={} rollout.max_tokens=12 epochs=2 devices=2", model("granitemoe"));
+    scratch.run_on_gpu(&train_args("run", &settings), &[("EMULATED_GPUS", "2")]).ok();
+    let run = scratch.finished("run");
+    assert_sound(&run, 7, 2);
+    assert!(run.metric("logprob_gap").iter().all(|&gap| gap < 1e-3));
 }

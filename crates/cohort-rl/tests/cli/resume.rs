@@ -412,3 +412,32 @@ fn a_command_of_another_trainers_can_be_repeated_to_resume() {
         train(format!("--resume {name} optimizer.lr=0.5"), "3").refused(&["optimizer.lr=0.5"]);
     }
 }
+
+/// Its 6.5M parameters make a checkpoint that is large enough to be written while the run goes on.
+pub fn with_wide_model(scratch: &Scratch) -> &'static str {
+    scratch.copy_folder(model("qwen2").as_ref(), "wide");
+    let mut config: Value = serde_json::from_slice(&scratch.read("wide/config.json")).unwrap();
+    let layers = config["num_hidden_layers"].as_u64().unwrap();
+    config["intermediate_size"] = (6_500_000 / 3 / layers / config["hidden_size"].as_u64().unwrap()).into();
+    scratch.write("wide/config.json", config.to_string());
+    "model=./wide init=random rollout.prompts=1 rollout.max_tokens=3"
+}
+
+#[test]
+fn a_checkpoint_that_is_written_while_the_weights_change_holds_those_of_its_step() {
+    let scratch = workspace(7, 0);
+    let settings = with_wide_model(&scratch);
+    scratch.train("overlapped", &format!("{settings} steps=3 save.every=1 save.keep=3"));
+    scratch.train("last", &format!("{settings} steps=2"));
+    for name in ["weights", "adam_mean", "adam_variance"] {
+        let [a, b] = ["overlapped", "last"]
+            .map(|run| scratch.read(&format!("{run}/checkpoints/step-2/{name}.safetensors")));
+        assert!(a.len() > 25_000_000 && a == b, "{name}");
+    }
+    fs::remove_dir_all(scratch.path("overlapped/checkpoints/step-3")).unwrap();
+    let weights = scratch.finished("overlapped").weights;
+    assert!(
+        !scratch.resume("overlapped", "").exits(0, &["resuming after step 2"]).stderr.contains("damaged")
+    );
+    assert!(scratch.finished("overlapped").weights == weights);
+}

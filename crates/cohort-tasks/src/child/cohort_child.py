@@ -136,7 +136,7 @@ class Host:
         return self.loop.run_until_complete(coroutine)
 
     def admit(self, address: str, talk: Callable[[Channel], None]) -> None:
-        """Runs the shim once more, as a thread with a connection of its own. All guests share the event loop."""
+        """Runs the shim once more, as a thread with its own connection. All guests share the event loop."""
         if not self.has_guests:
             self.has_guests = True
             threading.Thread(target=self.keep_loop_running, daemon=True).start()

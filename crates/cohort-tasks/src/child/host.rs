@@ -23,6 +23,13 @@ impl Host {
     /// A new guest, and the process that it runs in.
     pub fn admit(&self, stop: &dyn Fn() -> bool) -> Attempt<(Child, Generation)> {
         let mut process = self.process();
+        let was_running = process.is_running();
+        let first = Self::connect(&mut process, stop);
+        // A process that has just crashed may not look so yet.
+        if first.is_err() && was_running { Self::connect(&mut process, stop) } else { first }
+    }
+
+    fn connect(process: &mut Resident, stop: &dyn Fn() -> bool) -> Attempt<(Child, Generation)> {
         process.start(stop)?;
         let folder = tempfile::tempdir().map_err(unreachable)?;
         let socket = folder.path().join("guest");
