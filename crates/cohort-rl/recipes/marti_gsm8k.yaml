@@ -1,5 +1,5 @@
 # A generator, a verifier and a refiner that share one model, on GSM8K, as AReaL trains them
-# workflow=single is the baseline with one agent. The published rollouts are up to 2 steps stale: sync.offset=2.
+# workflow=single is the baseline with one agent. The published rollouts are up to 2 steps stale: sync.max_staleness=2.
 model: Qwen/Qwen2.5-3B-Instruct
 data:
   train: openai/gsm8k:main:train

@@ -103,6 +103,8 @@ impl Arguments {
                 Some((key, text)) if !Path::new(word).exists() => {
                     typed.assign(key, Some(text).filter(|&text| text != BARE))
                 }
+                // Hydra's way to remove an option.
+                _ if word.strip_prefix('~').is_some_and(dialects::is_option) => typed.assign(word, None),
                 _ => recipes.push(word),
             }
         }

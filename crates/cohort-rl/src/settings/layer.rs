@@ -171,11 +171,14 @@ impl Layer {
     }
 
     /// Adds an entry, or one for each leaf of a map. `switches` is its value as [`yaml::parse_with_switches`] has it.
-    fn add(&mut self, entry: Entry, switches: &Value) {
+    pub(super) fn add(&mut self, entry: Entry, switches: &Value) {
         let entry = entry.with_switch(switches.as_bool());
         let kind = schema::kind(&entry.key);
         let is_whole = matches!(kind, Some(Kind::Reward | Kind::Rewards | Kind::Roles | Kind::Any));
         match &entry.value {
+            Value::Object(map) if map.is_empty() && dialects::counts_when_empty(&entry.key) => {
+                self.entries.push(entry)
+            }
             Value::Object(map) if !is_whole => {
                 for (name, value) in map {
                     let member = entry.member(name, value.clone());

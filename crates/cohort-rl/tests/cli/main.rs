@@ -2,6 +2,7 @@
 
 mod adapters;
 mod algorithms;
+mod areal;
 mod branches;
 mod children;
 mod data;

@@ -4,6 +4,14 @@
 //! Every table is always read; the dialect decides only the defaults and the few words that differ in meaning.
 
 mod adam;
+mod areal;
+mod areal_algorithm;
+mod areal_defaults;
+mod areal_document;
+mod areal_norms;
+mod areal_sampling;
+mod areal_task;
+mod references;
 mod rule;
 mod translator;
 mod trinity;
@@ -37,10 +45,11 @@ enum Dialect {
     Cppo,
     Trinity,
     Verl,
+    Areal,
 }
 
 /// Each dialect's name for `dialect=`, and its trainer's.
-const DIALECTS: [(Dialect, &str, &str); 7] = [
+const DIALECTS: [(Dialect, &str, &str); 8] = [
     (Dialect::Trl, "trl", "TRL"),
     (Dialect::TrlSft, "trl_sft", "TRL"),
     (Dialect::TrlDistill, "trl_distill", "TRL"),
@@ -48,6 +57,7 @@ const DIALECTS: [(Dialect, &str, &str); 7] = [
     (Dialect::Cppo, "cppo", "CPPO"),
     (Dialect::Trinity, "trinity", "Trinity-RFT"),
     (Dialect::Verl, "verl", "verl"),
+    (Dialect::Areal, "areal", "AReaL"),
 ];
 
 const TEMPLATE: &str = "chat_template";
@@ -65,7 +75,7 @@ const COMMON: Table = &[
     ("entropy_coef", Rule::Is("algorithm.entropy_coef")),
 ];
 
-static TABLES: [(Option<Dialect>, Table); 13] = [
+static TABLES: [(Option<Dialect>, Table); 17] = [
     (None, COMMON),
     (Some(Dialect::Trl), trl::RULES),
     (Some(Dialect::Trl), trl_mixture::RULES),
@@ -77,6 +87,10 @@ static TABLES: [(Option<Dialect>, Table); 13] = [
     (Some(Dialect::Trl), trl_distill::GKD_RULES),
     (Some(Dialect::McGrpo), trl::MC_GRPO_RULES),
     (Some(Dialect::Cppo), trl::CPPO_RULES),
+    (Some(Dialect::Areal), areal_task::RULES),
+    (Some(Dialect::Areal), areal_sampling::RULES),
+    (Some(Dialect::Areal), areal_algorithm::RULES),
+    (Some(Dialect::Areal), areal::RULES),
     (Some(Dialect::Trinity), trinity::RULES),
     (Some(Dialect::Verl), verl::RULES),
 ];
@@ -84,25 +98,34 @@ static TABLES: [(Option<Dialect>, Table); 13] = [
 /// The same layers in Cohort's own spelling, over one of the dialect's defaults.
 pub fn translate(mut layers: Vec<Layer>, notes: &mut Vec<String>) -> Result<Vec<Layer>> {
     trl::read_none_as_no_template(&mut layers);
+    areal_document::compose(&mut layers)?;
     let entries = || layers.iter().flat_map(|layer| &layer.entries);
     if let Some(entry) = entries().find(|entry| !is_setting(&entry.key) && !is_option(&entry.key)) {
         return Err(unknown_setting(entry, option_names()));
     }
     let choice = choose(&layers, notes)?;
+    let has_areals = choice.dialect == Dialect::Areal || areal_document::is_involved(&layers);
+    let areals_defaults = has_areals.then(|| areal_defaults::beneath(&entries().collect::<Vec<_>>()));
     let mut translator = Translator::new(layers, choice.dialect, choice.takes_defaults)?;
+    translator.assume(areals_defaults.unwrap_or_default());
     trl_trainer::choose_algorithm(&mut translator)?;
     if choice.takes_defaults {
         match choice.dialect {
             Dialect::Trinity => trinity::defaults(&mut translator),
             Dialect::Verl => verl::defaults(&mut translator),
+            Dialect::Areal => areal::defaults(&mut translator),
             _ => trl::defaults(&mut translator),
         }
     }
     for option in translator.options() {
         let usual = find(&option.entry.key).map(|(_, rule)| rule);
-        if let Some(rule) = trl_trainer::reading(&translator, &option.entry).or(usual) {
+        let special = areal::reading(&translator, &option.entry);
+        if let Some(rule) = special.or(trl_trainer::reading(&translator, &option.entry)).or(usual) {
             rule.apply(&mut translator, &option)?;
         }
+    }
+    if has_areals {
+        areal::translate_combinations(&mut translator)?;
     }
     translator.refuse_what_is_lacking()?;
     trl_tools::bound_episodes(&mut translator);
@@ -133,6 +156,11 @@ pub fn takes_several_words(key: &str) -> bool {
 /// Whether the value of `key` on a command line is text, however much it looks like YAML.
 pub fn takes_text(key: &str) -> bool {
     matches(verl::TEMPLATE, key) || matches(trinity::TEMPLATE, key)
+}
+
+/// Whether `key: {}` says something, although it has no entries.
+pub fn counts_when_empty(key: &str) -> bool {
+    areal_defaults::is_optional_section(key)
 }
 
 fn option_names() -> impl Iterator<Item = &'static str> {
@@ -220,8 +248,12 @@ fn own_settings(layers: &[Layer]) -> Result<Merged> {
 fn infer(entries: &[&Entry]) -> Option<(Dialect, String)> {
     let keys_of = |dialect| entries.iter().filter(move |entry| owner(entry) == Some(dialect));
     let count = |dialects: &&[Dialect]| dialects.iter().flat_map(|&dialect| keys_of(dialect)).count();
-    let families =
-        [&[Dialect::Verl][..], &[Dialect::Trinity], &[Dialect::Cppo, Dialect::McGrpo, Dialect::Trl]];
+    let families = [
+        &[Dialect::Areal][..],
+        &[Dialect::Verl],
+        &[Dialect::Trinity],
+        &[Dialect::Cppo, Dialect::McGrpo, Dialect::Trl],
+    ];
     let family = families.into_iter().max_by_key(count)?;
     let (dialect, entry) = family.iter().find_map(|&dialect| Some((dialect, keys_of(dialect).next()?)))?;
     let fork = entries.iter().find_map(|entry| Some((trl::fork_of_project(entry)?, entry)));
@@ -262,7 +294,7 @@ impl Dialect {
     }
 
     fn is_built_on_trl(self) -> bool {
-        !matches!(self, Self::Trinity | Self::Verl)
+        !matches!(self, Self::Trinity | Self::Verl | Self::Areal)
     }
 }
 

@@ -46,6 +46,11 @@ impl Given {
             || word.parse::<f64>().is_ok_and(|number| text.parse() == Ok(number))
     }
 
+    /// Whether nobody gave it, and it is the trainer's default.
+    pub fn is_default(&self) -> bool {
+        self.layer == 0
+    }
+
     pub fn switch(&self) -> Result<bool> {
         self.entry.value.as_bool().ok_or_else(|| self.entry.fault("it must be true or false"))
     }
@@ -114,11 +119,28 @@ impl Translator {
         self.takes_defaults && self.dialect == dialect
     }
 
+    /// Puts AReaL's `defaults` beneath the options. Rules may always read them, but they are translated only in a
+    /// run that takes its defaults.
+    pub fn assume(&mut self, defaults: Vec<Entry>) {
+        for entry in defaults {
+            if !is_setting(&entry.key) {
+                self.options.insert(0, Given { layer: 0, entry });
+            } else if self.takes_defaults_of(Dialect::Areal) {
+                self.native[0].entries.push(entry);
+            }
+        }
+    }
+
+    fn is_translated(&self, option: &Given) -> bool {
+        !option.is_default() || self.takes_defaults_of(Dialect::Areal)
+    }
+
     /// The last value of each option, in the order given.
     pub fn options(&self) -> Vec<Given> {
         let mut seen = HashSet::new();
         let mut options: Vec<_> =
             self.options.iter().rev().filter(|option| seen.insert(&option.entry.key)).cloned().collect();
+        options.retain(|option| self.is_translated(option));
         options.reverse();
         options
     }
@@ -131,6 +153,24 @@ impl Translator {
     /// The last option with one of `names`, unless it is null.
     pub fn get(&self, names: &str) -> Option<Given> {
         self.history(names).next().filter(|option| !option.entry.value.is_null()).cloned()
+    }
+
+    /// The last option with one of `names`, even if it is null, unless it is a default that the run does not take.
+    pub fn latest(&self, names: &str) -> Option<Given> {
+        self.history(names).next().filter(|option| self.is_translated(option)).cloned()
+    }
+
+    /// Whether a switch is given and true. Any value but true or false is an error.
+    pub fn is_on(&self, name: &str) -> Result<bool> {
+        match self.get(name) {
+            Some(switch) if !switch.is("false") => Ok(switch.is("true") || switch.switch()?),
+            _ => Ok(false),
+        }
+    }
+
+    /// Whether Cohort's own `key` is given with `option` or after it.
+    pub fn is_replaced(&self, option: &Given, key: &str) -> bool {
+        self.own.layer(key) >= Some(option.layer)
     }
 
     pub fn has(&self, names: &str, word: &str) -> bool {
@@ -223,7 +263,9 @@ impl Translator {
     }
 
     pub fn ignore(&mut self, option: &Given) {
-        self.ignored.push(option.entry.key.clone());
+        if !option.is_default() {
+            self.ignored.push(option.entry.key.clone());
+        }
     }
 
     pub fn lack(&mut self, option: &Given, fix: impl Display) {
@@ -277,7 +319,7 @@ impl Translator {
     }
 }
 
-fn parse(settings: &str, origin: Origin) -> impl Iterator<Item = Entry> {
+pub fn parse(settings: &str, origin: Origin) -> impl Iterator<Item = Entry> {
     let pairs = settings.split_whitespace().filter_map(|setting| setting.split_once('='));
     pairs.map(move |(key, text)| Entry::typed(key, text, origin.clone()))
 }

@@ -124,7 +124,7 @@ pub const CPPO_RULES: Table = &[
 
 const BEST_MODEL: &str = "the best model is that with the highest accuracy, or else reward";
 const DROPOUT: &str = "adapters are trained without dropout";
-const RATIO_LEVELS: &[(&str, &str)] =
+pub const RATIO_LEVELS: &[(&str, &str)] =
     &[("token", "algorithm.ratio_level=token"), ("sequence", "algorithm.ratio_level=seq_mean")];
 const RENORMS: &[(&str, &str)] =
     &[("true", "algorithm.renorm=rows algorithm.renorm_eps=1e-4"), ("false", "algorithm.renorm=none")];

@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 
 use super::adam;
+use super::references::place_in;
 use super::rule::Rule::*;
 use super::rule::Table;
 use super::translator::{Given, Translator};
@@ -312,13 +313,7 @@ fn custom_reward(translator: &mut Translator, option: &Given) -> Result<()> {
         translator.options().into_iter().filter(|given| super::matches(REWARD_KWARGS, &given.entry.key))
     {
         let names = given.entry.key.split('.').skip_while(|name| *name != "reward_kwargs").skip(1);
-        let place = names.fold(&mut kwargs, |map, name| {
-            if !map.is_object() {
-                *map = json!({});
-            }
-            &mut map[name]
-        });
-        *place = given.entry.value.clone();
+        *place_in(&mut kwargs, names) = given.entry.value.clone();
     }
     let reward = if kwargs.is_null() { function.into() } else { json!({"use": function, "kwargs": kwargs}) };
     translator.set(option, "reward", reward);
