@@ -108,7 +108,8 @@ def test_lora_learns_the_quickstart(smollm2, tmp_path):
 @pytest.mark.long
 def test_granites_experts_learn_with_lora(tmp_path):
     settings = ["model=ibm-granite/granite-3.1-1b-a400m-instruct", "lora.rank=16", "optimizer.lr=2e-4"]
-    run = train(tmp_path, "quickstart", *settings)
+    # The game, since this model starts at 98% on the quickstart's arithmetic.
+    run = train(tmp_path, "agent_quickstart", *settings)
     before, *_, after = run.accuracies()
     print(f"accuracy from {before:.1%} to {after:.1%}")
     assert after - before >= 0.1

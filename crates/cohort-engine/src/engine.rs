@@ -13,6 +13,7 @@ use crate::model::{Parameters, ReferencePlace, STATE_FILES, Saver, StateLayout, 
 use crate::sampler::{ForTrainer, SamplerRunner};
 use crate::stash::Stash;
 use crate::trainer::{Learning, Trainer};
+use crate::weights::ReadFactor;
 use crate::{
     AdamW, Error, ExpertLoad, MemoryPlan, ModelConfig, Result, Routes, Sampler, Scores, Slopes, TokenRow,
     Update, Vocabulary, Weights,
@@ -281,7 +282,9 @@ impl Engine {
         let whole = self.gather(array)?;
         let Parameters { backend, decoder, base, .. } = &mut self.parameters;
         let read_trained = &mut |range| Ok(backend.read_floats(whole.flat(range))?);
-        let mut saver = Saver { config: &self.config, decoder, base: Some(base), read_trained };
+        let latest_factor = &mut ReadFactor::default();
+        let mut saver =
+            Saver { config: &self.config, decoder, base: Some(base), read_trained, latest_factor };
         folder.map_or(Ok(()), |folder| write(&mut saver, folder))
     }
 

@@ -30,6 +30,8 @@ pub enum Workload {
 #[derive(Clone, Copy, Debug)]
 pub struct GroupTokens {
     pub prompt: usize,
+    /// Of the other groups, few have a longer prompt than this.
+    pub usual_prompt: usize,
     /// Of all its rows together.
     pub completions: usize,
 }

@@ -209,7 +209,9 @@ impl Planner {
         let recomputing =
             self.measured(MemoryPlan { split: Split { recompute: true, ..plan.split }, ..plan });
         let recomputing = self.stretched(recomputing, group);
-        let repetition = |plan: &MemoryPlan| known.repetition(plan.tree_tokens());
+        // Every group would pay for it, so a few long prompts must not decide.
+        let usual = GroupTokens { prompt: known.usual_prompt, ..known };
+        let repetition = |plan: &MemoryPlan| usual.repetition(plan.tree_tokens());
         if COST_OF_RECOMPUTING * repetition(&recomputing) < repetition(&stretched) {
             recomputing
         } else {
@@ -220,7 +222,7 @@ impl Planner {
     fn stretched(&self, plan: MemoryPlan, group: Option<GroupTokens>) -> MemoryPlan {
         let wanted = match group {
             Some(group) if group.repetition(plan.tree_tokens()) <= TOLERATED_REPETITION => return plan,
-            Some(GroupTokens { prompt, completions }) => prompt + completions.min(MOST_STRETCH * prompt),
+            Some(GroupTokens { prompt, completions, .. }) => prompt + completions.min(MOST_STRETCH * prompt),
             // Whatever the rows share, a full micro-batch then has more new tokens than repeated ones.
             None => 2 * plan.longest_row,
         };

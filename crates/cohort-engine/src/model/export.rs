@@ -1,5 +1,6 @@
 //! A checkpoint as a model, to be written or loaded. It needs no device, and holds only a chunk of weights at a time.
 
+use std::cell::RefCell;
 use std::io::Write;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
@@ -8,7 +9,7 @@ use cohort_ops::Precision;
 
 use super::{CHECKPOINT_WEIGHTS, ModelConfig, Saver, StartingWeights};
 use crate::decoder::Decoder;
-use crate::weights::{StoredTensors, Untrained, WeightFiles};
+use crate::weights::{ReadFactor, StoredTensors, Untrained, WeightFiles};
 use crate::{Error, Result};
 
 #[derive(Clone, Debug)]
@@ -26,6 +27,7 @@ pub struct ExportedWeights {
     decoder: Decoder,
     base: Option<StartingWeights>,
     trained: WeightFiles,
+    latest_factor: RefCell<ReadFactor>,
     precision: Precision,
 }
 
@@ -58,6 +60,7 @@ impl Export {
         Ok(ExportedWeights {
             base: needs_base.then(|| StartingWeights::open(&self.config, &self.model)).transpose()?,
             trained: StoredTensors::of_file(&file)?.laid_out(&decoder.trained().tensors)?,
+            latest_factor: RefCell::default(),
             config: self.config.clone(),
             precision: self.precision,
             decoder,
@@ -90,6 +93,7 @@ impl ExportedWeights {
             decoder: &self.decoder,
             base: self.base.as_ref(),
             read_trained,
+            latest_factor: &mut self.latest_factor.borrow_mut(),
         })
     }
 }

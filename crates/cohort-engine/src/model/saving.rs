@@ -8,7 +8,7 @@ use cohort_ops::Precision;
 use super::{ModelConfig, StartingWeights};
 use crate::Result;
 use crate::decoder::Decoder;
-use crate::weights::{Contents, WEIGHTS_FILE};
+use crate::weights::{Contents, ReadFactor, WEIGHTS_FILE};
 
 pub struct Saver<'a> {
     pub config: &'a ModelConfig,
@@ -18,6 +18,7 @@ pub struct Saver<'a> {
     pub base: Option<&'a StartingWeights>,
     /// Gives a range of an f32 array in the layout of what is trained, wherever that lies.
     pub read_trained: &'a mut dyn FnMut(Range<usize>) -> Result<Vec<f32>>,
+    pub latest_factor: &'a mut ReadFactor,
 }
 
 impl<'a> Saver<'a> {
@@ -59,6 +60,7 @@ impl<'a> Saver<'a> {
                 tensor,
                 part,
                 factors,
+                self.latest_factor,
                 |range| base.read(range),
                 &mut self.read_trained,
             )?);

@@ -63,6 +63,13 @@ pub enum AdapterStart {
     Checkpoint(PathBuf),
 }
 
+/// Every part of a weight needs its whole factor A, which is therefore kept from one part to the next.
+#[derive(Default)]
+pub struct ReadFactor {
+    range: Range<usize>,
+    values: Vec<f32>,
+}
+
 impl Adapter {
     pub(crate) fn rank_of(&self, weight: &str) -> usize {
         if self.doubles_fused_experts && weight.ends_with(FUSED_EXPERTS) { 2 * self.rank } else { self.rank }
@@ -99,6 +106,7 @@ impl Adapter {
         weight: &Tensor,
         part: Range<usize>,
         factors: &Layout,
+        latest_a: &mut ReadFactor,
         read_base: impl FnOnce(Range<usize>) -> Result<Vec<f32>>,
         mut read_factors: impl FnMut(Range<usize>) -> Result<Vec<f32>>,
     ) -> Result<Vec<f32>> {
@@ -116,7 +124,11 @@ impl Adapter {
         let of_items = |start: usize, items: &Range<usize>, len: usize| {
             start + items.start * len..start + items.end * len
         };
-        let a = read_factors(of_items(a_start, &experts, rank * cols))?;
+        let a_range = of_items(a_start, &experts, rank * cols);
+        if latest_a.range != a_range {
+            *latest_a = ReadFactor { values: read_factors(a_range.clone())?, range: a_range };
+        }
+        let a = &latest_a.values;
         let b = read_factors(of_items(b_start, &rows, rank))?;
         let whole_rows = of_items(weight.range.start, &rows, cols);
         let mut values = read_base(whole_rows.clone())?;

@@ -9,7 +9,7 @@ mod random;
 pub mod spelling;
 mod writing;
 
-pub use adapter::{Adapter, AdapterStart, EXPERTS, ROUTER, TARGETS};
+pub use adapter::{Adapter, AdapterStart, EXPERTS, ROUTER, ReadFactor, TARGETS};
 pub use compute::{ComputeWeights, MasterShard};
 pub use files::{
     CHUNK_VALUES, CONFIG_FILE, EMBEDDING, OUTPUT_LAYER, StoredTensors, Untrained, WEIGHTS_FILE, WeightFiles,

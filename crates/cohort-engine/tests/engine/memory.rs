@@ -1,6 +1,6 @@
 //! The memory plan.
 
-use cohort_engine::{MemoryPlan, ModelConfig, Precision, Weights, Workload};
+use cohort_engine::{GroupTokens, MemoryPlan, ModelConfig, Precision, Weights, Workload};
 use serde_json::json;
 
 use crate::compare::{assert_each_within, assert_refused, assert_same_samples, bits};
@@ -64,4 +64,21 @@ fn the_plan_does_not_grow_with_tokens_times_vocabulary() {
     let plan =
         Setup { longest_row, sequences: 2, budget_bytes: u64::MAX, ..Setup::at(&folder) }.plan().unwrap();
     assert!(plan.total_bytes() < all_logits_in_bf16 / 10, "{plan}");
+}
+
+#[test]
+fn where_a_group_does_not_fit_layers_are_computed_twice_only_if_most_prompts_are_long() {
+    let plan = |usual_prompt, budget_bytes| {
+        let group = Some(GroupTokens { prompt: 1900, usual_prompt, completions: 16 * 100 });
+        Setup { longest_row: 2000, sequences: 1, group, budget_bytes, ..Setup::of("qwen2") }.plan().unwrap()
+    };
+    let ample = plan(1900, 1 << 30).split;
+    assert!(!ample.recompute && ample.stretched_tokens == 3500);
+
+    let one_row = Some(GroupTokens { prompt: 1900, usual_prompt: 1900, completions: 100 });
+    let tight = Setup { longest_row: 2000, sequences: 1, group: one_row, ..Setup::of("qwen2") };
+    let budget = tight.plan().unwrap().total_bytes();
+    let mostly_long = plan(1900, budget);
+    assert!(mostly_long.split.recompute && mostly_long.split.stretched_tokens > 2100);
+    assert!(mostly_long.total_bytes() <= budget && !plan(50, budget).split.recompute);
 }

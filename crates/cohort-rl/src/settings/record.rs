@@ -227,7 +227,7 @@ record! {
         /// The sampling weights lag by N more steps.
         offset: usize = "0", COUNT_OR_ZERO;
         /// Let rollouts outlast their step, and be learnt from up to N steps after they began. 0: each step waits for all of its own.
-        max_staleness: usize = "0", Whole(0, 1000);
+        max_staleness: usize = "0", Whole(0, 1_000_000);
     }
 
     pub struct Eval {

@@ -298,3 +298,15 @@ fn areals_own_files_work_as_typed() {
         assert_eq!(chain.get(section), recipe.get(section), "{section}");
     }
 }
+
+#[test]
+fn a_slip_in_one_of_its_sections_is_refused() {
+    for (word, fix) in [
+        ("teacher.model=other", "teacher=MODEL"),
+        ("ref.model=other", "ref.model"),
+        ("saver.freq_step=5", "saver.freq_steps"),
+        ("evaluator.every=5", "evaluator.every"),
+    ] {
+        crate::support::cohort(&["train", "quickstart", word, "--dry-run"]).refused(&[fix]);
+    }
+}

@@ -209,6 +209,12 @@ class Game:
         self.turns += 1
         return "more", len(reply), self.turns == 2, {"success": False}
 
+class Flaky(Game):
+    def reset(self, task):
+        assert int(task["question"].split("+")[0]) % 4, "not this one"
+        time.sleep(0.5)
+        return super().reset(task)
+
 async def judge(completions, question, **_):
     while not is_free(question[0]):
         await asyncio.sleep(0.01)
@@ -244,4 +250,18 @@ fn a_reward_that_takes_a_whole_step_gets_a_steps_worth_of_groups() {
     assert_sound(&run, 12, 1);
     let with_company = numbers(&run.rollouts, "reward").iter().filter(|&&reward| reward >= 12.0).count();
     assert!(with_company >= 36, "{with_company}");
+}
+
+#[test]
+#[ignore = "needs Python"]
+fn a_few_failures_do_not_stop_the_run_by_being_the_first_to_end() {
+    let scratch = workspace(16, 0);
+    scratch.write("slow.py", HELD_UP);
+    let settings = "workflow.env=slow.py:Flaky reward=null data.chat=true rollout.group_size=2 data.shuffle=false \
+                    sync.max_staleness=4 epochs=1";
+    scratch.try_train("run", settings).exits(0, &["not this one"]);
+    assert_eq!(scratch.finished("run").metric("failed_episodes").iter().sum::<f64>(), 8.0);
+    let always = "workflow.env=slow.py:Flaky data.train=always.jsonl";
+    scratch.write("always.jsonl", "{\"question\": \"4+1?\"}\n".repeat(16));
+    scratch.try_train("broken", &format!("{settings} {always}")).exits(1, &["most episodes fail"]);
 }

@@ -38,6 +38,11 @@ class Sleepy(Meeting):
         time.sleep(1.5)
         return "", len(reply), True, {"success": False}
 
+class SlowStart(Meeting):
+    def reset(self, task):
+        time.sleep(1)
+        return task["question"]
+
 class Fatal(Meeting):
     def step(self, reply):
         if not os.path.exists("crashed"):
@@ -76,7 +81,7 @@ fn processes(scratch: &Scratch) -> usize {
 
 #[test]
 #[ignore = "needs Python"]
-fn a_whole_batch_is_played_at_once_and_sharing_processes_changes_no_episode() {
+fn sharing_processes_changes_no_episode() {
     let (alone, output) = play("workflow.env=games.py:Meeting workflow.workers=40");
     output.ok();
     assert_eq!(processes(&alone), 40);
@@ -112,9 +117,28 @@ fn a_crash_costs_the_episodes_of_one_process_and_the_next_get_a_new_one() {
 
 #[test]
 #[ignore = "needs Python"]
+fn slow_resets_in_one_process_do_not_wait_for_each_other() {
+    let (scratch, output) =
+        play("workflow.env=games.py:SlowStart workflow.episodes_per_worker=40 workflow.timeout=30");
+    output.ok();
+    assert_eq!(scratch.finished("run").metric("failed_episodes"), [0.0]);
+}
+
+#[test]
+#[ignore = "needs Python"]
 fn a_starved_sampler_is_reported() {
     let (_scratch, output) = play("workflow.env=games.py:Sleepy workflow.workers=5");
     output.exits(0, &["the sampler is starved", "only 5 are played", "workflow.workers"]);
+}
+
+#[test]
+#[ignore = "needs Python"]
+fn by_default_there_is_a_worker_for_each_episode_of_a_step() {
+    let scratch = workspace(10, 0);
+    scratch.write("games.py", GAMES.replace(">= 40", ">= 20"));
+    let settings = "workflow.env=games.py:Meeting reward=null data.chat=true rollout.max_prompt_tokens=900 rollout.prompts=5 steps=1";
+    assert_eq!(scratch.train("run", settings).metric("episodes"), [20.0]);
+    assert_eq!(processes(&scratch), 20);
 }
 
 #[test]

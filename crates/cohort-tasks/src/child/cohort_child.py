@@ -24,6 +24,8 @@ from typing import IO, Any
 Row = dict[str, Any]
 Function = Callable[..., Any]
 LONGEST_ERROR = 8000
+# Seconds for which an episode waits to have the random generators to itself.
+SEEDING_PATIENCE = 0.5
 
 
 class MisuseError(Exception):
@@ -159,7 +161,10 @@ class Host:
     @contextlib.contextmanager
     def seeded(self, seed: int) -> Iterator[None]:
         """Within this, the global random generators give what `seed` decides."""
-        with self.seeding:
+        with contextlib.ExitStack() as turn:
+            # Guests take turns, but slow ones would hold up all the others until those count as hung.
+            if self.seeding.acquire(timeout=SEEDING_PATIENCE):
+                turn.callback(self.seeding.release)
             random.seed(seed)
             if "numpy" in sys.modules:
                 sys.modules["numpy"].random.seed(seed)

@@ -16,8 +16,8 @@ const PER_CORE: usize = 32;
 const STARTING_TIME: Duration = Duration::from_secs(20);
 /// What a process is taken to need, as a multiple of what the first had once it was loaded.
 const GROWTH: u64 = 3;
-/// For one that cannot be measured.
-const ASSUMED_BYTES: u64 = 100_000_000;
+/// For a command, which does not start before its episode.
+const ASSUMED: Start = Start { time: Duration::ZERO, bytes: Some(100_000_000) };
 
 #[derive(Clone, Copy, Debug)]
 pub enum WorkerLimit {
@@ -34,9 +34,10 @@ pub struct Room {
 }
 
 /// What it took to start a process.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy)]
 pub(super) struct Start {
     pub time: Duration,
+    /// `None` for a thread of the caller, and where the system does not tell.
     pub bytes: Option<u64>,
 }
 
@@ -84,7 +85,7 @@ impl Workers {
         let processes = match self.limit {
             WorkerLimit::Given(processes) => processes,
             WorkerLimit::Within(room) => {
-                let first = self.first_start.get().copied().unwrap_or_default();
+                let first = self.first_start.get().copied().unwrap_or(ASSUMED);
                 room.episodes.div_ceil(self.episodes_each).min(room.holds(first))
             }
         };
@@ -95,7 +96,8 @@ impl Workers {
 impl Room {
     /// How many processes like this one.
     fn holds(self, process: Start) -> usize {
-        let by_memory = self.spare_bytes / (GROWTH * process.bytes.unwrap_or(ASSUMED_BYTES)).max(1);
+        let Some(bytes) = process.bytes else { return FEWEST };
+        let by_memory = self.spare_bytes / (GROWTH * bytes).max(1);
         let by_time = self.cores as f64 * STARTING_TIME.div_duration_f64(process.time);
         (PER_CORE * self.cores).min(by_memory as usize).min(by_time as usize).max(FEWEST)
     }
@@ -116,6 +118,7 @@ mod tests {
         assert_eq!(room.holds(start(0.1, 300)), 100);
         assert_eq!(room.holds(start(4.0, 20)), 80);
         assert_eq!(Room { spare_bytes: 0, ..room }.holds(start(0.1, 20)), FEWEST);
-        assert_eq!(room.holds(Start::default()), 300);
+        assert_eq!(room.holds(ASSUMED), 300);
+        assert_eq!(room.holds(Start { bytes: None, ..ASSUMED }), FEWEST);
     }
 }

@@ -36,7 +36,7 @@ impl RunData {
     pub fn largest_group(&self, settings: &Settings) -> Option<GroupTokens> {
         let tasks = self.tasks.as_ref().filter(|_| settings.workflow.is_single())?;
         let completions = settings.rollout.group_size * tasks.limits.completion;
-        Some(GroupTokens { prompt: tasks.limits.prompt, completions })
+        Some(GroupTokens { prompt: tasks.limits.prompt, usual_prompt: tasks.long_prompt, completions })
     }
 
     pub fn workload(&self, settings: &Settings, device: &Device) -> Workload {

@@ -54,10 +54,18 @@ pub const RULES: Table = &[
         "experiment_name trial_name allocation_mode enable_offload server_only total_train_n_seqs
          cluster.n_nodes cluster.n_gpus_per_node cluster.fileroot cluster.cluster_name cluster.name_resolve.*
          scheduler.endpoint scheduler.deploy_mode scheduler.functioncall_* scheduler.reward_* launcher.*
-         sglang.* vllm.* ref.* teacher.* saver.* evaluator.* recover.* checkpointer.* stats_logger.*
-         perf_tracer* memory_profiler*",
+         sglang.* vllm.* perf_tracer* memory_profiler*",
         NoEffect,
     ),
+    (
+        "saver.experiment_name saver.trial_name saver.fileroot saver.mode
+         evaluator.experiment_name evaluator.trial_name evaluator.fileroot evaluator.eval_before_train
+         recover.* checkpointer.* stats_logger.experiment_name stats_logger.trial_name stats_logger.fileroot
+         stats_logger.wandb.* stats_logger.swanlab* stats_logger.tensorboard* stats_logger.trackio*",
+        NoEffect,
+    ),
+    ("ref.*", With(of_reference)),
+    ("teacher.*", With(of_teacher)),
     (
         "rollout.experiment_name rollout.trial_name rollout.fileroot rollout.tokenizer_path rollout.backend
          rollout.max_concurrent_rollouts rollout.queue_size rollout.consumer_batch_size rollout.dump_to_file
@@ -76,7 +84,7 @@ pub const RULES: Table = &[
          actor.optimizer.min_loss_scale actor.optimizer.loss_scale_window actor.optimizer.hysteresis",
         NoEffect,
     ),
-    ("actor.* gconfig.* eval_gconfig.* train_dataset.* valid_dataset.*", Unknown),
+    ("actor.* gconfig.* eval_gconfig.* train_dataset.* valid_dataset.* saver.* evaluator.* stats_logger.*", Unknown),
 ];
 
 const WANDB_MODES: &[(&str, &str)] =
@@ -133,6 +141,19 @@ fn same_as_model(translator: &mut Translator, option: &Given) -> Result<()> {
         translator.lack(option, format!("only the model's own works here; add {}=null", option.entry.key));
     }
     Ok(())
+}
+
+/// The reference has the actor's options. They steer only how it is run.
+fn of_reference(translator: &mut Translator, option: &Given) -> Result<()> {
+    let of_actor = option.entry.key.replacen("ref.", "actor.", 1);
+    let is_known = super::find(&of_actor).is_some_and(|(_, rule)| !matches!(rule, Unknown));
+    if is_known { NoEffect } else { Unknown }.apply(translator, option)
+}
+
+/// `teacher.path` answers for its whole section. Without it, Cohort's own `teacher` was meant.
+fn of_teacher(translator: &mut Translator, option: &Given) -> Result<()> {
+    let has_path = translator.get("teacher.path").is_some();
+    if has_path { NoEffect } else { Lacking("name a teacher with teacher=MODEL") }.apply(translator, option)
 }
 
 fn has_adapter(translator: &Translator) -> bool {

@@ -21,9 +21,9 @@ const ALWAYS: &[(&str, &str)] = &[
     ("vllm", "max_model_len=32768"),
     ("rollout", "max_head_offpolicyness=0 consumer_batch_size=1 use_lora=false"),
     ("saver", TIMER),
-("evaluator", TIMER),
-("recover", TIMER),
-("gconfig", GENERATION),
+    ("evaluator", TIMER),
+    ("recover", TIMER),
+    ("gconfig", GENERATION),
     ("train_dataset", "path=null split=train batch_size=1 shuffle=true max_length=null"),
     (
         "actor",

@@ -96,6 +96,10 @@ impl Ledger {
         self.begun.get_mut(&number).expect("only what has begun can finish").status = status;
     }
 
+    pub fn has_all_whole(&self) -> bool {
+        self.begun.values().all(|entry| entry.status != Status::Unfinished)
+    }
+
     /// Takes out the groups of the step after `version` others, if there are enough, and no other is due.
     pub fn take_step(&mut self, version: usize) -> Option<Choice> {
         let Rules { groups_per_step, most_groups_per_step, most_staleness, .. } = self.rules;

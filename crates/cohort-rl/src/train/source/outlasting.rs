@@ -33,6 +33,9 @@ pub struct Outlasting<'a> {
     own_numbers: BTreeMap<usize, usize>,
     /// Of all ranks, by their numbers.
     whole: BTreeMap<usize, Group>,
+    /// Copies of those that have not been looked over for failures, from the number `reviewed` on.
+    unreviewed: BTreeMap<usize, Group>,
+    reviewed: usize,
     /// The experts that this rank's samplers chose, oldest first.
     routes: VecDeque<SampledRoutes>,
     /// The latest, for a step that finds its groups whole and samples nothing.
@@ -77,6 +80,8 @@ impl<'a> Outlasting<'a> {
             flight: None,
             own_numbers: BTreeMap::new(),
             whole: BTreeMap::new(),
+            unreviewed: BTreeMap::new(),
+            reviewed: 0,
             routes: VecDeque::new(),
             probe: Probe::default(),
             seconds: 0.0,
@@ -186,6 +191,7 @@ impl<'a> Outlasting<'a> {
                 let status =
                     if survives(self.settings, &group, step) { Status::Useful } else { Status::Flat };
                 self.ledger.finish(number, status);
+                self.unreviewed.insert(number, group.clone());
                 self.whole.insert(number, group);
             }
             rooms.push(room);
@@ -265,10 +271,27 @@ impl<'a> Outlasting<'a> {
         let numbers = choice.useful.iter().chain(&choice.flat);
         let mut groups = Vec::from_iter(numbers.filter_map(|number| self.whole.remove(number)));
         worker.pass_on_warnings()?;
-        worker.review(&groups, round)?;
+        worker.judge.look_for_success(&groups);
+        self.review(worker, round)?;
         let accuracy = mean(credits_of(worker, &groups)?);
         let flat = groups.split_off(choice.useful.len());
         Ok(Batch { groups, flat, accuracy, ..Batch::default() })
+    }
+
+    /// In the order that the groups began, a step's worth at a time. Failures are the first to end, so in that order
+    /// a few would look like the rule.
+    fn review(&mut self, worker: &mut RolloutWorker, round: &Round) -> Result<()> {
+        let lot = self.settings.rows_per_draw();
+        loop {
+            let next = self.reviewed..self.reviewed + lot;
+            let is_last_lot = !self.unreviewed.is_empty() && self.ledger.has_all_whole();
+            if !is_last_lot && self.unreviewed.range(next.clone()).count() < lot {
+                return Ok(());
+            }
+            let groups = Vec::from_iter(next.map_while(|number| self.unreviewed.remove(&number)));
+            self.reviewed += groups.len();
+            worker.review(&groups, round)?;
+        }
     }
 
     fn tasks_done(&self, order: &Order) -> usize {
