@@ -192,7 +192,7 @@ fn a_run_says_where_its_time_went() {
 
 /// The task `0+1?` is held up until the first step has been logged, which it would prevent if the step waited for it.
 const HELD_UP: &str = r#"
-import asyncio, os, time
+import asyncio, glob, os, tempfile, time
 
 def is_free(question):
     return question != "0+1?" or os.path.exists("run/metrics.jsonl")
@@ -208,6 +208,15 @@ class Game:
             time.sleep(0.01)
         self.turns += 1
         return "more", len(reply), self.turns == 2, {"success": False}
+
+class Ordered(Game):
+    """No episode goes on before all four that are held up have had their first turn."""
+    def step(self, reply):
+        if self.question == "0+1?":
+            tempfile.mkdtemp(prefix="waiting", dir=".")
+        while len(glob.glob("waiting*")) < 4:
+            time.sleep(0.01)
+        return super().step(reply)
 
 class Flaky(Game):
     def reset(self, task):
@@ -227,7 +236,7 @@ def whole_step(completions, **_):
 #[test]
 #[ignore = "needs Python"]
 fn a_slow_environment_or_reward_works_on_through_an_update() {
-    for settings in ["workflow.env=slow.py:Game reward=null data.chat=true", "reward=slow.py:judge"] {
+    for settings in ["workflow.env=slow.py:Ordered reward=null data.chat=true", "reward=slow.py:judge"] {
         let scratch = workspace(12, 0);
         scratch.write("slow.py", HELD_UP);
         let run =
