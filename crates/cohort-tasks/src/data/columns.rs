@@ -5,6 +5,9 @@ use std::sync::OnceLock;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
+/// Most rows are written without growing a buffer of this size.
+const USUAL_BYTES: usize = 1024;
+
 /// A row as compact JSON. As a map, each column would take some 200 bytes more, in every row of a data set.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(from = "Map<String, Value>", into = "Map<String, Value>")]
@@ -23,6 +26,10 @@ impl Columns {
         serde_json::from_str(&self.json).expect("a row is nested no deeper than JSON is parsed")
     }
 
+    pub fn as_json(&self) -> &str {
+        &self.json
+    }
+
     pub(super) fn bytes(&self) -> usize {
         self.json.len()
     }
@@ -36,7 +43,9 @@ impl PartialEq for Columns {
 
 impl From<Map<String, Value>> for Columns {
     fn from(row: Map<String, Value>) -> Self {
-        Self { json: Value::Object(row).to_string().as_str().into(), map: OnceLock::new() }
+        let mut json = Vec::with_capacity(USUAL_BYTES);
+        serde_json::to_writer(&mut json, &row).expect("a row is JSON");
+        Self { json: str::from_utf8(&json).expect("JSON is UTF-8").into(), map: OnceLock::new() }
     }
 }
 

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
 use super::Dataset;
-use super::prepare::in_parallel;
+use super::parallel::in_parallel;
 use super::remarks::{Remark, Remarks, Skipped};
 use crate::error::{Error, Result};
 use crate::example::{Demonstration, Example, LossOn, TooLong};
@@ -32,9 +32,12 @@ impl Dataset {
             tokenizer.require_chat_template()?;
         }
         let demonstrations = Vec::from_iter(&self.demonstrations);
-        let mut encoded = in_parallel(&demonstrations, |(_, demonstration)| {
-            tokenizer.encode_example(demonstration, loss_on, max_tokens)
-        })
+        let mut encoded = in_parallel(
+            &demonstrations,
+            self.threads,
+            || (),
+            |(), (_, demonstration)| tokenizer.encode_example(demonstration, loss_on, max_tokens),
+        )
         .into_iter();
         let mut examples =
             Examples { all: Vec::new(), skipped: self.skipped.clone(), remarks: Remarks::default() };

@@ -14,10 +14,11 @@ pub(super) fn read_lines(mut text: impl BufRead, rows: &mut Rows) -> Result<()> 
         return read_list(text, rows);
     }
     rows.lift_reading_limit();
+    let mut line = Vec::new();
     for number in 1.. {
         let position = Position::Line(number);
         let location = rows.location(position);
-        let mut line = Vec::new();
+        line.clear();
         let read = text.by_ref().take(MAX_ROW_BYTES as u64 + 1).read_until(b'\n', &mut line);
         if read.map_err(|cause| location.error(cause))? > MAX_ROW_BYTES && !line.ends_with(b"\n") {
             text.skip_until(b'\n').map_err(|cause| location.error(cause))?;

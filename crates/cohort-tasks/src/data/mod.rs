@@ -15,6 +15,7 @@ mod media;
 mod names;
 mod notation;
 mod orders;
+mod parallel;
 mod parquet;
 mod prepare;
 mod records;
@@ -104,6 +105,8 @@ pub struct DataOptions {
     pub reading: Reading,
     /// Set if rows are also read as what supervised steps learn.
     pub examples: Option<ExampleOptions>,
+    /// How many may work on the rows. `None`: one for each core.
+    pub threads: Option<usize>,
 }
 
 impl Default for DataOptions {
@@ -118,6 +121,7 @@ impl Default for DataOptions {
             notation: None,
             reading: Reading::LATEST,
             examples: None,
+            threads: None,
         }
     }
 }
@@ -139,6 +143,7 @@ pub struct Dataset {
     locations: Arc<Vec<Location>>,
     /// `None` until something is read.
     reading: Option<Reading>,
+    threads: Option<usize>,
 }
 
 impl Dataset {
@@ -159,6 +164,7 @@ impl Dataset {
         let limit = options.limit.unwrap_or(usize::MAX);
         let first = self.locations.len();
         self.reading = Some(options.reading);
+        self.threads = options.threads;
         match source {
             Source::Arithmetic(split) => {
                 self.extend(Rows::arithmetic(*split, limit)?, options, template.as_ref())?
@@ -217,6 +223,7 @@ impl Dataset {
             columns: self.columns.clone(),
             most_options: self.most_options,
             reading: self.reading,
+            threads: self.threads,
             ..Self::default()
         })
     }

@@ -1,33 +1,51 @@
-//! Tokenises a data set's prompts, and leaves out the tasks that cannot be trained on or judged.
+//! Counts the tokens of a data set's prompts, and leaves out the tasks that cannot be trained on or judged.
 
-use rayon::ThreadPoolBuilder;
-use rayon::prelude::*;
-
+use super::parallel::in_parallel;
 use super::remarks::{Remark, Remarks, Skipped};
 use super::{Dataset, Reading};
 use crate::episode::Task;
 use crate::error::{Error, Result, excerpt, listing};
 use crate::rewards::Rewards;
-use crate::text::Tokenizer;
+use crate::text::{TokenCounter, Tokenizer};
 
 #[derive(Debug)]
 pub struct Prepared {
     pub tasks: Vec<Task>,
-    /// The length of each task's prompt.
+    /// The length of each task's prompt. One that was not counted may have a higher number, but none is higher than the
+    /// longest prompt's.
     pub prompt_tokens: Vec<usize>,
     pub skipped: Skipped,
     pub remarks: Remarks,
 }
 
+/// What becomes of one task.
+enum Finding {
+    Usable { tokens: usize },
+    NoAnswer(String),
+    TooLong,
+    Broken(Box<Error>),
+}
+
 impl Dataset {
+    /// The prompts of tasks whose index is a multiple of `counts_every` are counted, and the others only if need be.
     pub fn prepare(
         self,
         tokenizer: &Tokenizer,
         max_prompt_tokens: usize,
+        counts_every: usize,
         rewards: &[&Rewards],
     ) -> Result<Prepared> {
-        let Self { mut tasks, locations, columns, mut skipped, mut remarks, reading, demonstrations, .. } =
-            self;
+        let Self {
+            mut tasks,
+            locations,
+            columns,
+            mut skipped,
+            mut remarks,
+            reading,
+            demonstrations,
+            threads,
+            ..
+        } = self;
         for (&index, _) in demonstrations.iter().filter(|(_, demonstration)| demonstration.has_own_framing())
         {
             remarks.add(Remark::ToolsUnseen, &locations[index]);
@@ -59,21 +77,35 @@ impl Dataset {
             }
         };
 
-        let mut lengths = prompt_lengths(&tasks, tokenizer, max_prompt_tokens).into_iter();
+        let examine = |counter: &mut TokenCounter, task: &Task| {
+            if let Some(fault) = answer_fault(task) {
+                return Finding::NoAnswer(fault);
+            }
+            let length = match task.index.is_multiple_of(counts_every) {
+                true => counter.count_within(&task.prompt, max_prompt_tokens),
+                false => counter.bound_within(&task.prompt, max_prompt_tokens),
+            };
+            match length {
+                Ok(Some(tokens)) => Finding::Usable { tokens },
+                Ok(None) => Finding::TooLong,
+                // It knew no limit on templates or ids, and so such a row has its place in the run's order.
+                Err(_) if is_first_reading => Finding::Usable { tokens: 1 },
+                Err(cause) => Finding::Broken(Box::new(cause)),
+            }
+        };
+        let mut findings = in_parallel(&tasks, threads, || TokenCounter::new(tokenizer), examine).into_iter();
         // `None` for a task that is left out.
         let mut kept = Vec::with_capacity(tasks.len());
         for of_one_file in tasks.chunk_by(|a, b| locations[a.index].file == locations[b.index].file) {
             let mut faults = Vec::new();
-            for (task, length) in of_one_file.iter().zip(&mut lengths) {
+            for (task, finding) in of_one_file.iter().zip(&mut findings) {
                 let location = &locations[task.index];
                 let mut kept_length = None;
-                match (answer_fault(task), length) {
-                    (Some(fault), _) => skipped.add_no_answer(location, &fault),
-                    // It knew no limit on templates or ids, and so such a row has its place in the run's order.
-                    (None, Err(_)) if is_first_reading => kept_length = Some(1),
-                    (None, Err(cause)) => faults.push(location.error(cause)),
-                    (None, Ok(None)) => skipped.add_too_long(location, max_prompt_tokens),
-                    (None, Ok(length)) => kept_length = length,
+                match finding {
+                    Finding::Usable { tokens } => kept_length = Some(tokens),
+                    Finding::NoAnswer(fault) => skipped.add_no_answer(location, &fault),
+                    Finding::TooLong => skipped.add_too_long(location, max_prompt_tokens),
+                    Finding::Broken(cause) => faults.push(location.error(cause)),
                 }
                 if kept_length.is_some() && has_answers && task.answer.is_none() {
                     remarks.add(Remark::NoAnswer, location);
@@ -88,18 +120,5 @@ impl Dataset {
             return Err(Error::input(format!("no row can be used: {skipped}")));
         }
         Ok(Prepared { tasks, prompt_tokens: kept.into_iter().flatten().collect(), skipped, remarks })
-    }
-}
-
-/// `None` for a prompt of more than `limit` tokens.
-fn prompt_lengths(tasks: &[Task], tokenizer: &Tokenizer, limit: usize) -> Vec<Result<Option<usize>>> {
-    in_parallel(tasks, |task| Ok(tokenizer.encode_within(&task.prompt, limit)?.map(|ids| ids.len())))
-}
-
-pub(super) fn in_parallel<T: Sync, R: Send>(items: &[T], work: impl Fn(&T) -> R + Send + Sync) -> Vec<R> {
-    // The system may refuse threads, and rayon's global pool would then panic.
-    match ThreadPoolBuilder::new().build() {
-        Ok(pool) => pool.install(|| items.par_iter().map(work).collect()),
-        Err(_) => items.iter().map(work).collect(),
     }
 }

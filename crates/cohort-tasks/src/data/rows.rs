@@ -369,6 +369,9 @@ impl<R: Read> Read for Lines<R> {
         }
         let count = self.text.read(buffer)?;
         self.allowance.store(allowance.saturating_sub(count as u64), Relaxed);
+        if !self.after_return && !buffer[..count].contains(&b'\r') {
+            return Ok(count);
+        }
         let mut kept = 0;
         for index in 0..count {
             let byte = buffer[index];

@@ -2,6 +2,7 @@
 
 mod arguments;
 mod chat;
+mod count;
 mod example;
 mod files;
 mod jinja;
@@ -24,6 +25,8 @@ use crate::episode::{Message, Prompt};
 use crate::error::{Error, Result, excerpt, listing};
 pub(crate) use arguments::give_declared_types;
 use chat::ChatTemplate;
+use count::Shortcuts;
+pub use count::TokenCounter;
 pub use files::{PROCESSOR_FILES, TOKENIZER_FILES, TokenizerFiles};
 pub(crate) use json::dumps;
 use notes::Notes;
@@ -93,6 +96,7 @@ pub struct Tokenizer {
     /// How many ids the model has embeddings for, if its config says.
     embedded: Option<u64>,
     longest_token_bytes: usize,
+    shortcuts: Shortcuts,
 }
 
 impl Tokenizer {
@@ -116,10 +120,12 @@ impl Tokenizer {
             ));
         }
         let ids = vocabulary.core.get_vocab(true);
+        let embedded = files.vocab_size()?;
         let mut tokenizer = Self {
+            shortcuts: Shortcuts::of(&vocabulary.core, &ids, embedded),
             template: ChatTemplate::load(&files, &vocabulary.named, &options)?,
             decodable: ids.values().max().map_or(0, |&id| id as usize + 1),
-            embedded: files.vocab_size()?,
+            embedded,
             longest_token_bytes: ids.keys().map(String::len).max().unwrap_or(0),
             files,
             vocabulary,

@@ -29,7 +29,7 @@ fn prompts(dataset: &Dataset) -> HashSet<String> {
 fn prepare(dataset: Result<Dataset>, reward: &str, max_prompt_tokens: usize) -> Result<Prepared> {
     let tokenizer =
         Tokenizer::load(&model("qwen2"), ChatOptions { chat: Some(false), ..Default::default() })?;
-    dataset?.prepare(&tokenizer, max_prompt_tokens, &[&start(&[json!(reward)])?])
+    dataset?.prepare(&tokenizer, max_prompt_tokens, 1, &[&start(&[json!(reward)])?])
 }
 
 #[test]
@@ -234,7 +234,7 @@ fn a_row_that_a_template_fails_on_is_skipped() {
     folder
         .write("chat_template.jinja", "{{ raise_exception('no b') if messages[0].content == 'b' else 'x' }}");
     let tokenizer = Tokenizer::load(folder.path(), ChatOptions::default()).unwrap();
-    let prepare = |table| load("a.csv", table).unwrap().prepare(&tokenizer, 9, &[]);
+    let prepare = |table| load("a.csv", table).unwrap().prepare(&tokenizer, 9, 1, &[]);
     assert_mentions(&prepare("question\na\nb\nc").unwrap().skipped.to_string(), &["1 row", "line 3", "no b"]);
     assert_refused(prepare("question\na\nb\nb"), &["line 3", "no b", "2 of 3 rows"]);
 }

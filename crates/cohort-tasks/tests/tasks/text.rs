@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use cohort_tasks::{ChatOptions, Prompt, Tokenizer, TokenizerFiles};
+use cohort_tasks::{ChatOptions, Prompt, TokenCounter, Tokenizer, TokenizerFiles};
 use serde_json::{Value, json};
 
 use crate::support::*;
@@ -42,8 +42,58 @@ fn saved_tokenizers_agree_with_transformers() {
         assert_eq!(tokenizer.render(&prompt).unwrap(), case["text"].as_str().unwrap());
         let ids = tokenizer.encode_prompt(&prompt).unwrap();
         assert_eq!(json!(ids), case["ids"]);
+        assert_eq!(TokenCounter::new(&tokenizer).count_within(&prompt, 9999).unwrap(), Some(ids.len()));
         assert_eq!(tokenizer.decode(&ids).unwrap(), case["decoded"]);
     }
+}
+
+#[test]
+fn counting_by_words_gives_the_length_of_the_ids() {
+    let pieces = [
+        "the",
+        " the",
+        " ",
+        "  ",
+        "\n",
+        "7",
+        "42",
+        "'s",
+        ".",
+        "é",
+        "e\u{301}",
+        "猫",
+        "\t",
+        "<|im_end|>",
+        "New York",
+    ];
+    let with_joined_words = copy_of("qwen2");
+    with_joined_words.write("added_tokens.json", r#"{"New York": 291}"#);
+    let mut bounded = 0;
+    for folder in [copy_of("llama"), copy_of("qwen2"), copy_of("mistral"), with_joined_words] {
+        for chat in [None, Some(false)] {
+            let tokenizer =
+                Tokenizer::load(folder.path(), ChatOptions { chat, ..ChatOptions::default() }).unwrap();
+            let mut counter = TokenCounter::new(&tokenizer);
+            let mut bounder = TokenCounter::new(&tokenizer);
+            let mut longest = 0;
+            for mut number in (0..1000_usize).map(|i| (i * 7_654_321) >> (i % 32)) {
+                let mut text = String::new();
+                while number > 0 {
+                    text += pieces[number % pieces.len()];
+                    number /= pieces.len();
+                }
+                let prompt = Prompt::Text(text);
+                let length = tokenizer.encode_prompt(&prompt).unwrap().len();
+                longest = length.max(longest);
+                let bound = bounder.bound_within(&prompt, 999).unwrap().unwrap();
+                assert!((length..=longest).contains(&bound), "{prompt:?}");
+                bounded += usize::from(bound > length);
+                assert_eq!(counter.count_within(&prompt, length).unwrap(), Some(length), "{prompt:?}");
+                assert!(length == 0 || counter.count_within(&prompt, length - 1).unwrap().is_none());
+            }
+        }
+    }
+    assert!(bounded > 0, "some prompts need no counting");
 }
 
 #[test]

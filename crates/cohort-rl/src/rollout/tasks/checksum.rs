@@ -1,17 +1,17 @@
 //! The checksum by which a stored run knows its tasks.
 
-use std::borrow::Borrow;
 use std::collections::BTreeSet;
 
 use cohort_tasks::{Prepared, Task};
 use crc32fast::Hasher;
-use serde_json::json;
 
 /// The most tokens by which the first release is taken to have miscounted a prompt.
 pub(super) const MOST_DRIFT: usize = 512;
 
 pub(super) fn of_tasks(tasks: &[Task]) -> u32 {
-    joined(tasks.iter().map(hashed))
+    let mut hasher = Hasher::new();
+    tasks.iter().for_each(|task| add(&mut hasher, task));
+    hasher.finalize()
 }
 
 /// The limit on prompts' tokens, nearest to `limit`, under which the first `most` tasks have the checksum `recorded`.
@@ -38,12 +38,20 @@ pub(super) fn limit_that_keeps(
 
 fn hashed(task: &Task) -> Hasher {
     let mut hasher = Hasher::new();
-    hasher.update(json!([task.index, task.prompt, task.answer, task.columns]).to_string().as_bytes());
+    add(&mut hasher, task);
     hasher
 }
 
-fn joined(hashes: impl Iterator<Item = impl Borrow<Hasher>>) -> u32 {
+/// As the JSON list of its index, prompt, answer and columns. The columns are JSON already.
+fn add(hasher: &mut Hasher, task: &Task) {
+    let start = serde_json::to_vec(&(task.index, &task.prompt, &task.answer)).expect("a task is JSON");
+    for part in [&start[..start.len() - 1], b",", task.columns.as_json().as_bytes(), b"]"] {
+        hasher.update(part);
+    }
+}
+
+fn joined<'a>(hashes: impl Iterator<Item = &'a Hasher>) -> u32 {
     let mut whole = Hasher::new();
-    hashes.for_each(|hash| whole.combine(hash.borrow()));
+    hashes.for_each(|hash| whole.combine(hash));
     whole.finalize()
 }

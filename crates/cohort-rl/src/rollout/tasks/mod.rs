@@ -23,6 +23,9 @@ use crate::support::console::tell;
 use crate::support::error::{Error, Result};
 use crate::support::figures::counted;
 
+/// How many prompts of a data set are counted to find their usual length.
+const COUNTED_PROMPTS: usize = 2000;
+
 /// Tasks that are ready to be played. Never empty.
 pub struct TaskSet {
     pub all: Vec<Task>,
@@ -30,7 +33,7 @@ pub struct TaskSet {
     pub sets: Vec<Set>,
     /// What any turn of their episodes may take.
     pub limits: Limits,
-    /// Nine in ten of their prompts have at most this many tokens.
+    /// About nine in ten of their prompts have at most this many tokens.
     pub long_prompt: usize,
     pub reading: Reading,
     bytes: usize,
@@ -105,12 +108,15 @@ fn prepare(data: LoadedData, settings: &Settings, model: &Model, purpose: &Use) 
     let mut limit = wanted.unwrap_or(usize::MAX).min(room);
     if let Some(recorded) = recorded_checksum {
         let highest = room.min(limit + checksum::MOST_DRIFT);
-        let candidates = dataset.clone().prepare(&model.tokenizer, highest, checks)?;
+        let candidates = dataset.clone().prepare(&model.tokenizer, highest, 1, checks)?;
         limit = checksum::limit_that_keeps(recorded, &candidates, limit, most).unwrap_or(limit);
     }
     let bytes = dataset.bytes;
+    // Where only the first tasks are kept, the longest of those must be known.
+    let counts_every =
+        if most == usize::MAX { dataset.tasks.len().div_ceil(COUNTED_PROMPTS).max(1) } else { 1 };
     let Prepared { mut tasks, mut prompt_tokens, skipped, remarks } =
-        dataset.prepare(&model.tokenizer, limit, checks)?;
+        dataset.prepare(&model.tokenizer, limit, counts_every, checks)?;
 
     let mut shares = Vec::new();
     for set in &sets {
@@ -131,8 +137,11 @@ fn prepare(data: LoadedData, settings: &Settings, model: &Model, purpose: &Use) 
     let shares = if sets.is_empty() { String::new() } else { format!(" ({})", shares.join(", ")) };
     let account = with_remarks(format!("{}{shares}", counted(tasks.len(), "task")), &skipped, &remarks);
 
-    prompt_tokens.sort_unstable();
-    let [long_prompt, longest] = [9, 10].map(|tenths| prompt_tokens[(tenths * tasks.len()).div_ceil(10) - 1]);
+    let longest = prompt_tokens.iter().copied().max().unwrap_or(0);
+    let sample = tasks.iter().zip(prompt_tokens).filter(|(task, _)| task.index.is_multiple_of(counts_every));
+    let mut sample = Vec::from_iter(sample.map(|(_, tokens)| tokens));
+    sample.sort_unstable();
+    let long_prompt = (9 * sample.len()).div_ceil(10).checked_sub(1).map_or(longest, |at| sample[at]);
     let prompt = room.min(match settings.workflow.spec()? {
         WorkflowSpec::Single => longest,
         // The last role may quote the task and every reply before its own.

@@ -157,5 +157,6 @@ fn options(settings: &Settings, split: Split, reading: Reading) -> Result<DataOp
         notation,
         reading,
         examples,
+        threads: settings.threads,
     })
 }
