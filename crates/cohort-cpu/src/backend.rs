@@ -2,20 +2,20 @@
 
 use bytemuck::Pod;
 use cohort_ops::{
-    Activations, AdamState, AdamStep, Backend, Delta, Dither, Draw, Floats, Gated, Groups, Matrix,
-    PagedCache, Past, Profile, Qkv, Ranks, Result, Routing, Score, Slope, StackedTensor, Start, StateCache,
-    Tree, Words,
+    Activations, AdamState, AdamStep, Backend, Delta, Dither, Draw, Encoding, Floats, Gated, Groups, Matrix,
+    PagedCache, Past, Precision, Profile, Qkv, Ranks, Result, Routing, Score, Slope, StackedTensor, Start,
+    StateCache, Tree, Words,
 };
 
-use crate::attention::Heads;
+use crate::attention::{Backward, Heads};
 use crate::grid::{GridMut, piece};
 use crate::isa::vectorised;
 use crate::memory::{Region, Scratch};
-use crate::packing::Panels;
+use crate::panels::Panels;
 use crate::product::{Direction, Right};
 use crate::recurrent::{Convolution, DeltaGradients, DeltaHeads, sequences};
 use crate::routing::{self, Routed};
-use crate::tile::{Factor, Sum};
+use crate::tile::{Factor, Format, Sum};
 use crate::{Cpu, gate, head, math};
 
 /// Values of a flat array in one task.
@@ -131,7 +131,11 @@ impl Cpu {
 
 impl Backend for Cpu {
     fn profile(&self) -> Profile {
-        Profile::cpu(self.precision)
+        let has_pairs = self.workers.weights.for_attention().format() == Format::Pairs;
+        Profile {
+            attention: if has_pairs { Precision::Bf16 } else { Precision::F32 },
+            ..Profile::cpu(self.precision)
+        }
     }
 
     fn alloc_floats(&mut self, len: usize) -> Result<Floats> {
@@ -146,8 +150,14 @@ impl Backend for Cpu {
         self.memory.alloc(len)
     }
 
-    fn alloc_matrix(&mut self, rows: usize, cols: usize, experts: usize) -> Result<Matrix> {
-        let shape = Matrix { buffer: 0, rows, cols, experts };
+    fn alloc_matrix(
+        &mut self,
+        rows: usize,
+        cols: usize,
+        experts: usize,
+        encoding: Encoding,
+    ) -> Result<Matrix> {
+        let shape = Matrix { buffer: 0, rows, cols, experts, encoding };
         let (_, stored) = self.panels(shape);
         Ok(Matrix { buffer: self.alloc_floats(stored.len())?.buffer, ..shape })
     }
@@ -203,6 +213,7 @@ impl Backend for Cpu {
     fn pack(&mut self, from: Floats, matrix: Matrix, first_row: usize, stack: &[StackedTensor]) {
         let (panels, stored) = self.panels(matrix);
         let isa = self.workers.isa;
+        let multiplier = self.workers.weights;
         let end_row = first_row + from.rows;
         let first_panel = panels.holding(first_row);
         assert!(panels.rows_in(first_panel).start == first_row && from.cols == matrix.cols);
@@ -214,7 +225,7 @@ impl Backend for Cpu {
             let master = from.row_range(rows.start - first_row..rows.end.min(end_row) - first_row);
             Scratch::of_thread(|scratch| {
                 let [space] = scratch.take([panel.len()]);
-                vectorised!(isa, panels.pack(master, dither, panel, space));
+                vectorised!(isa, panels.pack(&multiplier, master, dither, panel, space));
             });
         });
     }
@@ -365,7 +376,7 @@ impl Backend for Cpu {
     fn tree_attention(&mut self, qkv: Qkv, Tree { branches, .. }: Tree, out: Activations, log_sums: Floats) {
         let Qkv { q, k, v, .. } = qkv;
         borrow!(self, [q, k, v, branches] -> [out, log_sums]);
-        Heads::new([q, k, v], qkv, self.workers.isa).over_tree(
+        Heads::new([q, k, v], qkv, self.workers.weights).over_tree(
             &mut self.workers.pool,
             branches.records(),
             out,
@@ -383,19 +394,14 @@ impl Backend for Cpu {
         d_qkv: Qkv,
     ) {
         let Qkv { q, k, v, .. } = qkv;
-        let Tree { branches, subtree_ends, positions } = tree;
+        let branches = tree.branches;
         let Qkv { q: d_q, k: d_k, v: d_v, .. } = d_qkv;
-        borrow!(self, [q, k, v, branches, subtree_ends, positions, out, log_sums, d_out] -> [d_q, d_k, d_v]);
-        let heads = Heads::new([q, k, v], qkv, self.workers.isa);
-        let by_row = [subtree_ends.records(), positions.records()];
-        let gradients = [d_q, d_k, d_v];
-        heads.over_tree_backward(
-            &mut self.workers,
-            branches.records(),
-            by_row,
-            [out, log_sums, d_out],
-            gradients,
-        );
+        self.clear(d_k);
+        self.clear(d_v);
+        borrow!(self, [q, k, v, branches, out, log_sums, d_out] -> [d_q, d_k, d_v]);
+        let backward =
+            Backward { heads: Heads::new([q, k, v], qkv, self.workers.weights), out, log_sums, d_out };
+        backward.over_tree(&mut self.workers, branches.records(), d_q, [d_k, d_v]);
     }
 
     fn paged_attention(
@@ -406,7 +412,7 @@ impl Backend for Cpu {
     ) {
         let Qkv { q, k, v, .. } = qkv;
         borrow!(self, [q, k, v, spans, tables] -> [pages, out]);
-        let heads = Heads::new([q, k, v], qkv, self.workers.isa);
+        let heads = Heads::new([q, k, v], qkv, self.workers.weights);
         heads.over_pages(&mut self.workers.pool, spans.records(), tables.records(), pages, out);
     }
 

@@ -6,6 +6,8 @@
 use std::cell::RefCell;
 use std::ops::Range;
 
+use cohort_ops::nf4;
+
 use crate::Workers;
 use crate::grid::pieces;
 use crate::memory::Scratch;
@@ -19,7 +21,7 @@ pub struct ExpertTask {
     pub expert: usize,
     /// Those of its tokens.
     pub rows: Range<usize>,
-    /// Of the dimension that is shared out. They begin at a whole panel.
+    /// Of the dimension that is shared out. They begin at a whole block of NF4, which is a whole panel too.
     pub columns: Range<usize>,
 }
 
@@ -38,7 +40,7 @@ impl Workers {
         for (expert, pair) in starts.windows(2).enumerate().filter(|(_, pair)| pair[0] < pair[1]) {
             let rows = pair[0] as usize..pair[1] as usize;
             let parts = (rows.len() * TASKS_PER_THREAD * self.pool.threads() / all_rows).max(1);
-            let part = columns.div_ceil(parts).next_multiple_of(self.weights.width());
+            let part = columns.div_ceil(parts).next_multiple_of(nf4::BLOCK);
             tasks.extend(pieces(0..columns, part).map(|columns| ExpertTask {
                 expert,
                 rows: rows.clone(),

@@ -64,23 +64,20 @@ pub fn sample(logits: &[f32], decodable: usize, draw: Draw, weights: &mut [f32])
         allowed.iter().position(|&logit| logit == max).unwrap_or(0)
     } else {
         let weights = &mut weights[..decodable];
-        let is_ranked = draw.top_k > 0 || draw.top_p < 1.0;
-        if is_ranked {
-            narrow(allowed, draw, weights);
+        sums.truncate(decodable / BLOCK);
+        if (1..decodable).contains(&(draw.top_k as usize)) {
+            let last = kth_likeliest(allowed, draw.top_k as usize);
+            let least = allowed[last];
+            sums =
+                keep(allowed, weights, |id, logit| (logit > least) | (logit == least) & (id <= last as u32));
         }
+        sums.extend(weights.chunks(BLOCK).skip(sums.len()).map(math::sum));
+        let nucleus = f64::from(draw.top_p) * total(&sums);
         if draw.min_p > 0.0 {
             let least = draw.min_p.ln();
-            for (weight, logit) in weights.iter_mut().zip(allowed) {
-                *weight = if (logit - max) * scale >= least { *weight } else { 0.0 };
-            }
+            sums = keep(allowed, weights, |_, logit| (logit - max) * scale >= least);
         }
-        let is_narrowed = is_ranked || draw.min_p > 0.0;
-        sums.truncate(if is_narrowed { 0 } else { decodable / BLOCK });
-        for block in weights.chunks(BLOCK).skip(sums.len()) {
-            sums.push(math::sum(block));
-        }
-        let (block, rest) = locate(&sums, draw.quantile() * total(&sums));
-        block * BLOCK + locate(&weights[piece(block, BLOCK, decodable)], rest).0
+        draw_within(nucleus, allowed, draw, weights, sums)
     };
     // The weights are those of `score`, unless the largest logit is one that cannot be drawn.
     if math::max(&logits[decodable..]) > max {
@@ -110,24 +107,62 @@ fn locate(weights: &[f32], mut mass: f64) -> (usize, f64) {
     found
 }
 
-/// Sets the weights that top-k and top-p exclude to 0.
-fn narrow(logits: &[f32], draw: Draw, weights: &mut [f32]) {
-    let likelier = |a: &usize, b: &usize| logits[*b].total_cmp(&logits[*a]).then(a.cmp(b));
-    let mut ids: Vec<usize> = (0..logits.len()).collect();
-    if (1..ids.len()).contains(&(draw.top_k as usize)) {
-        ids.select_nth_unstable_by(draw.top_k as usize, likelier);
-        ids.truncate(draw.top_k as usize);
+/// A token whose likelier ones weigh less than `nucleus`, as [`Draw`] describes. `sums` are those of the weights' blocks.
+#[inline(always)]
+fn draw_within(
+    nucleus: f64,
+    logits: &[f32],
+    mut draw: Draw,
+    weights: &mut [f32],
+    mut sums: Vec<f32>,
+) -> usize {
+    loop {
+        let (block, rest) = locate(&sums, draw.quantile() * total(&sums));
+        let token = block * BLOCK + locate(&weights[piece(block, BLOCK, logits.len())], rest).0;
+        if draw.top_p >= 1.0 {
+            return token;
+        }
+        let own = logits[token];
+        sums = keep(logits, weights, |id, logit| (logit > own) | (logit == own) & (id < token as u32));
+        let likelier = total(&sums);
+        // So written that NaN ends it too.
+        if !(likelier > 0.0 && likelier >= nucleus) {
+            return token;
+        }
+        draw = draw.again();
     }
-    if draw.top_p < 1.0 {
-        let mass: f64 = ids.iter().map(|&id| f64::from(weights[id])).sum();
-        // All the weights below this cannot add up to what top-p leaves out, so they need no sorting.
-        let floor = (1.0 - f64::from(draw.top_p)) * mass / ids.len() as f64;
-        ids.retain(|&id| f64::from(weights[id]) >= floor);
-        ids.sort_unstable_by(likelier);
-        let sorted: Vec<f32> = ids.iter().map(|&id| weights[id]).collect();
-        ids.truncate(locate(&sorted, f64::from(draw.top_p) * mass).0 + 1);
+}
+
+/// Sets the weights of all other tokens to 0, and gives the sums of the blocks.
+#[inline(always)]
+fn keep(logits: &[f32], weights: &mut [f32], is_kept: impl Fn(u32, f32) -> bool) -> Vec<f32> {
+    let mut sums = Vec::with_capacity(logits.len().div_ceil(BLOCK));
+    for (weights, logits) in weights.chunks_mut(BLOCK).zip(logits.chunks(BLOCK)) {
+        let first = (sums.len() * BLOCK) as u32;
+        for (i, (weight, &logit)) in weights.iter_mut().zip(logits).enumerate() {
+            *weight = if is_kept(first + i as u32, logit) { *weight } else { 0.0 };
+        }
+        sums.push(math::sum(weights));
     }
-    let kept: Vec<f32> = ids.iter().map(|&id| weights[id]).collect();
-    weights.fill(0.0);
-    ids.iter().zip(kept).for_each(|(&id, weight)| weights[id] = weight);
+    sums
+}
+
+/// The last id that top-k keeps.
+#[inline(always)]
+fn kth_likeliest(logits: &[f32], k: usize) -> usize {
+    // Among `k` or more stretches, the `k`-th highest peak is no higher than the logit that is wanted.
+    let stretch = (logits.len() / k / 4).max(1);
+    let mut peaks = Vec::with_capacity(logits.len().div_ceil(stretch));
+    for logits in logits.chunks(stretch) {
+        peaks.push(math::max(logits));
+    }
+    let floor = *peaks.clone().select_nth_unstable_by(k - 1, |a, b| b.total_cmp(a)).1;
+    let high = peaks.iter().enumerate().filter(|&(_, &peak)| peak >= floor);
+    let ids = high.flat_map(|(index, _)| piece(index, stretch, logits.len()));
+    let mut ids = Vec::from_iter(ids.filter(|&id| logits[id] >= floor || logits[id].is_nan()));
+    // Adding 0 makes the two zeros equal.
+    *ids.select_nth_unstable_by(k - 1, |&a, &b| {
+        (logits[b] + 0.0).total_cmp(&(logits[a] + 0.0)).then(a.cmp(&b))
+    })
+    .1
 }

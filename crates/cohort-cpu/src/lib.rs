@@ -1,10 +1,11 @@
 //! The tuned CPU backend. Internal to Cohort: it may change in any release.
 //!
-//! Activations are f32. In bf16, products read bf16 weights, and round their other factor where the CPU has
-//! bf16 arithmetic. For one instruction set, a token's forward result depends only on its own context, and no
+//! Activations are f32. In bf16, products read bf16 weights. Where the CPU has bf16 arithmetic, they round their other
+//! factor, and attention rounds both of its own.
+//! For one instruction set, a token's forward result depends only on its own context, and no
 //! result depends on the number of threads.
 //!
-//! `backend` maps each operation to its kernel: `product` over `packing` and `tile` for the linear layers,
+//! `backend` maps each operation to its kernel: `product` over `panels`, `packing` and `tile` for the linear layers,
 //! `expert_product`, `attention`, `recurrent`, `routing`, `gate`, `head` and `math`.
 //! They share `memory` through `grid`s, and threads through the `pool`.
 
@@ -22,13 +23,14 @@ mod limits;
 mod math;
 mod memory;
 mod packing;
+mod panels;
 mod pool;
 mod product;
 mod recurrent;
 mod routing;
 mod tile;
 
-use cohort_ops::{Precision, Result};
+use cohort_ops::{Precision, Result, conformance};
 
 pub use isa::Isa;
 
@@ -54,7 +56,15 @@ struct Workers {
 impl Cpu {
     /// Uses the best instruction set, or the one that the environment variable `COHORT_CPU` names.
     pub fn new(precision: Precision, threads: usize) -> Result<Self> {
-        Ok(Self::with_isa(precision, threads, Isa::choose()?))
+        Self::checked(precision, threads, Isa::choose()?)
+    }
+
+    /// Kernels that no real processor has run are first compared with the reference.
+    pub fn checked(precision: Precision, threads: usize, isa: Isa) -> Result<Self> {
+        if isa.is_untried() {
+            Self::with_isa(precision, threads, isa).check_products()?;
+        }
+        Ok(Self::with_isa(precision, threads, isa))
     }
 
     pub fn with_isa(precision: Precision, threads: usize, isa: Isa) -> Self {
@@ -65,5 +75,11 @@ impl Cpu {
 
     pub fn isa(&self) -> Isa {
         self.workers.isa
+    }
+
+    fn check_products(mut self) -> Result<()> {
+        let mismatch =
+            conformance::check_products(&mut self)?.into_iter().find(|agreement| !agreement.holds());
+        mismatch.map_or(Ok(()), |mismatch| Err(self.isa().is_wrong(mismatch)))
     }
 }

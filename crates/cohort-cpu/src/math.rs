@@ -35,10 +35,15 @@ fn fold<const N: usize>(rows: [&[f32]; N], start: f32, step: impl Fn(f32, [f32; 
             lanes[lane] = step(lanes[lane], chunks.map(|chunk| chunk[lane]));
         }
     }
-    for (lane, value) in lanes.iter_mut().enumerate().take(len % LINE) {
+    if len.is_multiple_of(LINE) {
+        return lanes;
+    }
+    // Lanes that are reached by a count must lie in memory, so only a copy is.
+    let mut last = std::hint::black_box(lanes);
+    for (lane, value) in last.iter_mut().enumerate().take(len % LINE) {
         *value = step(*value, rows.map(|(_, rest)| rest[lane]));
     }
-    lanes
+    last
 }
 
 #[inline(always)]

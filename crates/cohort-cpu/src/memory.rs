@@ -91,6 +91,11 @@ struct Line([f32; LINE]);
 
 pub const LINE: usize = 16;
 
+/// A stride for rows of `len` values: an odd number of lines, so that the rows fall in different cache sets.
+pub const fn odd_lines(len: usize) -> usize {
+    (len.div_ceil(LINE) | 1) * LINE
+}
+
 /// Working space that grows to the largest request and is then reused.
 #[derive(Default)]
 pub struct Scratch(Vec<Line>);

@@ -3,122 +3,64 @@
 //! A right factor is cut into panels, each as wide as a tile. A panel is `[steps, width]` words, and a word holds
 //! one value or a pair. What lies past the edge of the matrix is 0 along the steps, and ignored along the width.
 
-use std::ops::Range;
-
-use cohort_ops::{Dither, Matrix};
-
 use crate::bf16;
-use crate::grid::{Grid, GridMut, piece};
+use crate::grid::{Grid, GridMut, piece, pieces};
+use crate::isa::vectorised;
 use crate::memory::LINE;
 use crate::tile::Multiplier;
 
-/// How a weight matrix `[outputs, inputs]` is stored: as the right factor of the forward product. In a stack, each
-/// expert's matrix has panels of its own.
-#[derive(Clone, Copy)]
-pub struct Panels {
-    pub outputs: usize,
-    pub inputs: usize,
-    pub width: usize,
-    /// Values in a word.
-    pub values: usize,
-}
-
-impl Panels {
-    pub fn new(multiplier: &Multiplier, matrix: Matrix) -> Self {
-        Self {
-            outputs: matrix.rows_per_expert(),
-            inputs: matrix.cols,
-            width: multiplier.width(),
-            values: multiplier.format().right_values(),
+impl Multiplier {
+    /// Copies each row into words of the left factor, and fills the rest of them with 0.
+    pub fn pack_rows(&self, from: Grid, mut to: GridMut) {
+        if let Some(pack_rows) = self.shuffles().pack_rows {
+            // SAFETY: the multiplier came from an `Isa`.
+            return unsafe { pack_rows(from, to) };
         }
-    }
-
-    pub fn count(&self) -> usize {
-        self.outputs.div_ceil(self.width)
-    }
-
-    /// The panels of one expert, among those of its stack.
-    pub fn of_expert(&self, expert: usize) -> Range<usize> {
-        expert * self.count()..(expert + 1) * self.count()
-    }
-
-    /// The panel that holds a row of a stack.
-    pub fn holding(&self, row: usize) -> usize {
-        row / self.outputs * self.count() + row % self.outputs / self.width
-    }
-
-    /// The rows of a stack that a panel holds.
-    pub fn rows_in(&self, panel: usize) -> Range<usize> {
-        let first = panel / self.count() * self.outputs;
-        let own = piece(panel % self.count(), self.width, self.outputs);
-        first + own.start..first + own.end
-    }
-
-    /// Words in one panel.
-    pub fn words(&self) -> usize {
-        self.inputs.div_ceil(self.values) * self.width
-    }
-
-    /// Fills a panel from its rows of the master weights, each with its `dither`. `space` is as long as the panel.
-    #[inline(always)]
-    pub fn pack(&self, master: Grid, dither: impl Fn(usize) -> Dither, panel: &mut [f32], space: &mut [f32]) {
-        let steps = panel.len() / self.width;
-        for (output, words) in space.chunks_exact_mut(steps).take(master.rows()).enumerate() {
-            match self.values {
-                2 => bf16::pair_weights(master.row(output), dither(output), words),
-                _ => words.copy_from_slice(master.row(output)),
+        let values = self.format().left_values();
+        vectorised!(self.isa(), {
+            for row in 0..from.rows() {
+                pack_row(from.row(row), values, to.row(row));
             }
+        });
+    }
+
+    /// Copies each strip of `width` columns into a row of `to`, as `[steps, width]` words. A step holds `values` rows.
+    pub fn pack_strips(&self, from: Grid, values: usize, width: usize, to: GridMut) {
+        match self.shuffles().pack_strips {
+            // SAFETY: the multiplier came from an `Isa`.
+            Some(pack_strips) if values == 2 => unsafe { pack_strips(from, width, to) },
+            _ => vectorised!(self.isa(), pack_strips(from, values, width, to)),
         }
-        // A line of each row at a time, so that the scattered writes stay in the first cache.
-        for (index, block) in panel.chunks_mut(LINE * self.width).enumerate() {
-            for (output, words) in space.chunks_exact(steps).take(master.rows()).enumerate() {
-                for (step, &word) in words[piece(index, LINE, steps)].iter().enumerate() {
-                    block[step * self.width + output] = word;
-                }
+    }
+
+    /// Copies words as they are. `to` may have more columns than `from` has rows.
+    pub fn transpose(&self, from: Grid, mut to: GridMut) {
+        if let Some(transpose) = self.shuffles().transpose {
+            // SAFETY: the multiplier came from an `Isa`.
+            return unsafe { transpose(from, to) };
+        }
+        // A line of each row at a time, so that the scattered reads stay in the first cache.
+        for rows in pieces(0..from.rows(), LINE) {
+            let from: [_; LINE] = std::array::from_fn(|i| from.row((rows.start + i).min(rows.end - 1)));
+            for col in 0..from[0].len() {
+                to.row(col)[rows.clone()].iter_mut().zip(from).for_each(|(to, row)| *to = row[col]);
             }
         }
     }
 
-    /// One row of the matrix, whose panels are the rows of `stored`.
-    pub fn unpack_row(&self, stored: Grid, output: usize, row: &mut [f32]) {
-        let words = stored.row(output / self.width)[output % self.width..].iter().step_by(self.width);
-        for (values, &word) in row.chunks_mut(self.values).zip(words) {
-            let unpacked = if self.values == 2 { bf16::unpair(word) } else { [word; 2] };
-            values.iter_mut().zip(unpacked).for_each(|(value, unpacked)| *value = unpacked);
-        }
-    }
-
-    /// Words in a part of a panel that is as deep as it is wide.
-    pub fn square(&self) -> usize {
-        self.width * self.width / self.values
-    }
-
-    /// Turns one stored panel into its steps of the backward product's right factor, which run over the outputs. `to`
-    /// has a row for each panel of that factor. The panel is read in order, since it comes from main memory.
-    #[inline(always)]
-    pub fn transpose(&self, multiplier: &Multiplier, panel: &[f32], mut to: GridMut) {
-        let width = self.width;
-        for (index, from) in panel.chunks(self.square()).enumerate() {
-            let to = to.row(index);
-            if multiplier.transposed_square(from, to) {
-                continue;
-            }
-            for (step, from) in from.chunks_exact(width).enumerate() {
-                let rows = to.chunks_exact_mut(width);
-                if self.values == 2 {
-                    rows.zip(from.as_chunks().0)
-                        .for_each(|(to, &words)| to.as_chunks_mut().0[step] = bf16::transpose(words));
-                } else {
-                    rows.zip(from).for_each(|(to, &word)| to[step] = word);
-                }
-            }
-        }
+    /// Transposes a whole square of a panel of pairs, if this multiplier has a quick way to, and says so.
+    #[inline]
+    pub fn transposed_square(&self, from: &[f32], to: &mut [f32]) -> bool {
+        let operands = self.shuffles().transpose_pairs.zip(from.try_into().ok().zip(to.try_into().ok()));
+        let Some((transpose, (from, to))) = operands else { return false };
+        // SAFETY: the multiplier came from an `Isa`.
+        unsafe { transpose(from, to) };
+        true
     }
 }
 
-/// Copies a row into words of `values` values, and fills the rest of them with 0.
 #[inline(always)]
-pub fn pack_row(row: &[f32], values: usize, words: &mut [f32]) {
+fn pack_row(row: &[f32], values: usize, words: &mut [f32]) {
     if values == 2 {
         return bf16::pair_neighbours(row, words);
     }
@@ -147,9 +89,8 @@ fn pack_columns(from: Grid, values: usize, mut to: GridMut) {
     }
 }
 
-/// The same, with each strip of `width` columns in a row of `to` of its own, as `[steps, width]` words.
 #[inline(always)]
-pub fn pack_strips(from: Grid, values: usize, width: usize, to: GridMut) {
+fn pack_strips(from: Grid, values: usize, width: usize, mut to: GridMut) {
     // A constant width turns each copy into a few moves.
     #[inline(always)]
     fn of_width<const WIDTH: usize>(from: Grid, values: usize, mut to: GridMut) {
@@ -185,6 +126,10 @@ pub fn pack_strips(from: Grid, values: usize, width: usize, to: GridMut) {
         8 => of_width::<8>(from, values, to),
         6 => of_width::<6>(from, values, to),
         4 => of_width::<4>(from, values, to),
-        _ => unreachable!("no tile has a side of {width}"),
+        _ => {
+            for (strip, cols) in pieces(0..from.cols(), width).enumerate() {
+                pack_columns(from.columns(cols), values, GridMut::new(to.row(strip), width));
+            }
+        }
     }
 }

@@ -2,20 +2,20 @@
 
 use std::ops::Range;
 
-use cohort_ops::Precision;
+use cohort_ops::{Encoding, Precision, nf4};
 
 use crate::Workers;
 use crate::grid::{Grid, GridMut, piece, pieces};
-use crate::isa::{Isa, vectorised};
-use crate::memory::{LINE, Scratch};
-use crate::packing::{Panels, pack_row, pack_strips};
+use crate::isa::vectorised;
+use crate::memory::{LINE, Scratch, odd_lines};
+use crate::panels::Panels;
 use crate::pool::Pool;
 use crate::tile::{Factor, Multiplier, Sum};
 
-/// Rows of the left factor that stay in the second cache while panels stream past. A multiple of every tile's.
+/// Rows of the left factor that stay in the second cache while panels stream past, before rounding up to tiles.
 const BLOCK_ROWS: usize = 144;
-/// Rows that are packed at once.
-const SLAB_ROWS: usize = 16 * BLOCK_ROWS;
+/// Blocks that are packed at once.
+const SLAB_BLOCKS: usize = 16;
 /// The most steps that are summed before the output is written.
 const SLAB_STEPS: usize = 512;
 /// What one task packs.
@@ -46,7 +46,19 @@ struct Slab {
     depth: Range<usize>,
     steps: usize,
     multiplier: Multiplier,
-    isa: Isa,
+    /// Of the panels that it multiplies by.
+    encoding: Encoding,
+}
+
+/// One block of a slab's rows, by one of its panels.
+struct Task<'a> {
+    /// All the packed rows.
+    left: Factor<'a>,
+    first_row: usize,
+    panel: &'a [f32],
+    /// The next panel, which is fetched meanwhile.
+    upcoming: &'a [f32],
+    sum: Sum<'a>,
 }
 
 impl Workers {
@@ -61,16 +73,19 @@ impl Workers {
         let cols = out.cols();
         let width = multiplier.width();
         let values = multiplier.format().right_values();
+        let encoding = if let Right::Forward(panels, _) = right { panels.encoding } else { Encoding::Plain };
         // The cuts depend on the depth alone, so that a row's result does not depend on the other rows.
         let slabs = depth.div_ceil(SLAB_STEPS * values).max(1);
-        for depth in pieces(0..depth, depth.div_ceil(slabs).next_multiple_of(width).max(1)) {
-            let slab = Slab { steps: depth.len().div_ceil(values), depth, multiplier, isa: self.isa };
+        let unit = if encoding == Encoding::Nf4 { nf4::BLOCK } else { width };
+        for depth in pieces(0..depth, depth.div_ceil(slabs).next_multiple_of(unit).max(1)) {
+            let slab = Slab { steps: depth.len().div_ceil(values), depth, multiplier, encoding };
+            let slab_rows = SLAB_BLOCKS * slab.block_rows();
             let right_words =
                 if let Right::Forward(..) = right { 0 } else { cols.next_multiple_of(width) * slab.steps };
-            let left_words = rows.min(SLAB_ROWS).next_multiple_of(BLOCK_ROWS) * slab.left_stride();
+            let left_words = rows.min(slab_rows).next_multiple_of(slab.block_rows()) * slab.left_stride();
             let [right_space, left_space] = self.scratch.take([right_words, left_words]);
             let panels = slab.pack_right(&mut self.pool, &right, right_space);
-            for rows in pieces(0..rows, SLAB_ROWS) {
+            for rows in pieces(0..rows, slab_rows) {
                 let packed = slab.pack_left(&mut self.pool, left, rows.clone(), left_space);
                 let sum = sum.part(rows.clone(), 0..cols);
                 slab.multiply(&mut self.pool, packed, panels, sum, out.part(rows, 0..cols));
@@ -88,7 +103,7 @@ impl<'a> Right<'a> {
         }
     }
 
-    /// The factor for some columns of the product, which begin at a whole panel.
+    /// The factor for some columns of the product, which begin at a multiple of [`nf4::BLOCK`].
     pub fn columns(self, columns: Range<usize>) -> Self {
         match self {
             Self::Forward(panels, stored) => {
@@ -97,7 +112,7 @@ impl<'a> Right<'a> {
             }
             Self::Backward(panels, stored) => {
                 let own = Panels { inputs: columns.len(), ..panels };
-                let first = columns.start / panels.values * panels.width;
+                let first = panels.words_before(columns.start);
                 Self::Backward(own, stored.columns(first..first + own.words()))
             }
             Self::Activations(grid) => Self::Activations(grid.columns(columns)),
@@ -120,9 +135,12 @@ impl Slab {
         self.steps * format.right_values() / format.left_values()
     }
 
-    /// An odd number of lines, so that a tile's rows fall in different cache sets.
     fn left_stride(&self) -> usize {
-        (self.left_words().div_ceil(LINE) | 1) * LINE
+        odd_lines(self.left_words())
+    }
+
+    fn block_rows(&self) -> usize {
+        BLOCK_ROWS.next_multiple_of(self.multiplier.height())
     }
 
     /// Gives one panel in each row.
@@ -131,14 +149,21 @@ impl Slab {
         let values = self.multiplier.format().right_values();
         let words = self.steps * width;
         match *right {
-            Right::Forward(_, stored) => {
-                let first = self.depth.start / values * width;
-                return stored.columns(first..first + words);
+            Right::Forward(panels, stored) => {
+                return stored
+                    .columns(panels.words_before(self.depth.start)..panels.words_before(self.depth.end));
             }
             Right::Backward(panels, stored) => {
                 pool.column_blocks([GridMut::new(space, words)], panels.square(), |columns, [to]| {
-                    let panel = stored.row(self.depth.start / width + columns.start / panels.square());
-                    vectorised!(self.isa, panels.transpose(&self.multiplier, panel, to));
+                    Scratch::of_thread(|scratch| {
+                        let mut panel =
+                            stored.row(self.depth.start / width + columns.start / panels.square());
+                        if panels.encoding == Encoding::Nf4 {
+                            let [plain] = scratch.take([panels.inputs / values * width]);
+                            panel = self.multiplier.expanded(panel, plain);
+                        }
+                        vectorised!(self.multiplier.isa(), panels.transpose(&self.multiplier, panel, to));
+                    });
                 })
             }
             Right::Activations(grid) => {
@@ -146,7 +171,7 @@ impl Slab {
                 pool.row_blocks([GridMut::new(space, words)], size, |panels, [to]| {
                     let from = grid
                         .part(self.depth.clone(), piece(panels.start / size, PACKED_COLUMNS, grid.cols()));
-                    vectorised!(self.isa, pack_strips(from, values, width, to));
+                    self.multiplier.pack_strips(from, values, width, to);
                 })
             }
         }
@@ -172,63 +197,94 @@ impl Slab {
             Factor::Plain(grid) => {
                 let from = grid.part(rows, self.depth.clone());
                 let mut to = GridMut::new(space, self.left_stride());
-                pool.row_blocks([to.part(0..from.rows(), 0..words)], PACKED_ROWS, |rows, [mut to]| {
-                    for (i, row) in rows.enumerate() {
-                        vectorised!(self.isa, pack_row(from.row(row), values, to.row(i)));
-                    }
+                pool.row_blocks([to.part(0..from.rows(), 0..words)], PACKED_ROWS, |rows, [to]| {
+                    self.multiplier.pack_rows(from.row_range(rows), to);
                 });
                 Factor::Plain(Grid::new(space, self.left_stride()).columns(0..words))
             }
-            Factor::Transposed(grid) => {
+            Factor::Transposed(grid) if self.multiplier.reads_transposed() => {
                 let from = grid.part(self.depth.clone(), rows);
                 let height = self.multiplier.height();
-                let to = &mut space[..from.cols().next_multiple_of(BLOCK_ROWS) * words];
-                pool.each_row(GridMut::new(to, BLOCK_ROWS * words), |block, to| {
-                    let from = from.columns(piece(block, BLOCK_ROWS, from.cols()));
-                    vectorised!(
-                        self.isa,
-                        pack_strips(from, values, height, GridMut::new(to, words * height))
-                    );
+                let block_rows = self.block_rows();
+                let to = &mut space[..from.cols().next_multiple_of(block_rows) * words];
+                pool.each_row(GridMut::new(to, block_rows * words), |block, to| {
+                    let from = from.columns(piece(block, block_rows, from.cols()));
+                    self.multiplier.pack_strips(from, values, height, GridMut::new(to, words * height));
                 });
                 Factor::Transposed(Grid::new(space, height))
+            }
+            Factor::Transposed(grid) => {
+                let from = grid.part(self.depth.clone(), rows);
+                let mut to = GridMut::new(space, self.left_stride());
+                pool.row_blocks([to.part(0..from.cols(), 0..words)], self.block_rows(), |rows, [to]| {
+                    Scratch::of_thread(|scratch| {
+                        let [strip] = scratch.take([words * rows.len()]);
+                        let whole = GridMut::new(strip, words * rows.len());
+                        self.multiplier.pack_strips(from.columns(rows.clone()), values, rows.len(), whole);
+                        self.multiplier.transpose(Grid::new(strip, rows.len()), to);
+                    });
+                });
+                Factor::Plain(Grid::new(space, self.left_stride()).columns(0..words))
             }
         }
     }
 
-    /// A task is one block of rows by one panel. It fetches the next panel while it works.
+    /// A task is one block of rows by one panel.
     fn multiply(&self, pool: &mut Pool, left: Factor, panels: Grid, sum: Sum, out: GridMut) {
-        let width = self.multiplier.width();
-        let height = self.multiplier.height();
-        let words = self.left_words();
-        let widens = out.rows() >= WIDENING_TILES * height;
-        pool.run(out.rows().div_ceil(BLOCK_ROWS) * panels.rows(), |task| {
-            let block = task / panels.rows();
+        let block_rows = self.block_rows();
+        pool.run(out.rows().div_ceil(block_rows) * panels.rows(), |task| {
             let panel = task % panels.rows();
-            let rows = piece(block, BLOCK_ROWS, out.rows());
-            let cols = piece(panel, width, out.cols());
-            let upcoming = panels.row((panel + 1) % panels.rows());
-            Scratch::of_thread(|scratch| {
-                let mut multiplier = self.multiplier;
-                let mut right = panels.row(panel);
-                if widens && let Some(wide) = multiplier.widened(right, scratch) {
-                    (multiplier, right) = (Multiplier::new(self.isa, Precision::F32), wide);
-                }
-                let right = Grid::new(right, width).columns(0..cols.len());
-                let mut upcoming = upcoming.chunks(right.rows().max(1) * LINE);
-                for rows in pieces(rows, height) {
-                    let left = match left {
-                        Factor::Plain(grid) => Factor::Plain(grid.row_range(rows.clone())),
-                        Factor::Transposed(grid) => {
-                            let steps = piece(rows.start / height, words, usize::MAX);
-                            Factor::Transposed(grid.part(steps, 0..rows.len()))
-                        }
-                    };
-                    let sum = sum.part(rows.clone(), cols.clone());
-                    // SAFETY: each task has its own block and panel.
-                    let out = unsafe { out.claim(rows, cols.clone()) };
-                    multiplier.multiply_fetching(left, right, sum, out, upcoming.next().unwrap_or_default());
-                }
-            });
+            let rows = piece(task / panels.rows(), block_rows, out.rows());
+            let cols = piece(panel, self.multiplier.width(), out.cols());
+            let own = Task {
+                left,
+                first_row: rows.start,
+                panel: panels.row(panel),
+                upcoming: panels.row((panel + 1) % panels.rows()),
+                sum: sum.part(rows.clone(), cols.clone()),
+            };
+            // SAFETY: each task has its own block and panel.
+            let out = unsafe { out.claim(rows, cols) };
+            Scratch::of_thread(|scratch| self.multiply_block(own, scratch, out));
         });
+    }
+
+    fn multiply_block(&self, task: Task, scratch: &mut Scratch, mut out: GridMut) {
+        let Task { left, first_row, mut panel, upcoming, sum } = task;
+        let mut multiplier = self.multiplier;
+        let width = multiplier.width();
+        let height = multiplier.height();
+        let [plain, wide] = scratch.take([self.steps * width, 2 * self.steps * width]);
+        if self.encoding == Encoding::Nf4 {
+            match left {
+                Factor::Plain(left) if multiplier.takes_nf4(out.rows(), out.cols()) => {
+                    let left = left.row_range(first_row..first_row + out.rows());
+                    return multiplier.multiply_nf4(left, panel, sum, out, upcoming);
+                }
+                _ => panel = multiplier.expanded(panel, plain),
+            }
+        }
+        if out.rows() >= WIDENING_TILES * height
+            && let Some(wide) = multiplier.widened(panel, wide)
+        {
+            multiplier = Multiplier::new(multiplier.isa(), Precision::F32);
+            panel = wide;
+        }
+        let cols = 0..out.cols();
+        let right = Grid::new(panel, width).columns(cols.clone());
+        let mut upcoming = upcoming.chunks(right.rows().max(1) * LINE);
+        for rows in pieces(0..out.rows(), height) {
+            let first = first_row + rows.start;
+            let left = match left {
+                Factor::Plain(grid) => Factor::Plain(grid.row_range(first..first + rows.len())),
+                Factor::Transposed(grid) => {
+                    let steps = piece(first / height, self.left_words(), usize::MAX);
+                    Factor::Transposed(grid.part(steps, 0..rows.len()))
+                }
+            };
+            let sum = sum.part(rows.clone(), cols.clone());
+            let out = out.part(rows, cols.clone());
+            multiplier.multiply_fetching(left, right, sum, out, upcoming.next().unwrap_or_default());
+        }
     }
 }

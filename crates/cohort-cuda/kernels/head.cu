@@ -13,6 +13,15 @@ struct Draw {
   unsigned top_k;
   float min_p;
   unsigned random;
+
+  INLINE double quantile() const { return (random + 0.5) / 0x1p32; }
+
+  INLINE void again() {
+    random += 0x9e3779b9u;
+    random = (random ^ random >> 16) * 0x85ebca6bu;
+    random = (random ^ random >> 13) * 0xc2b2ae35u;
+    random ^= random >> 16;
+  }
 };
 
 // Shows this thread's share of `row[start..end]` to `visit(id, pack, count)`. Two loads are in flight at a time.
@@ -149,31 +158,28 @@ INLINE float logit_of(unsigned rank) {
   return __uint_as_float(bits >> 31 ? bits ^ 1u << 31 : ~bits & ~0u << (32 - RANK_BITS));
 }
 
-// The fewest likeliest of `among` whose `weight(logit)` reaches `goal(weight of all)`.
-// The last one's logit is found four bits at a time, so nothing is sorted.
-template <class Weight, class Goal> INLINE Kept likeliest(const Real* row, int len, Kept among, Weight weight, Goal goal) {
+// The `k` likeliest. The last one's logit is found four bits at a time, so nothing is sorted.
+INLINE Kept likeliest(const Real* row, int len, int k) {
   unsigned rank = 0;
-  float missing = 0;
+  int missing = k;
   for (int shift = RANK_BITS - 4; shift >= 0; shift -= 4) {
-    float sums[16] = {}, all = 0;
-    each_pack(row, 0, len, threadIdx.x, blockDim.x, [&](int id, const Pack& logits, int count) {
+    int counts[16] = {};
+    each_pack(row, 0, len, threadIdx.x, blockDim.x, [&](int, const Pack& logits, int count) {
       UNROLLED(i, PACK) {
         unsigned digit = (rank_of(logits[i]) ^ rank) >> shift;
-        if (digit >= 16 || i >= count || !among.has(id + i, logits[i])) continue;
-        float own = weight(logits[i]);
-        UNROLLED(d, 16) if (d == digit) sums[d] += own;
+        if (digit >= 16 || i >= count) continue;
+        UNROLLED(d, 16) if (d == digit) counts[d]++;
       }
     });
-    UNROLLED(d, 16) all += sums[d] = over_block(sums[d], Sum());
-    if (shift == RANK_BITS - 4) missing = goal(all);
+    UNROLLED(d, 16) counts[d] = over_block(counts[d], Sum());
     unsigned chosen = 0;
-    float left = missing;
-    UNROLLED(d, 16) if (sums[15 - d] > 0 && left > 0) chosen = 15 - d, missing = left, left -= sums[15 - d];
+    int left = missing;
+    UNROLLED(d, 16) if (counts[15 - d] > 0 && left > 0) chosen = 15 - d, missing = left, left -= counts[15 - d];
     rank |= chosen << shift;
   }
-  float logit = logit_of(rank), ties = ceilf(missing / weight(logit));
-  auto is_tied = [&](int id, float other) { return float(other == logit && among.has(id, other)); };
-  return {logit, locate(row, len, is_tied, [&](double) { return ties; })};
+  float logit = logit_of(rank);
+  auto is_tied = [&](int, float other) { return float(other == logit); };
+  return {logit, locate(row, len, is_tied, [&](double) { return missing; })};
 }
 
 KERNEL(sample, 1024, Activations logits, const Draw* draws, int decodable, int* tokens, float* logp) {
@@ -190,18 +196,27 @@ KERNEL(sample, 1024, Activations logits, const Draw* draws, int decodable, int* 
     token = locate(row, decodable, is_peak, [](double) { return 1; });
   } else {
     Kept kept{LOWEST, decodable};
-    if (draw.top_k > 0 && draw.top_k < decodable) {
-      kept = likeliest(row, decodable, kept, [](float) { return 1.0f; }, [&](float) { return draw.top_k; });
-    }
-    if (draw.top_p < 1) {
-      // The likeliest token weighs 1, and is kept however small the share.
-      kept = likeliest(row, decodable, kept, weight, [&](float all) { return fmaxf(draw.top_p * all, 1); });
-    }
-    float least = draw.min_p > 0 ? logf(draw.min_p) : LOWEST;
+    bool has_top_k = draw.top_k > 0 && draw.top_k < decodable;
+    if (has_top_k) kept = likeliest(row, decodable, draw.top_k);
+    float least = LOWEST;
     auto kept_weight = [&](int id, float logit) {
       return kept.has(id, logit) && softmax.shifted(logit) >= least ? weight(logit) : 0;
     };
-    token = locate(row, decodable, kept_weight, [&](double all) { return (draw.random + 0.5) / 0x1p32 * all; });
+    double mass = softmax.total;
+    auto at_quantile = [&](double all) { return draw.quantile() * (mass = all); };
+    if (has_top_k && draw.top_p < 1) locate(row, decodable, kept_weight, at_quantile);
+    double nucleus = draw.top_p * mass;
+    if (draw.min_p > 0) least = logf(draw.min_p);
+    token = locate(row, decodable, kept_weight, at_quantile);
+    // One pass weighs the likelier tokens, and draws among them in case they weigh too much.
+    while (draw.top_p < 1) {
+      kept = {widen(row[token]), token - 1};
+      draw.again();
+      mass = 0;
+      int next = locate(row, decodable, kept_weight, at_quantile);
+      if (!(mass > 0 && mass >= nucleus)) break;
+      token = next;
+    }
   }
   if (decodable < logits.cols) softmax.add(row, decodable, logits.cols);
   if (threadIdx.x == 0) tokens[blockIdx.x] = token, logp[blockIdx.x] = softmax.logp(widen(row[token]));

@@ -2,9 +2,9 @@
 
 use bytemuck::Pod;
 use cohort_ops::{
-    Activations, AdamState, AdamStep, Backend, Delta, Dither, Draw, Floats, Gated, Matrix, Nonlinearity,
-    PagedCache, Past, Precision, Profile, Qkv, Ranks, Result, Routing, StackedTensor, Start, Tree, View,
-    Words,
+    Activations, AdamState, AdamStep, Backend, Delta, Dither, Draw, Encoding, Floats, Gated, Matrix,
+    Nonlinearity, PagedCache, Past, Precision, Profile, Qkv, Ranks, Result, Routing, StackedTensor, Start,
+    Tree, View, Words,
 };
 use half::bf16;
 
@@ -12,6 +12,7 @@ use crate::compile::Module::{Head, Optimizer, Rows};
 use crate::compile::{MOST_THREADS, PACK, THREADS};
 use crate::launch::{Argument, Grid};
 use crate::memory::{Region, int};
+use crate::nf4::{self, Side};
 use crate::products::Factor;
 use crate::{Cuda, SCRATCH_BYTES};
 
@@ -27,8 +28,9 @@ struct KernelGated {
     f: Nonlinearity,
 }
 
-/// A matrix is stored as dense rows of activations.
+/// A plain matrix is stored as dense rows of activations.
 pub fn rows_of(matrix: Matrix) -> Activations {
+    assert_eq!(matrix.encoding, Encoding::Plain);
     View::whole(matrix.buffer, matrix.rows * matrix.cols).shaped(0, matrix.rows, matrix.cols)
 }
 
@@ -114,17 +116,28 @@ impl Cuda {
     }
 
     /// What a product into `out` is added to.
-    fn start(&mut self, start: Start, out: Activations) -> Option<Factor> {
+    fn start(&mut self, start: Start, out: Activations) -> Option<Activations> {
         match start {
             Start::Zero => return None,
-            Start::Residual(residual) => return Some(self.factor(residual)),
+            Start::Residual(residual) => return Some(residual),
             Start::Bias(mut bias) => {
                 (bias.rows, bias.stride) = (out.rows, 0);
                 self.map("narrow", bias, out);
             }
             Start::Output => {}
         }
-        Some(self.factor(out))
+        Some(out)
+    }
+
+    /// A product with weights, whose result has that `side` of them as its columns.
+    fn project(&mut self, x: Activations, weight: Matrix, side: Side, start: Start, out: Activations) {
+        let start = self.start(start, out);
+        self.in_plain_pieces(weight, side, None, |cuda, piece, columns| {
+            let own = |x: Activations| cuda.factor(x.columns(columns.clone()));
+            let piece = cuda.factor(rows_of(piece));
+            let right = if side == Side::Outputs { piece.transposed() } else { piece };
+            cuda.multiply(cuda.factor(x), right, start.map(own), own(out));
+        });
     }
 
     /// Adds the rows of terms, which have the shape of `like`, to `total`, taking each run of its width as a row.
@@ -200,8 +213,18 @@ impl Backend for Cuda {
         self.alloc(len, self.precision.bytes())
     }
 
-    fn alloc_matrix(&mut self, rows: usize, cols: usize, experts: usize) -> Result<Matrix> {
-        Ok(Matrix { buffer: self.alloc_activations(rows * cols)?.buffer, rows, cols, experts })
+    fn alloc_matrix(
+        &mut self,
+        rows: usize,
+        cols: usize,
+        experts: usize,
+        encoding: Encoding,
+    ) -> Result<Matrix> {
+        let buffer = match encoding {
+            Encoding::Plain => self.alloc_activations(rows * cols)?.buffer,
+            Encoding::Nf4 => self.alloc_words(nf4::words_in(rows * cols))?.buffer,
+        };
+        Ok(Matrix { buffer, rows, cols, experts, encoding })
     }
 
     fn write_floats(&mut self, to: Floats, values: &[f32]) {
@@ -259,6 +282,9 @@ impl Backend for Cuda {
     }
 
     fn pack(&mut self, from: Floats, matrix: Matrix, first_row: usize, stack: &[StackedTensor]) {
+        if matrix.encoding == Encoding::Nf4 {
+            return self.quantize(from, matrix, first_row);
+        }
         let given = first_row..first_row + from.rows;
         for part in stack.iter().filter_map(|tensor| tensor.within(given.clone(), matrix.cols)) {
             let from = from.rows(part.rows.start - first_row..part.rows.end - first_row);
@@ -334,13 +360,11 @@ impl Backend for Cuda {
     }
 
     fn linear(&mut self, x: Activations, weight: Matrix, start: Start, out: Activations) {
-        let start = self.start(start, out);
-        self.multiply(self.factor(x), self.factor(rows_of(weight)).transposed(), start, self.factor(out));
+        self.project(x, weight, Side::Outputs, start, out);
     }
 
     fn linear_backward_input(&mut self, weight: Matrix, d_out: Activations, start: Start, d_x: Activations) {
-        let start = self.start(start, d_x);
-        self.multiply(self.factor(d_out), self.factor(rows_of(weight)), start, self.factor(d_x));
+        self.project(d_out, weight, Side::Inputs, start, d_x);
     }
 
     fn linear_backward_weight(&mut self, x: Activations, d_out: Activations, d_weight: Floats) {
@@ -464,7 +488,9 @@ impl Backend for Cuda {
         out: Activations,
     ) {
         assert_eq!([x.cols, out.cols], [weight.cols, weight.rows_per_expert()], "the shapes of a product");
-        self.project_groups("expert_outputs", x, weight, starts, start, out);
+        self.in_plain_pieces(weight, Side::Outputs, Some(starts), |cuda, piece, columns| {
+            cuda.project_groups("expert_outputs", x, piece, starts, start, out.columns(columns));
+        });
     }
 
     fn expert_linear_backward_input(
@@ -480,7 +506,9 @@ impl Backend for Cuda {
             [weight.cols, weight.rows_per_expert()],
             "the shapes of a product"
         );
-        self.project_groups("expert_input_gradients", d_out, weight, starts, start, d_x);
+        self.in_plain_pieces(weight, Side::Inputs, Some(starts), |cuda, piece, columns| {
+            cuda.project_groups("expert_input_gradients", d_out, piece, starts, start, d_x.columns(columns));
+        });
     }
 
     fn expert_linear_backward_weight(

@@ -11,7 +11,7 @@ use crate::attention::{HEAD_SIZES, Tiling};
 use crate::cache::Entry;
 use crate::experts::ProductTile;
 use crate::libraries::{self, Library, Part, Search, Version, functions};
-use crate::{convolution, delta_rule};
+use crate::{convolution, delta_rule, nf4};
 
 /// Values that a thread moves at once.
 pub const PACK: usize = 8;
@@ -25,6 +25,7 @@ pub enum Module {
     Rows,
     Head,
     Optimizer,
+    Nf4,
     Tree(usize),
     Paged(usize),
     Convolution,
@@ -52,8 +53,15 @@ const HEADERS: [(&str, &str); 7] = [
 impl Module {
     fn all() -> impl Iterator<Item = Self> {
         let attention = HEAD_SIZES.into_iter().flat_map(|head| [Self::Tree(head), Self::Paged(head)]);
-        let others =
-            [Self::Rows, Self::Head, Self::Optimizer, Self::Convolution, Self::DeltaRule, Self::Routing];
+        let others = [
+            Self::Rows,
+            Self::Head,
+            Self::Optimizer,
+            Self::Nf4,
+            Self::Convolution,
+            Self::DeltaRule,
+            Self::Routing,
+        ];
         others.into_iter().chain(attention).chain(ProductTile::ALL.map(Self::Experts))
     }
 
@@ -62,6 +70,7 @@ impl Module {
             Self::Rows => file!("rows.cu"),
             Self::Head => file!("head.cu"),
             Self::Optimizer => file!("optimizer.cu"),
+            Self::Nf4 => file!("nf4.cu"),
             Self::Tree(_) => file!("tree_attention.cu"),
             Self::Paged(_) => file!("paged_attention.cu"),
             Self::Convolution => file!("convolution.cu"),
@@ -77,6 +86,7 @@ impl Module {
         match self {
             Self::Rows | Self::Head | Self::Optimizer => {}
             Self::Tree(head) | Self::Paged(head) => constants.extend(Tiling::of(head, precision).constants()),
+            Self::Nf4 => constants.extend(nf4::CONSTANTS),
             Self::Convolution => constants.extend(convolution::CONSTANTS),
             Self::DeltaRule => constants.extend(delta_rule::CONSTANTS),
             Self::Routing => constants.push(("MOST_EXPERTS", MOST_EXPERTS)),

@@ -5,7 +5,7 @@
 //!
 //! [`Gpu`] finds a device and its `libraries`, and has `compile` turn `kernels/*.cu` into machine code.
 //! `backend` maps each operation to launches on a `stream`, or to one of cuBLAS's `products`. It leaves the larger ones
-//! to `attention`, `convolution`, `delta_rule` and `experts`.
+//! to `attention`, `convolution`, `delta_rule`, `experts` and `nf4`.
 
 #![expect(unsafe_code, reason = "the driver, cuBLAS and NVRTC are C libraries")]
 
@@ -21,11 +21,12 @@ mod launch;
 mod libraries;
 mod memory;
 mod nccl;
+mod nf4;
 mod products;
 mod sequences;
 mod stream;
 
-use cohort_ops::{Error, Precision, Profile, Result};
+use cohort_ops::{Activations, Error, Precision, Profile, Result};
 
 pub use compile::Compiler;
 pub use gpu::{Absence, Gpu};
@@ -51,6 +52,10 @@ pub struct Cuda {
     products: Products,
     memory: Memory,
     scratch: u64,
+    /// The same memory, for weights that are expanded from 4 bits.
+    expanded: Activations,
+    /// The most outputs or inputs in one piece of those.
+    piece_len: usize,
     /// The most rows in one turn of attention's backward pass.
     turn_rows: usize,
     /// The most heads in one turn of the delta rule over a tree.
@@ -66,12 +71,15 @@ impl Cuda {
         let mut memory = Memory::default();
         let kernels = Kernels::load(gpu, precision)?;
         let products = Products::new(gpu.cublas.functions, &mut memory)?;
+        let expanded = memory.alloc(SCRATCH_BYTES / precision.bytes(), precision.bytes())?;
         Ok(Self {
             precision,
             nccl: None,
             kernels,
             products,
-            scratch: memory.reserve(SCRATCH_BYTES)?,
+            scratch: memory.address(expanded),
+            expanded,
+            piece_len: usize::MAX,
             turn_rows: usize::MAX,
             turn_heads: usize::MAX,
             memory,
@@ -79,11 +87,12 @@ impl Cuda {
         })
     }
 
-    /// One on which the conformance suite's small trees take several turns, as large ones do.
+    /// One on which the conformance suite's small trees and matrices take several turns, as large ones do.
     pub fn for_checking(gpu: &Gpu, precision: Precision) -> Result<Self> {
         let mut cuda = Self::new(gpu, precision)?;
         cuda.turn_rows = 2 * attention::TILE;
         cuda.turn_heads = 2;
+        cuda.piece_len = cohort_ops::nf4::BLOCK;
         Ok(cuda)
     }
 
@@ -91,6 +100,7 @@ impl Cuda {
         Profile {
             precision,
             activations: precision,
+            attention: precision,
             is_exact: false,
             has_own_memory: true,
             largest_head: attention::LARGEST_HEAD,

@@ -44,7 +44,7 @@ fn is_spoilt(cuda: &mut Cuda, x: Activations) -> bool {
 
 fn windowed_head(cuda: &mut Cuda, rows: usize) -> Qkv {
     let [q, k, v] = [(); 3].map(|()| activations(cuda, rows, 64));
-    Qkv { q, k, v, head_dim: 64, scale: 1.0, window: Some(16) }
+    Qkv { q, k, v, head_dim: 64, scale: 1.0, window: Some(16), keeps_f32: false }
 }
 
 fn conforms(precision: Precision) {

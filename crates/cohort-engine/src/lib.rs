@@ -41,5 +41,6 @@ pub use sampler::{
 };
 pub use trainer::{Scores, Slopes, TokenRow};
 pub use weights::{
-    ADAPTER_CONFIG, ADAPTER_WEIGHTS, Adapter, AdapterStart, BASE_CHECKSUM, EXPERTS, ROUTER, TARGETS,
+    ADAPTER_CONFIG, ADAPTER_WEIGHTS, Adapter, AdapterStart, BASE_CHECKSUM, BASE_QUANTIZATION, EXPERTS,
+    ROUTER, TARGETS,
 };

@@ -1,8 +1,8 @@
 //! The operations a device provides.
 
 use crate::{
-    Activations, AdamState, AdamStep, Delta, Dither, Floats, Gated, Matrix, PagedCache, Past, Profile, Qkv,
-    Ranks, Result, Routing, StackedTensor, Start, Tree, Words,
+    Activations, AdamState, AdamStep, Delta, Dither, Encoding, Floats, Gated, Matrix, PagedCache, Past,
+    Profile, Qkv, Ranks, Result, Routing, StackedTensor, Start, Tree, Words,
 };
 
 /// [`Backend::pack`] takes a matrix in pieces that begin at multiples of this many rows, counted within an expert.
@@ -32,7 +32,13 @@ pub trait Backend: Send {
     fn alloc_floats(&mut self, len: usize) -> Result<Floats>;
     fn alloc_words(&mut self, len: usize) -> Result<Words>;
     fn alloc_activations(&mut self, len: usize) -> Result<Activations>;
-    fn alloc_matrix(&mut self, rows: usize, cols: usize, experts: usize) -> Result<Matrix>;
+    fn alloc_matrix(
+        &mut self,
+        rows: usize,
+        cols: usize,
+        experts: usize,
+        encoding: Encoding,
+    ) -> Result<Matrix>;
     /// The memory of a whole buffer, as activations. Writing either spoils the other.
     fn lend(&mut self, floats: Floats) -> Activations {
         Activations::whole(floats.buffer, floats.len())
@@ -54,7 +60,7 @@ pub trait Backend: Send {
     /// Multiplies `x` in place.
     fn scale(&mut self, x: Activations, factor: f32);
 
-    /// Sets the rows of `matrix` from `first_row` on, in the compute precision. `stack` covers the whole matrix.
+    /// Sets the rows of `matrix` from `first_row` on, in its encoding. `stack` covers the whole matrix.
     fn pack(&mut self, from: Floats, matrix: Matrix, first_row: usize, stack: &[StackedTensor]);
     /// Copies a vector of weights, in the compute precision if there is a `dither`, and then adds `plus` to each.
     fn round(&mut self, from: Floats, to: Floats, dither: Option<Dither>, plus: f32);

@@ -6,6 +6,7 @@
 mod backend;
 pub mod conformance;
 mod dither;
+pub mod nf4;
 mod operands;
 mod profile;
 mod ranks;
@@ -26,7 +27,7 @@ pub use ranks::{Collective, Failure, Ranks};
 pub use recurrent::{Delta, Past, StateCache, StateSlots};
 pub use reference::Reference;
 pub use routing::{Groups, MOST_CHOICES, MOST_EXPERTS, Routing, UNCHOSEN};
-pub use view::{Activations, Floats, Matrix, View, Words};
+pub use view::{Activations, Encoding, Floats, Matrix, View, Words};
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum Error {

@@ -86,6 +86,8 @@ pub struct Qkv {
     pub scale: f32,
     /// How many of the latest tokens a token sees, itself included. `None` is all.
     pub window: Option<usize>,
+    /// Whether activations that are f32 are multiplied so, even where bf16 would be faster.
+    pub keeps_f32: bool,
 }
 
 impl Qkv {
@@ -98,11 +100,13 @@ impl Qkv {
     }
 
     /// How many consecutive query heads read one key head.
+    #[inline]
     pub fn group(&self) -> usize {
         self.q.cols / self.k.cols
     }
 
     /// The first position that a token at `position` sees.
+    #[inline]
     pub fn first_seen(&self, position: usize) -> usize {
         self.window.map_or(0, |window| (position + 1).saturating_sub(window))
     }
@@ -178,6 +182,9 @@ pub struct Span {
 }
 
 /// How to draw one token. Top-k narrows first, then top-p over what is left, then min-p. Ties keep the lower id.
+///
+/// Top-p needs no sorting. A token is drawn as if without it, and stands if the likelier ones hold less than `top_p`.
+/// Otherwise the draw is made [`again`](Self::again) among those, which include all that top-p allows.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
 pub struct Draw {
@@ -202,6 +209,15 @@ impl Draw {
     /// Where the draw falls in the cumulative distribution, which runs in order of id.
     pub fn quantile(&self) -> f64 {
         (f64::from(self.random) + 0.5) / (1u64 << 32) as f64
+    }
+
+    /// With the next random number.
+    pub fn again(self) -> Self {
+        // A step of the golden ratio, and then MurmurHash3's finaliser.
+        let hash = self.random.wrapping_add(0x9e37_79b9);
+        let hash = (hash ^ hash >> 16).wrapping_mul(0x85eb_ca6b);
+        let hash = (hash ^ hash >> 13).wrapping_mul(0xc2b2_ae35);
+        Self { random: hash ^ hash >> 16, ..self }
     }
 }
 

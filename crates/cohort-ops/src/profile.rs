@@ -10,6 +10,8 @@ pub struct Profile {
     pub precision: Precision,
     /// How [`Activations`](crate::Activations) are stored.
     pub activations: Precision,
+    /// What attention rounds the factors of its products to, its weights among them.
+    pub attention: Precision,
     /// Whether a token's forward result depends on its context alone, so that sampler and trainer agree to the bit.
     pub is_exact: bool,
     /// Whether what waits in the host's memory takes none of the device's.
@@ -58,6 +60,7 @@ impl Profile {
         Self {
             precision,
             activations: Precision::F32,
+            attention: Precision::F32,
             is_exact: true,
             has_own_memory: false,
             largest_head: usize::MAX,

@@ -3,6 +3,8 @@
 use std::marker::PhantomData;
 use std::ops::Range;
 
+use crate::{Precision, nf4};
+
 /// A rectangle of one buffer: `rows` runs of `cols` elements, `stride` apart.
 #[derive(Clone, Copy, Debug)]
 pub struct View<T> {
@@ -24,7 +26,7 @@ pub type Activations = View<Activation>;
 #[derive(Clone, Copy, Debug)]
 pub enum Activation {}
 
-/// A `[rows, cols]` weight matrix in the compute precision and the backend's own layout.
+/// A `[rows, cols]` weight matrix in the backend's own layout.
 #[derive(Clone, Copy, Debug)]
 pub struct Matrix {
     pub buffer: usize,
@@ -32,6 +34,26 @@ pub struct Matrix {
     pub cols: usize,
     /// Above 1, it is a stack of that many experts' matrices, each with an equal part of the rows.
     pub experts: usize,
+    pub encoding: Encoding,
+}
+
+/// How a matrix holds its weights.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Encoding {
+    /// In the compute precision.
+    Plain,
+    /// In [4 bits](crate::nf4), for a matrix whose rows are whole blocks. Products read each weight as the nearest
+    /// value of the compute precision. It cannot be an embedding's table.
+    Nf4,
+}
+
+impl Encoding {
+    pub fn bytes(self, weights: usize, precision: Precision) -> usize {
+        match self {
+            Self::Plain => weights * precision.bytes(),
+            Self::Nf4 => weights / nf4::BLOCK * nf4::BLOCK_WORDS * size_of::<u32>(),
+        }
+    }
 }
 
 impl Matrix {

@@ -45,8 +45,17 @@ class GRPOTrainer(Trainer):
         rollout_func: Any = None,
         environment_factory: Any = None,
     ) -> None:
-        refuse(optimizers=optimizers, quantization_config=quantization_config, rollout_func=rollout_func)
-        super().__init__(model, args, train_dataset, eval_dataset, processing_class, callbacks, peft_config)
+        refuse(optimizers=optimizers, rollout_func=rollout_func)
+        super().__init__(
+            model,
+            args,
+            train_dataset,
+            eval_dataset,
+            processing_class,
+            callbacks,
+            peft_config,
+            quantization_config,
+        )
         # The trainer gets each row's prompt and a key. The other values need not fit into JSON.
         self._tables: dict[str, Any] = {}
         self._tools = [

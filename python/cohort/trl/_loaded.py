@@ -7,6 +7,7 @@ from typing import Any
 
 from cohort._binary import Error
 from cohort._inputs import Inputs
+from cohort.trl import _quantization
 
 ADAPTER_CONFIG = "adapter_config.json"
 
@@ -19,8 +20,8 @@ def check(model: Any, peft_config: Any = None) -> None:
     """Refuses a model of which the script means to train something else than Cohort would."""
     if not hasattr(model, "save_pretrained"):
         raise Error(f"model must be a name, or a model of transformers or PEFT, not {type(model).__name__}")
-    if getattr(model.config, "quantization_config", None) is not None:
-        raise Error("the model is quantised, which Cohort lacks; load it without a quantization_config")
+    if (quantization := getattr(model.config, _quantization.KEY, None)) is not None:
+        _quantization.check(_quantization.fields_of(quantization))
     if not is_peft(model):
         frozen = [name for name, weight in model.named_parameters() if not weight.requires_grad]
         if frozen and peft_config is None:
@@ -51,6 +52,8 @@ def load(name: str, loading: dict[str, Any]) -> Any:
     # As in TRL, the weights are in f32 unless the script says otherwise.
     loading = loading if loading.keys() & {"dtype", "torch_dtype"} else {"dtype": "float32", **loading}
     if (base := base_of(name)) is None:
+        if fields := loading.get(_quantization.KEY):
+            loading = {**loading, _quantization.KEY: transformers.BitsAndBytesConfig.from_dict(fields)}
         # As in TRL, a model keeps its vision tower, and an adapter's names then fit it.
         config = transformers.AutoConfig.from_pretrained(name, revision=loading.get("revision", "main"))
         has_vision = hasattr(config, "vision_config")
@@ -114,7 +117,10 @@ def store(model: Any, tokenizer: Any, inputs: Inputs) -> dict[str, Any]:
             for name, weight in base.state_dict().items()
             if ".lora_" not in name
         }
-        base.save_pretrained(folder, state_dict=weights)
+        if getattr(base, "is_quantized", False):
+            save_quantized(base, weights, folder)
+        else:
+            base.save_pretrained(folder, state_dict=weights)
         tokenizer.save_pretrained(folder)
 
     settings: dict[str, Any] = {"model": inputs.store(write_base)}
@@ -127,6 +133,17 @@ def store(model: Any, tokenizer: Any, inputs: Inputs) -> dict[str, Any]:
         folder = inputs.store(write_adapter)
         settings["lora.adapter"] = folder if name == "default" else folder / name
     return settings
+
+
+def save_quantized(model: Any, weights: dict[str, Any], folder: Path) -> None:
+    """For such a model, `save_pretrained` would pass over the weights that it is given."""
+    import safetensors.torch
+
+    # Copies, since tied weights may not share their memory in a file.
+    copies = {name: weight.to("cpu", copy=True) for name, weight in weights.items()}
+    safetensors.torch.save_file(copies, folder / "model.safetensors", {"format": "pt"})
+    model.config.save_pretrained(folder)
+    model.generation_config.save_pretrained(folder)
 
 
 def read_weights(model: Any, folder: Path) -> None:

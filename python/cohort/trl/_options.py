@@ -24,7 +24,7 @@ KEPT_HERE = {
     "hub_token",
 }
 # Options for loading a model that only PyTorch needs, and that are secret or are no text.
-OF_LOADING = {"device_map", "use_kernels", "token"}
+OF_LOADING = {"device_map", "use_kernels", "token", "quantization_config"}
 MOST_CHECKPOINTS = 1_000_000_000
 
 

@@ -48,12 +48,20 @@ class SFTTrainer(Trainer):
             optimizers=optimizers,
             optimizer_cls_and_kwargs=optimizer_cls_and_kwargs,
             preprocess_logits_for_metrics=preprocess_logits_for_metrics,
-            quantization_config=quantization_config,
         )
         if train_dataset is None:
             raise Error("train_dataset is required")
         self._formatting_func = formatting_func
-        super().__init__(model, args, train_dataset, eval_dataset, processing_class, callbacks, peft_config)
+        super().__init__(
+            model,
+            args,
+            train_dataset,
+            eval_dataset,
+            processing_class,
+            callbacks,
+            peft_config,
+            quantization_config,
+        )
         self._finish_setup()
 
     def _task(self) -> dict[str, Any]:

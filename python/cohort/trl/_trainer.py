@@ -20,7 +20,7 @@ from cohort._earlier_run import TRAINER_STATE, room_in
 from cohort._inputs import Inputs, Row
 from cohort._run import parse_lines, read_lines
 from cohort._settings import words
-from cohort.trl import _checkpoints, _logs
+from cohort.trl import _checkpoints, _logs, _quantization
 from cohort.trl._callbacks import (
     OF_TRANSFORMERS_LOOP,
     ONLY_IN_THE_TRAINER,
@@ -59,6 +59,7 @@ class Trainer:
         processing_class: Any,
         callbacks: Iterable[Any] | None,
         peft_config: Any,
+        quantization_config: Any,
     ) -> None:
         if int(os.environ.get("WORLD_SIZE", 1)) > 1:
             raise Error('use no launcher. For N GPUs, give the config cohort_settings={"num_processes": N}')
@@ -72,7 +73,13 @@ class Trainer:
         self._callbacks = [accept(callback) for callback in callbacks or []]
         if is_loaded_for_its_adapter(model, peft_config):
             check_rows(train_dataset, eval_dataset)
-        self._policy = Policy(model, processing_class, peft_config, as_dict(self.args.model_init_kwargs))
+        loading = as_dict(self.args.model_init_kwargs)
+        is_named = isinstance(model, str | os.PathLike)
+        has_4_bit_base = peft_config is not None and as_dict(self.args.cohort_settings).get("quantize")
+        if has_4_bit_base and is_named and quantization_config is None:
+            loading.setdefault(_quantization.KEY, _quantization.AS_HELD)
+        self._quantization = _quantization.take(loading, quantization_config, is_named)
+        self._policy = Policy(model, processing_class, peft_config, loading)
         self._caller = Caller()
         self._is_training = False
 
@@ -224,7 +231,12 @@ class Trainer:
 
     def _settings(self) -> dict[str, Any]:
         """All but the model and the data."""
-        own = {"dialect": self._dialect, **options(self.args, self._config), **self._task()}
+        own = {
+            "dialect": self._dialect,
+            **options(self.args, self._config),
+            **self._quantization,
+            **self._task(),
+        }
         return {**own, **as_dict(self.args.cohort_settings)}
 
     def _data(self, inputs: Inputs, train: Any, test: Any) -> dict[str, Any]:

@@ -1,22 +1,29 @@
-//! Attention, in f32. The sampler and the trainer differ only in where their keys and values lie: both end in
+//! Attention. The sampler and the trainer differ only in where their keys and values lie: both end in
 //! [`Heads::attend_block`], whose result for a token depends on nothing but that token's context.
+//!
+//! The factors of its products are words of one or two values, as the multiplier takes them. Two values of a query or a
+//! key are neighbours in the head. Two weights, and the two values that they meet, belong to an even position and the next.
 
 mod backward;
+mod context;
 mod paged;
 mod tree;
 
 use std::ops::Range;
 
-use cohort_ops::Qkv;
+use cohort_ops::{Precision, Qkv};
 
+pub use self::backward::Backward;
+use self::context::{Run, Strand};
 use crate::grid::{Grid, GridMut, pieces};
 use crate::isa::{Isa, vectorised};
 use crate::math;
-use crate::memory::LINE;
+use crate::memory::{LINE, odd_lines};
+use crate::tile::softmax::{self, Scores, Softmax};
 use crate::tile::{Factor, Multiplier, Sum};
 
 /// Queries, over all the heads of a group, that are scored together.
-const BLOCK_QUERIES: usize = 24;
+const BLOCK_QUERIES: usize = 48;
 
 /// The inputs of one attention operation.
 #[derive(Clone, Copy)]
@@ -27,6 +34,9 @@ pub struct Heads<'a> {
     shape: Qkv,
     multiplier: Multiplier,
     isa: Isa,
+    /// Values in a word, and words in a head.
+    word_values: usize,
+    head_words: usize,
 }
 
 /// Consecutive tokens of one sequence, for one key head and its group of query heads.
@@ -38,32 +48,17 @@ struct Task {
     kv_head: usize,
 }
 
-/// Consecutive tokens of a context: keys `[head_dim, tokens]` and values `[tokens, head_dim]`.
-/// The keys' columns come in whole lines; those past the context may hold anything.
-#[derive(Clone, Copy)]
-struct Run<'a> {
-    keys: Grid<'a>,
-    values: Grid<'a>,
+/// Working space for a block, of the lengths that [`Heads::block_space`] gives.
+struct BlockSpace<'a> {
+    queries: &'a mut [f32],
+    scores: &'a mut [f32],
+    weights: &'a mut [f32],
+    mixed: &'a mut [f32],
 }
 
-/// Some of a block's queries, and the stretch of their context that the same runs hold.
-struct Strand<'a> {
-    /// Counted in tokens of the block.
-    rows: Range<usize>,
-    context: Range<usize>,
-    runs: &'a [Run<'a>],
-}
-
-impl<'a> Strand<'a> {
-    /// Each run that holds some of the `wanted` tokens, with those, and without any tokens before them.
-    fn spans(&self, wanted: Range<usize>) -> impl Iterator<Item = (Range<usize>, Run<'a>)> {
-        let held = pieces(self.context.start..wanted.end, self.runs.first().map_or(1, |run| run.keys.cols()));
-        held.zip(self.runs).filter(move |(held, _)| held.end > wanted.start).map(move |(held, run)| {
-            let skipped = wanted.start.saturating_sub(held.start);
-            let keys = run.keys.columns(skipped..run.keys.cols());
-            let values = run.values.row_range(skipped..run.values.rows());
-            (held.start + skipped..held.end, Run { keys, values })
-        })
+impl<'a> From<[&'a mut [f32]; 4]> for BlockSpace<'a> {
+    fn from([queries, scores, weights, mixed]: [&'a mut [f32]; 4]) -> Self {
+        Self { queries, scores, weights, mixed }
     }
 }
 
@@ -88,8 +83,23 @@ impl Task {
 }
 
 impl<'a> Heads<'a> {
-    pub fn new([q, k, v]: [Grid<'a>; 3], shape: Qkv, isa: Isa) -> Self {
-        Self { q, k, v, shape, multiplier: Multiplier::new(isa, cohort_ops::Precision::F32), isa }
+    /// `for_weights` is the backend's multiplier.
+    pub fn new([q, k, v]: [Grid<'a>; 3], shape: Qkv, for_weights: Multiplier) -> Self {
+        let multiplier = match shape.keeps_f32 {
+            true => Multiplier::new(for_weights.isa(), Precision::F32),
+            false => for_weights.for_attention(),
+        };
+        let word_values = multiplier.format().left_values();
+        Self {
+            q,
+            k,
+            v,
+            shape,
+            multiplier,
+            isa: multiplier.isa(),
+            word_values,
+            head_words: shape.head_dim / word_values,
+        }
     }
 
     fn columns(&self, head: usize) -> Range<usize> {
@@ -104,6 +114,12 @@ impl<'a> Heads<'a> {
     fn group_columns(&self, kv_head: usize) -> Range<usize> {
         let heads = self.group(kv_head);
         heads.start * self.shape.head_dim..heads.end * self.shape.head_dim
+    }
+
+    /// The words that hold these tokens. They begin with a word.
+    fn words_of(&self, tokens: Range<usize>) -> Range<usize> {
+        let shift = self.word_values.ilog2();
+        tokens.start >> shift..(tokens.end + self.word_values - 1) >> shift
     }
 
     /// Where the work for a token at `position` begins. It is a whole number of lines, so that leaving out what lies
@@ -121,119 +137,130 @@ impl<'a> Heads<'a> {
         (BLOCK_QUERIES / self.shape.group()).max(1)
     }
 
-    /// The sizes of a block's queries and of its scores.
-    fn block_space(&self, task: &Task) -> [usize; 2] {
-        let queries = self.block_tokens() * self.shape.group();
-        [queries * self.shape.head_dim, queries * task.context().next_multiple_of(LINE)]
+    /// For the blocks of a task.
+    fn block_space(&self, task: &Task) -> [usize; 4] {
+        let queries = self.block_tokens().min(task.rows.len()) * self.shape.group();
+        let scores = queries * odd_lines(task.context());
+        [
+            queries * self.head_words,
+            scores,
+            if self.word_values == 1 { 0 } else { scores },
+            queries * self.shape.head_dim,
+        ]
     }
 
-    /// A block's rows of `x` times `factor`, with each head in a row of its own.
-    #[inline(always)]
-    fn stack<'s>(&self, x: Grid, block: &Task, factor: f32, space: &'s mut [f32]) -> Grid<'s> {
+    /// A block's rows of `x` as a left factor, with each head in a row of its own.
+    fn stack<'s>(&self, x: Grid, block: &Task, space: &'s mut [f32]) -> Grid<'s> {
         let x = x.part(block.rows.clone(), self.group_columns(block.kv_head));
-        let space = &mut space[..x.rows() * x.cols()];
-        for (row, to) in space.chunks_exact_mut(x.cols()).enumerate() {
-            math::scale(x.row(row), factor, to);
-        }
-        Grid::new(space, self.shape.head_dim)
+        let words = self.shape.group() * self.head_words;
+        let space = &mut space[..x.rows() * words];
+        self.multiplier.pack_rows(x, GridMut::new(space, words));
+        Grid::new(space, self.head_words)
     }
 
-    /// Writes the task's part of the output, and tells `log_sum` each (row, head of the group, value). The runs begin
-    /// with the task's first key.
+    /// For tokens that are each the last of `seen`, the columns that they see of `width` from position `first` on.
+    fn visible(&self, seen: impl Iterator<Item = usize>, first: usize, width: usize) -> Vec<Range<usize>> {
+        let column = |position: usize| position.saturating_sub(first).min(width);
+        seen.map(|seen| column(self.shape.first_seen(seen - 1))..column(seen)).collect()
+    }
+
+    /// Rows as the steps of a right factor.
+    fn pack_steps<'s>(&self, x: Grid, space: &'s mut [f32]) -> Grid<'s> {
+        let len = self.words_of(0..x.rows()).end * x.cols();
+        let space = &mut space[..len];
+        self.multiplier.pack_strips(x, self.word_values, x.cols(), GridMut::new(space, len));
+        Grid::new(space, x.cols())
+    }
+
+    /// Writes the task's part of the output, and of the `log_sums` if they are wanted. The runs begin with the task's
+    /// first key.
     fn attend(
         &self,
         task: &Task,
         runs: &[Run],
-        [queries, scores, mixed]: [&mut [f32]; 3],
+        space: &mut BlockSpace,
         mut out: GridMut,
-        mut log_sum: impl FnMut(usize, usize, f32),
+        mut log_sums: Option<GridMut>,
     ) {
         for block in self.blocks(task) {
-            let first = block.rows.start - task.rows.start;
-            let rows = block.rows.len();
-            self.attend_block(
-                (&block, |row| block.position + row + 1),
-                &[Strand { rows: 0..rows, context: self.first_key(task.position)..block.context(), runs }],
-                [queries, scores, mixed],
-                out.part(first..first + rows, 0..out.cols()),
-                |row, head, value| log_sum(first + row, head, value),
-            );
+            let rows = block.rows.start - task.rows.start..block.rows.end - task.rows.start;
+            let seen = Vec::from_iter(block.position + 1..=block.context());
+            let strand =
+                Strand { rows: 0..rows.len(), context: self.first_key(task.position)..block.context(), runs };
+            let softmaxes =
+                self.attend_block(&block, &seen, &[strand], space, out.part(rows.clone(), 0..out.cols()));
+            if let Some(log_sums) = &mut log_sums {
+                for (row, softmaxes) in rows.zip(softmaxes.chunks(self.shape.group())) {
+                    log_sums.row(row).iter_mut().zip(softmaxes).for_each(|(to, of)| *to = of.log_sum());
+                }
+            }
         }
     }
 
-    /// Row `i` of the block is the last of `seen(i)` tokens, which the strands give it in order.
+    /// Row `i` of the block is the last of `seen[i]` tokens, which the strands give it in order. Gives the softmax of
+    /// each query.
     fn attend_block(
         &self,
-        (block, seen): (&Task, impl Fn(usize) -> usize),
+        block: &Task,
+        seen: &[usize],
         strands: &[Strand],
-        [queries, scores, mixed]: [&mut [f32]; 3],
+        space: &mut BlockSpace,
         mut out: GridMut,
-        mut log_sum: impl FnMut(usize, usize, f32),
-    ) {
+    ) -> Vec<Softmax> {
         let group = self.shape.group();
         let head_dim = self.shape.head_dim;
-        let queries = vectorised!(self.isa, self.stack(self.q, block, self.shape.scale, queries));
+        let queries = self.stack(self.q, block, space.queries);
         let count = queries.rows();
-        let padded = block.context().next_multiple_of(LINE);
-        let mut scores = GridMut::new(&mut scores[..count * padded], padded);
-        let mut mixed = GridMut::new(&mut mixed[..count * head_dim], head_dim);
         let queries_of = |strand: &Strand| strand.rows.start * group..strand.rows.end * group;
-        let first = (0..block.rows.len()).map(|row| self.first_key(seen(row) - 1)).min().unwrap_or(0);
+        let first = seen.iter().map(|seen| self.first_key(seen - 1)).min().unwrap_or(0);
+        let from_first = |tokens: Range<usize>| tokens.start - first..tokens.end - first;
+        let width = (seen.iter().max().unwrap_or(&0) - first).next_multiple_of(LINE);
+        let mut scores = GridMut::new(space.scores, odd_lines(width));
+        let mut scores = scores.part(0..count, 0..width);
 
         for strand in strands {
             let left = Factor::Plain(queries.row_range(queries_of(strand)));
-            for (tokens, run) in strand.spans(first..strand.context.end.next_multiple_of(LINE)) {
+            for (tokens, run) in self.spans(strand, first..strand.context.end.next_multiple_of(LINE)) {
                 let keys = run.keys.columns(0..tokens.len());
-                let scores = scores.part(queries_of(strand), tokens);
+                let scores = scores.part(queries_of(strand), from_first(tokens));
                 self.multiplier.multiply_fetching(left, keys, Sum::Alone, scores, run.values.records());
             }
         }
-        let mut totals = Vec::with_capacity(count);
-        for query in 0..count {
-            let end = seen(query / group);
-            let visible = self.shape.first_seen(end - 1) - first..end - first;
-            let (max, total) = vectorised!(self.isa, exponentiate(&mut scores.row(query)[first..], visible));
-            log_sum(query / group, query % group, max + total.ln());
-            totals.push(total);
-        }
+        let mut softmaxes = vec![Softmax::default(); count];
+        let pairs_stride = odd_lines(width / 2);
+        let next_rows = block.rows.end..self.q.rows().min(block.rows.end + block.rows.len());
+        self.multiplier.softmax(softmax::Forward {
+            scores: Scores {
+                values: scores.reborrow(),
+                scale: self.shape.scale,
+                visible: &self.visible(seen.iter().copied(), first, width),
+                upcoming: &[self.q.part(next_rows, self.group_columns(block.kv_head)), out.as_grid()],
+            },
+            pairs: GridMut::new(space.weights, pairs_stride),
+            softmaxes: &mut softmaxes,
+        });
+        let weights =
+            if self.word_values == 1 { scores.as_grid() } else { Grid::new(space.weights, pairs_stride) };
+
+        let mut mixed = GridMut::new(space.mixed, head_dim);
         for strand in strands {
-            for (tokens, run) in strand.spans(first..strand.context.end) {
+            for (tokens, run) in self.spans(strand, first..strand.context.end) {
                 let sum = if tokens.start == first { Sum::Alone } else { Sum::Continued };
-                let values = run.values.row_range(0..tokens.len());
-                let weights = Factor::Plain(scores.as_grid().part(queries_of(strand), tokens));
+                let words = self.words_of(from_first(tokens));
+                let values = run.values.row_range(0..words.len());
+                let weights = Factor::Plain(weights.part(queries_of(strand), words));
                 self.multiplier.multiply(weights, values, sum, mixed.part(queries_of(strand), 0..head_dim));
             }
         }
-        for (query, total) in totals.into_iter().enumerate() {
-            let out = &mut out.row(query / group)[self.columns(query % group)];
-            vectorised!(self.isa, math::scale(mixed.row(query), total.recip(), out));
-        }
+        vectorised!(self.isa, {
+            for (row, softmaxes) in softmaxes.chunks_exact(group).enumerate() {
+                for (head, (out, softmax)) in
+                    out.row(row).chunks_exact_mut(head_dim).zip(softmaxes).enumerate()
+                {
+                    math::scale(mixed.row(row * group + head), softmax.total.recip(), out);
+                }
+            }
+        });
+        softmaxes
     }
-}
-
-/// Turns the `visible` scores into unnormalised weights and the rest into 0. Returns their maximum and sum.
-#[inline(always)]
-fn exponentiate(scores: &mut [f32], visible: Range<usize>) -> (f32, f32) {
-    scores[..visible.start].fill(f32::NEG_INFINITY);
-    scores[visible.end..].fill(f32::NEG_INFINITY);
-    let max = math::max(scores);
-    for score in scores.iter_mut() {
-        *score = math::exp(*score - max);
-    }
-    (max, math::sum(scores))
-}
-
-/// Copies the given rows of `from` into the rows of `to`.
-fn gather(from: Grid, rows: impl Iterator<Item = usize>, mut to: GridMut) {
-    rows.enumerate().for_each(|(i, row)| to.row(i).copy_from_slice(from.row(row)));
-}
-
-/// Copies the given rows of `from` into the columns of `to`, which are `width` in all, and clears the others.
-fn gather_transposed(from: Grid, rows: impl Iterator<Item = usize>, to: &mut [f32], width: usize) {
-    let mut count = 0;
-    for row in rows {
-        to.chunks_exact_mut(width).zip(from.row(row)).for_each(|(to, &value)| to[count] = value);
-        count += 1;
-    }
-    to.chunks_exact_mut(width).for_each(|to| to[count..].fill(0.0));
 }

@@ -1,16 +1,18 @@
 //! The sampler's attention: each page of the cache is a run, read where it lies. Neighbours that each add one token
 //! are a family if they begin alike, and read the pages that they share once for all.
 //!
-//! A page holds, for each key head, its keys `[head_dim, PAGE_TOKENS]` and then its values `[PAGE_TOKENS, head_dim]`.
+//! A page holds, for each key head, the keys and then the values of a run. With pairs, these fill half of it.
 
 use cohort_ops::{PAGE_TOKENS, Span};
 
 use super::{Heads, Run, Strand, Task};
+use crate::bf16;
 use crate::grid::{Grid, GridMut};
+use crate::isa::vectorised;
 use crate::memory::Scratch;
 use crate::pool::Pool;
 
-const TASK_TOKENS: usize = 32;
+const TASK_TOKENS: usize = 48;
 /// Siblings are parted, if that is what it takes to give each thread this many tasks.
 const TASKS_PER_THREAD: usize = 4;
 
@@ -24,13 +26,17 @@ impl Heads<'_> {
         out: GridMut,
     ) {
         let head_dim = self.shape.head_dim;
-        let half = PAGE_TOKENS * head_dim;
-        pool.column_blocks([pages.reborrow()], 2 * half, |columns, [pages]| {
-            self.store(columns.start / (2 * half), spans, tables, pages);
-        });
+        let half = PAGE_TOKENS * self.head_words;
+        let kv_heads = self.shape.kv_heads();
+        pool.column_blocks(
+            [pages.part(0..pages.rows(), 0..kv_heads * 2 * half)],
+            2 * half,
+            |columns, [pages]| {
+                self.store(columns.start / (2 * half), spans, tables, pages);
+            },
+        );
 
         let pages = pages.as_grid();
-        let kv_heads = self.shape.kv_heads();
         let most =
             (spans.len() * kv_heads / (TASKS_PER_THREAD * pool.threads())).clamp(1, self.block_tokens());
         let mut tasks = Vec::new();
@@ -57,26 +63,24 @@ impl Heads<'_> {
                 |span: &Span, context: usize| &tables[span.table as usize..][..context.div_ceil(PAGE_TOKENS)];
             // SAFETY: no two tasks have the same row and key head.
             let out = unsafe { out.claim(task.rows.clone(), self.group_columns(task.kv_head)) };
-            let [block, scores] = self.block_space(task);
             Scratch::of_thread(|scratch| {
-                let space = scratch.take([block, scores, block]);
+                let space = &mut scratch.take(self.block_space(task)).into();
                 if let [span] = family {
                     let pages = &table(span, task.context())[self.first_key(task.position) / PAGE_TOKENS..];
                     let runs = Vec::from_iter(pages.iter().map(run));
-                    return self.attend(task, &runs, space, out, |_, _, _| ());
+                    return self.attend(task, &runs, space, out, None);
                 }
-                let seen = |row: usize| family[row].position as usize + 1;
-                let tables =
-                    Vec::from_iter(family.iter().enumerate().map(|(row, span)| table(span, seen(row))));
+                let seen = Vec::from_iter(family.iter().map(|span| span.position as usize + 1));
+                let tables = Vec::from_iter(family.iter().zip(&seen).map(|(span, &seen)| table(span, seen)));
                 let shared = shared_pages(&tables);
                 let runs_of = |pages: &[u32]| Vec::from_iter(pages.iter().map(run));
                 let common = runs_of(&tables[0][..shared]);
                 let fork = shared * PAGE_TOKENS;
                 let own = Vec::from_iter(tables.iter().map(|table| runs_of(&table[shared..])));
                 let mut strands = vec![Strand { rows: 0..family.len(), context: 0..fork, runs: &common }];
-                let strand = |row| Strand { rows: row..row + 1, context: fork..seen(row), runs: &own[row] };
+                let strand = |row| Strand { rows: row..row + 1, context: fork..seen[row], runs: &own[row] };
                 strands.extend((0..family.len()).map(strand));
-                self.attend_block((task, seen), &strands, space, out, |_, _, _| ());
+                self.attend_block(task, &seen, &strands, space, out);
             });
         });
     }
@@ -85,15 +89,32 @@ impl Heads<'_> {
     fn store(&self, kv_head: usize, spans: &[Span], tables: &[u32], mut pages: GridMut) {
         let head_dim = self.shape.head_dim;
         let [k, v] = [self.k, self.v].map(|x| x.columns(self.columns(kv_head)));
+        let mut key = vec![0.0; self.head_words];
         for span in spans {
             for (row, position) in (span.start as usize..span.end as usize).zip(span.position as usize..) {
                 let page = tables[span.table as usize + position / PAGE_TOKENS];
                 let slot = position % PAGE_TOKENS;
-                let (keys, values) = pages.row(page as usize).split_at_mut(PAGE_TOKENS * head_dim);
-                keys.chunks_exact_mut(PAGE_TOKENS).zip(k.row(row)).for_each(|(keys, &key)| keys[slot] = key);
-                values[slot * head_dim..][..head_dim].copy_from_slice(v.row(row));
+                let (keys, values) = pages.row(page as usize).split_at_mut(PAGE_TOKENS * self.head_words);
+                self.multiplier.pack_rows(k.row_range(row..row + 1), GridMut::new(&mut key, self.head_words));
+                keys.chunks_exact_mut(PAGE_TOKENS).zip(&key).for_each(|(keys, &word)| keys[slot] = word);
+                let words = &mut values[slot / self.word_values * head_dim..][..head_dim];
+                match self.word_values {
+                    1 => words.copy_from_slice(v.row(row)),
+                    _ => vectorised!(self.isa, store_half(v.row(row), slot % 2, words)),
+                }
             }
         }
+    }
+}
+
+/// Puts values into the first or the second half of their pairs. Until a second is stored, it meets a weight of 0, so
+/// what the page held there before must at least be finite.
+#[inline(always)]
+fn store_half(values: &[f32], half: usize, words: &mut [f32]) {
+    for (word, &value) in words.iter_mut().zip(values) {
+        let [first, second] = bf16::unpair(*word);
+        let finite = if second.is_finite() { second } else { 0.0 };
+        *word = if half == 0 { bf16::pair(value, finite) } else { bf16::pair(first, value) };
     }
 }
 

@@ -1,14 +1,17 @@
-//! The trainer's attention: a task gathers its branch's ancestors into one run.
+//! The trainer's attention: a task gathers its branch's ancestors into runs.
+
+use std::ops::Range;
 
 use cohort_ops::Branch;
 
-use super::{Heads, Run, Task, gather, gather_transposed};
-use crate::grid::{Grid, GridMut};
-use crate::memory::{LINE, Scratch};
+use super::context::{RUN_TOKENS, Run};
+use super::{Heads, Task};
+use crate::grid::GridMut;
+use crate::memory::Scratch;
 use crate::pool::Pool;
 
-/// Tokens in a task: enough to pay for gathering their context.
-const TASK_TOKENS: usize = 128;
+/// Blocks in a task: enough to pay for gathering their context.
+const TASK_BLOCKS: usize = 8;
 
 /// A task and the branch that it lies in.
 pub(super) struct BranchTask<'a> {
@@ -21,13 +24,19 @@ pub(super) struct BranchTask<'a> {
 
 impl BranchTask<'_> {
     /// The rows that the task's rows see, the earliest first.
-    pub fn context(&self) -> impl Iterator<Item = usize> + Clone + use<> {
-        self.branch.path(self.branches, self.task.rows.end).into_iter().flatten().skip(self.first_key)
+    pub fn context(&self) -> Vec<Range<usize>> {
+        let mut path = self.branch.path(self.branches, self.task.rows.end);
+        let mut skipped = self.first_key;
+        for rows in &mut path {
+            let own = skipped.min(rows.len());
+            rows.start += own;
+            skipped -= own;
+        }
+        path
     }
 
-    /// Columns for the transposed context: an odd number of lines, so that rows fall in different cache sets.
-    pub fn width(&self) -> usize {
-        ((self.task.context() - self.first_key).div_ceil(LINE) | 1) * LINE
+    pub fn context_len(&self) -> usize {
+        self.task.context() - self.first_key
     }
 }
 
@@ -41,7 +50,8 @@ impl Heads<'_> {
             assert!(rows.start == covered && !rows.is_empty(), "branches must cover the rows in order");
             covered = rows.end;
             let position = branch.path(branches, rows.start).iter().map(ExactSizeIterator::len).sum();
-            let split = Task::split(rows, position, TASK_TOKENS, 0..self.shape.kv_heads());
+            let split =
+                Task::split(rows, position, TASK_BLOCKS * self.block_tokens(), 0..self.shape.kv_heads());
             tasks.extend(split.map(|task| BranchTask {
                 first_key: self.first_key(task.position),
                 task,
@@ -54,29 +64,30 @@ impl Heads<'_> {
 
     pub fn over_tree(&self, pool: &mut Pool, branches: &[Branch], out: GridMut, log_sums: GridMut) {
         let tasks = self.branch_tasks(branches);
-        let head_dim = self.shape.head_dim;
         pool.run(tasks.len(), |index| {
             let task = &tasks[index].task;
-            let context = tasks[index].context();
-            let width = tasks[index].width();
+            let context = Vec::from_iter(tasks[index].context().into_iter().flatten());
             // SAFETY: no two tasks have the same row and key head.
-            let (out, mut log_sums) = unsafe {
+            let (out, log_sums) = unsafe {
                 (
                     out.claim(task.rows.clone(), self.group_columns(task.kv_head)),
                     log_sums.claim(task.rows.clone(), self.group(task.kv_head)),
                 )
             };
             Scratch::of_thread(|scratch| {
-                let [block, block_scores] = self.block_space(task);
-                let [keys, values, queries, scores, mixed] =
-                    scratch.take([head_dim * width, task.context() * head_dim, block, block_scores, block]);
-                let columns = self.columns(task.kv_head);
-                gather_transposed(self.k.columns(columns.clone()), context.clone(), keys, width);
-                gather(self.v.columns(columns), context, GridMut::new(values, head_dim));
-                let run = Run { keys: Grid::new(keys, width), values: Grid::new(values, head_dim) };
-                self.attend(task, &[run], [queries, scores, mixed], out, |row, head, value| {
-                    log_sums.row(row)[head] = value;
-                });
+                let [run_len, work] = self.run_space();
+                let [queries, scores, weights, mixed] = self.block_space(task);
+                let all_runs = 2 * run_len * context.len().div_ceil(RUN_TOKENS);
+                let [all_runs, work, block @ ..] =
+                    scratch.take([all_runs, work, queries, scores, weights, mixed]);
+                let [k, v] = [self.k, self.v].map(|x| x.columns(self.columns(task.kv_head)));
+                let mut runs = Vec::new();
+                for (rows, space) in context.chunks(RUN_TOKENS).zip(all_runs.chunks_mut(2 * run_len)) {
+                    let (keys, values) = space.split_at_mut(run_len);
+                    let keys = self.gather_as_keys(k, rows, keys, work);
+                    runs.push(Run { keys, values: self.gather_as_values(v, rows, values, work) });
+                }
+                self.attend(task, &runs, &mut block.into(), out, Some(log_sums));
             });
         });
     }

@@ -3,8 +3,9 @@
 use std::array;
 use std::hint::black_box;
 
-use super::Format;
-use crate::grid::Grid;
+use super::vector::{Step, Vector};
+use super::{Format, softmax};
+use crate::grid::{Grid, GridMut};
 use crate::memory::LINE;
 
 /// One instruction set's tile loop for one format.
@@ -17,25 +18,41 @@ pub struct Kernel {
     pub run: unsafe fn(&Tile),
     /// Needs the instruction set. See [`spin`].
     pub spin: unsafe fn(usize) -> usize,
-    /// Likewise. Only a kernel that is slow to widen pairs as it goes has one.
-    pub widen: Option<Widen>,
-    /// Likewise. Only a kernel whose panels of pairs are two lines wide may have one.
-    pub transpose: Option<unsafe fn(&Square, &mut Square)>,
+    /// Needs the instruction set. See [`expand`](super::nf4::expand).
+    pub expand: Convert,
+    /// As `run`, for [blocks in 4 bits](super::nf4::run). A matrix unit has none.
+    pub run_nf4: Option<unsafe fn(&Tile)>,
+    /// Needs the instruction set. Only a kernel that is slow to widen pairs as it goes has one.
+    pub widen: Option<Convert>,
+    /// These three need the instruction set.
+    pub softmax: unsafe fn(softmax::Forward),
+    pub softmax_backward: unsafe fn(softmax::Backward),
+    pub mean: unsafe fn(&[f32], &[f32]) -> f32,
+    /// Whether `run` takes a left factor whose steps are not neighbours.
+    pub reads_transposed: bool,
+    pub shuffles: Shuffles,
+}
+
+/// Turns a panel into another of a different format.
+type Convert = unsafe fn(&[f32], &mut [f32]);
+
+/// Quick ways to lay out factors, where the instruction set has them. Each needs it.
+#[derive(Clone, Copy)]
+pub struct Shuffles {
+    /// Only a kernel whose panels of pairs are two lines wide may have one.
+    pub transpose_pairs: Option<unsafe fn(&Square, &mut Square)>,
+    /// These three do as their namesakes in `packing`, the last two for pairs.
+    pub transpose: Option<unsafe fn(Grid, GridMut)>,
+    pub pack_rows: Option<unsafe fn(Grid, GridMut)>,
+    pub pack_strips: Option<unsafe fn(Grid, usize, GridMut)>,
 }
 
 /// 32 by 32 bf16 values: a line of steps, each two lines wide.
 pub type Square = [f32; LINE * 2 * LINE];
 
-type Widen = unsafe fn(&[f32], &mut [f32]);
-
-impl Kernel {
-    pub const fn new<V: Vector>(
-        format: Format,
-        run: unsafe fn(&Tile),
-        spin: unsafe fn(usize) -> usize,
-    ) -> Self {
-        Self { format, lanes: V::LANES, rows: V::TILE_ROWS, run, spin, widen: None, transpose: None }
-    }
+impl Shuffles {
+    pub const NONE: Self =
+        Self { transpose_pairs: None, transpose: None, pack_rows: None, pack_strips: None };
 }
 
 /// At most `TILE_ROWS` rows, of either two whole vectors or at most one. A step is one row of `right`.
@@ -52,85 +69,6 @@ pub struct Tile<'a> {
     pub out: Grid<'a>,
     /// Each step fetches one more cache line from here on. Any address will do.
     pub fetch: *const f32,
-}
-
-/// A register of f32 lanes.
-///
-/// # Safety
-/// Every method needs the instruction set, and pointers to as many values as it moves.
-pub trait Vector: Copy {
-    const LANES: usize;
-    /// Two vectors for each row, and the operands, must fit in the registers.
-    const TILE_ROWS: usize;
-    /// Whether widening pairs takes more registers than a whole tile leaves.
-    const SPILLS_TO_WIDEN: bool = false;
-
-    unsafe fn splat(value: f32) -> Self;
-    unsafe fn load(from: *const f32) -> Self;
-    unsafe fn store(self, to: *mut f32);
-    unsafe fn add(self, other: Self) -> Self;
-    /// `self + a * b`.
-    unsafe fn add_product(self, a: Self, b: Self) -> Self;
-    /// The first or the second value of each bf16 pair.
-    unsafe fn widen(self, second: bool) -> Self;
-
-    /// Asks for a cache line that will be needed soon, where the instruction set can.
-    #[inline(always)]
-    unsafe fn fetch(_address: *const f32) {}
-
-    #[inline(always)]
-    unsafe fn load_first(from: *const f32, count: usize) -> Self {
-        let mut lanes = [0.0; LINE];
-        // SAFETY: `count` values are readable, and no vector is longer than a line.
-        unsafe {
-            from.copy_to_nonoverlapping(lanes.as_mut_ptr(), count);
-            Self::load(lanes.as_ptr())
-        }
-    }
-
-    #[inline(always)]
-    unsafe fn store_first(self, to: *mut f32, count: usize) {
-        let mut lanes = [0.0; LINE];
-        // SAFETY: `count` values are writable, and no vector is longer than a line.
-        unsafe {
-            self.store(lanes.as_mut_ptr());
-            to.copy_from_nonoverlapping(lanes.as_ptr(), count);
-        }
-    }
-}
-
-/// How the words of one step are multiplied: a [`Format`] as a type.
-pub trait Step<V: Vector> {
-    /// Words of the left factor that one word of the right meets.
-    const LEFT_WORDS: usize = 1;
-
-    /// What the left's word number `part` is multiplied by.
-    #[inline(always)]
-    unsafe fn operand(right: V, _part: usize) -> V {
-        right
-    }
-
-    #[inline(always)]
-    unsafe fn accumulate(sum: V, left: V, right: V) -> V {
-        // SAFETY: the caller has the instruction set.
-        unsafe { sum.add_product(left, right) }
-    }
-}
-
-pub struct Singles;
-
-impl<V: Vector> Step<V> for Singles {}
-
-pub struct RightPairs;
-
-impl<V: Vector> Step<V> for RightPairs {
-    const LEFT_WORDS: usize = 2;
-
-    #[inline(always)]
-    unsafe fn operand(right: V, part: usize) -> V {
-        // SAFETY: the caller has the instruction set.
-        unsafe { right.widen(part == 1) }
-    }
 }
 
 /// Runs the loop that is unrolled for this tile's shape.
@@ -152,25 +90,34 @@ pub unsafe fn run<V: Vector, S: Step<V>>(tile: &Tile) {
     for_heights!(1 2 3 4 5 6 7 8 9 10 11 12)
 }
 
+/// The sums that a tile starts from. What it will need at its end is fetched meanwhile.
 #[inline(always)]
 #[expect(clippy::needless_range_loop, reason = "constant bounds unroll, which keeps the sums in registers")]
-unsafe fn unrolled<V: Vector, S: Step<V>, const ROWS: usize, const VECTORS: usize>(tile: &Tile) {
-    let &Tile { left_row, left_step, start, addend, out, .. } = tile;
+pub unsafe fn begin<V: Vector, const ROWS: usize, const VECTORS: usize>(tile: &Tile) -> [[V; VECTORS]; ROWS] {
     // SAFETY: every index is within the shape of its operand, which the caller vouches for.
     unsafe {
         let mut sums = [[V::splat(0.0); VECTORS]; ROWS];
-        if let Some(start) = start {
+        if let Some(start) = tile.start {
             for row in 0..ROWS {
                 sums[row] = load_row(start, row);
             }
         }
-        let needed_last = addend.unwrap_or(out);
+        let needed_last = tile.addend.unwrap_or(tile.out);
         for row in 0..ROWS {
             for vector in 0..VECTORS {
                 V::fetch(needed_last.as_ptr().add(row * needed_last.stride() + vector * V::LANES));
             }
         }
+        sums
+    }
+}
 
+#[inline(always)]
+unsafe fn unrolled<V: Vector, S: Step<V>, const ROWS: usize, const VECTORS: usize>(tile: &Tile) {
+    let &Tile { left_row, left_step, .. } = tile;
+    // SAFETY: the caller vouches for the tile.
+    unsafe {
+        let mut sums = begin(tile);
         // Instructions that only find addresses compete with the products. Knowing which stride is 1 removes most.
         let is_common = const { VECTORS == 2 && ROWS.is_multiple_of(2) && 2 * ROWS > V::TILE_ROWS };
         match is_common && !(V::SPILLS_TO_WIDEN && S::LEFT_WORDS == 2) {
@@ -186,7 +133,18 @@ unsafe fn unrolled<V: Vector, S: Step<V>, const ROWS: usize, const VECTORS: usiz
             }
             _ => add_products::<V, S, ROWS, VECTORS, 1, false>(&mut sums, tile, left_row, left_step),
         }
+        finish(sums, tile);
+    }
+}
 
+#[inline(always)]
+#[expect(clippy::needless_range_loop, reason = "as in `begin`")]
+pub unsafe fn finish<V: Vector, const ROWS: usize, const VECTORS: usize>(
+    mut sums: [[V; VECTORS]; ROWS],
+    &Tile { addend, out, .. }: &Tile,
+) {
+    // SAFETY: as in `begin`.
+    unsafe {
         if let Some(addend) = addend {
             for row in 0..ROWS {
                 let values: [V; VECTORS] = load_row(addend, row);
@@ -288,7 +246,7 @@ pub unsafe fn spin<V: Vector, S: Step<V>>(steps: usize) -> usize {
 }
 
 #[inline(always)]
-unsafe fn load_row<V: Vector, const VECTORS: usize>(grid: Grid, row: usize) -> [V; VECTORS] {
+pub unsafe fn load_row<V: Vector, const VECTORS: usize>(grid: Grid, row: usize) -> [V; VECTORS] {
     // SAFETY: the grid has this row, of two whole vectors or at most one.
     unsafe {
         let from = grid.as_ptr().add(row * grid.stride());
@@ -301,52 +259,77 @@ unsafe fn load_row<V: Vector, const VECTORS: usize>(grid: Grid, row: usize) -> [
     }
 }
 
-/// Defines `fn $name(pairs: bool) -> Kernel` for a [`Vector`].
-macro_rules! kernels {
-    ($name:ident, $vector:ty $(, $features:literal)?) => {
-        pub fn $name(pairs: bool) -> $crate::tile::kernel::Kernel {
-            use $crate::tile::kernel::{self, Kernel, RightPairs, Singles, Step, Tile};
-            use $crate::tile::Format;
+/// The [`Kernel`] of a [`Vector`] and a [`Step`], compiled for some features.
+macro_rules! kernel {
+    ($vector:ty, $step:ty $(, $features:literal)?) => {{
+        use $crate::tile::kernel::{self, Kernel, Shuffles, Tile};
+        use $crate::tile::vector::{Step, Vector};
+        use $crate::tile::{nf4, softmax};
 
-            $(#[target_feature(enable = $features)])?
-            unsafe fn run<S: Step<$vector>>(tile: &Tile) {
-                // SAFETY: the caller of `Kernel::run` vouches for the CPU and the tile.
-                unsafe { kernel::run::<$vector, S>(tile) }
-            }
-
-            $(#[target_feature(enable = $features)])?
-            unsafe fn spin(steps: usize) -> usize {
-                // SAFETY: the caller of `Kernel::spin` vouches for the CPU.
-                unsafe { kernel::spin::<$vector, Singles>(steps) }
-            }
-
-            $(#[target_feature(enable = $features)])?
-            unsafe fn widen(panel: &[f32], wide: &mut [f32]) {
-                // SAFETY: as above.
-                unsafe { kernel::widen::<$vector>(panel, wide) }
-            }
-
-            if pairs {
-                let widen = <$vector as kernel::Vector>::SPILLS_TO_WIDEN.then_some(widen as _);
-                Kernel { widen, ..Kernel::new::<$vector>(Format::RightPairs, run::<RightPairs>, spin) }
-            } else {
-                Kernel::new::<$vector>(Format::Singles, run::<Singles>, spin)
-            }
+        $(#[target_feature(enable = $features)])?
+        unsafe fn run(tile: &Tile) {
+            // SAFETY: the caller of `Kernel::run` vouches for the CPU and the tile.
+            unsafe { kernel::run::<$vector, $step>(tile) }
         }
-    };
-}
-pub(super) use kernels;
 
-/// Implements methods of [`Vector`] that are one intrinsic each.
-#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
-macro_rules! intrinsics {
-    ($(fn $name:ident($($arguments:tt)*) $(-> $result:ty)? = $body:expr;)*) => {$(
-        #[inline(always)]
-        unsafe fn $name($($arguments)*) $(-> $result)? {
-            // SAFETY: what `Vector` asks of its callers is what the intrinsics need.
-            unsafe { $body }
+        $(#[target_feature(enable = $features)])?
+        unsafe fn run_nf4(tile: &Tile) {
+            // SAFETY: as above.
+            unsafe { nf4::run::<$vector, $step>(tile) }
         }
-    )*};
+
+        $(#[target_feature(enable = $features)])?
+        unsafe fn spin(steps: usize) -> usize {
+            // SAFETY: the caller of `Kernel::spin` vouches for the CPU.
+            unsafe { kernel::spin::<$vector, $step>(steps) }
+        }
+
+        $(#[target_feature(enable = $features)])?
+        unsafe fn expand(blocks: &[f32], panel: &mut [f32]) {
+            // SAFETY: as above.
+            unsafe { nf4::expand::<$vector, $step>(blocks, panel) }
+        }
+
+        $(#[target_feature(enable = $features)])?
+        unsafe fn widen(panel: &[f32], wide: &mut [f32]) {
+            // SAFETY: as above.
+            unsafe { kernel::widen::<$vector>(panel, wide) }
+        }
+
+        $(#[target_feature(enable = $features)])?
+        unsafe fn softmax(operands: softmax::Forward) {
+            // SAFETY: as above.
+            unsafe { softmax::forward::<$vector, $step>(operands) }
+        }
+
+        $(#[target_feature(enable = $features)])?
+        unsafe fn softmax_backward(operands: softmax::Backward) {
+            // SAFETY: as above.
+            unsafe { softmax::backward::<$vector, $step>(operands) }
+        }
+
+        $(#[target_feature(enable = $features)])?
+        unsafe fn mean(out: &[f32], d_out: &[f32]) -> f32 {
+            // SAFETY: as above.
+            unsafe { softmax::mean::<$vector, $step>(out, d_out) }
+        }
+
+        let is_slow_to_widen = <$vector as Vector>::SPILLS_TO_WIDEN && <$step as Step<$vector>>::LEFT_WORDS == 2;
+        Kernel {
+            format: <$step as Step<$vector>>::FORMAT,
+            lanes: <$vector as Vector>::LANES,
+            rows: <$vector as Vector>::TILE_ROWS,
+            run,
+            spin,
+            expand,
+            run_nf4: Some(run_nf4),
+            widen: if is_slow_to_widen { Some(widen) } else { None },
+            softmax,
+            softmax_backward,
+            mean,
+            reads_transposed: true,
+            shuffles: Shuffles::NONE,
+        }
+    }};
 }
-#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
-pub(super) use intrinsics;
+pub(super) use kernel;

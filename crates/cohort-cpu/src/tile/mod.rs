@@ -1,23 +1,33 @@
 //! The innermost matrix product: a tile of sums that stays in registers.
 //!
-//! Every sum takes its terms one after another, in the order of the shared dimension. It therefore does not
+//! Every sum takes its terms in the order of the shared dimension. It therefore does not
 //! depend on the tile that it falls in, which is why batching and threads never change a result.
 
+#[cfg(target_arch = "x86_64")]
+pub mod amx;
+#[cfg(all(test, target_arch = "x86_64"))]
+mod amx_stand_in;
 #[cfg(target_arch = "aarch64")]
 mod arm;
 mod kernel;
+mod nf4;
 mod portable;
+pub mod softmax;
+mod vector;
 #[cfg(target_arch = "x86_64")]
 mod x86;
+#[cfg(target_arch = "x86_64")]
+mod x86_shuffles;
 
 use std::ops::Range;
 
 use cohort_ops::Precision;
 
+pub use self::kernel::Shuffles;
 use self::kernel::{Kernel, Tile};
 use crate::grid::{Grid, GridMut, pieces};
 use crate::isa::{Isa, Level};
-use crate::memory::{LINE, Scratch};
+use crate::memory::LINE;
 
 /// What one word of each factor holds. A pair is two bf16 values that are neighbours in the shared dimension.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -30,12 +40,12 @@ pub enum Format {
 
 impl Format {
     /// Values in a word of the left factor.
-    pub fn left_values(self) -> usize {
-        if self == Self::Pairs { 2 } else { 1 }
+    pub const fn left_values(self) -> usize {
+        if matches!(self, Self::Pairs) { 2 } else { 1 }
     }
 
-    pub fn right_values(self) -> usize {
-        if self == Self::Singles { 1 } else { 2 }
+    pub const fn right_values(self) -> usize {
+        if matches!(self, Self::Singles) { 1 } else { 2 }
     }
 }
 
@@ -56,69 +66,152 @@ pub enum Sum<'a> {
     AddedTo(Grid<'a>),
 }
 
-impl Sum<'_> {
+impl<'a> Sum<'a> {
     /// The same for a part of the output.
     pub fn part(self, rows: Range<usize>, cols: Range<usize>) -> Self {
         if let Self::AddedTo(addend) = self { Self::AddedTo(addend.part(rows, cols)) } else { self }
+    }
+
+    fn start(self, out: Grid<'a>) -> Option<Grid<'a>> {
+        matches!(self, Self::Continued).then_some(out)
+    }
+
+    fn addend(self, out: Grid<'a>) -> Option<Grid<'a>> {
+        match self {
+            Self::Alone | Self::Continued => None,
+            Self::AddedToOutput => Some(out),
+            Self::AddedTo(addend) => Some(addend),
+        }
     }
 }
 
 /// Multiplies blocks that fit in cache, on the calling thread.
 #[derive(Clone, Copy)]
-pub struct Multiplier(Kernel);
+pub struct Multiplier {
+    kernel: Kernel,
+    isa: Isa,
+}
 
 impl Multiplier {
+    /// For products with weights.
     pub fn new(isa: Isa, precision: Precision) -> Self {
-        let pairs = precision == Precision::Bf16;
-        Self(match isa.level() {
+        let either = |pairs, singles| if precision == Precision::Bf16 { pairs } else { singles };
+        let kernel = match isa.level() {
             #[cfg(target_arch = "x86_64")]
-            Level::Avx512Bf16 if pairs => x86::AVX512_BF16,
+            Level::Amx => either(amx::PAIRS, x86::AVX512_SINGLES),
+            #[cfg(all(test, target_arch = "x86_64"))]
+            Level::AmxStandIn => either(amx_stand_in::pairs(), portable::SINGLES),
             #[cfg(target_arch = "x86_64")]
-            Level::Avx512Bf16 | Level::Avx512 => x86::avx512(pairs),
+            Level::Avx512Bf16 => either(x86::AVX512_PAIRS, x86::AVX512_SINGLES),
             #[cfg(target_arch = "x86_64")]
-            Level::Avx2 => x86::avx2(pairs),
+            Level::Avx512 => either(x86::AVX512_RIGHT_PAIRS, x86::AVX512_SINGLES),
+            #[cfg(target_arch = "x86_64")]
+            Level::Avx2 => either(x86::AVX2_RIGHT_PAIRS, x86::AVX2_SINGLES),
             #[cfg(target_arch = "aarch64")]
-            Level::Neon => arm::neon(pairs),
-            Level::Portable => portable::portable(pairs),
-        })
+            Level::NeonBf16 => either(arm::PAIRS, arm::SINGLES),
+            #[cfg(target_arch = "aarch64")]
+            Level::Neon => either(arm::RIGHT_PAIRS, arm::SINGLES),
+            Level::Portable => either(portable::RIGHT_PAIRS, portable::SINGLES),
+        };
+        Self { kernel, isa }
+    }
+
+    /// The one for attention, whose two factors have the same format. They are pairs where the vector units multiply
+    /// those. A matrix unit's sums depend on where a product is cut, so it cannot serve.
+    pub fn for_attention(self) -> Self {
+        let has_vector_pairs = self.format() == Format::Pairs && self.reads_transposed();
+        if has_vector_pairs { self } else { Self::new(self.isa, Precision::F32) }
+    }
+
+    pub fn isa(&self) -> Isa {
+        self.isa
+    }
+
+    pub fn shuffles(&self) -> &Shuffles {
+        &self.kernel.shuffles
+    }
+
+    /// Whether a left factor may be [`Factor::Transposed`].
+    pub fn reads_transposed(&self) -> bool {
+        self.kernel.reads_transposed
     }
 
     pub fn format(&self) -> Format {
-        self.0.format
+        self.kernel.format
     }
 
     /// The columns of a whole tile.
     pub fn width(&self) -> usize {
-        2 * self.0.lanes
+        2 * self.kernel.lanes
     }
 
     /// The rows of a whole tile.
     pub fn height(&self) -> usize {
-        self.0.rows
+        self.kernel.rows
     }
 
     /// The panel in f32, if this multiplier is slow to widen it in every tile.
-    pub fn widened<'a>(&self, panel: &[f32], scratch: &'a mut Scratch) -> Option<&'a [f32]> {
-        let (widen, [wide]) = (self.0.widen?, scratch.take([2 * panel.len()]));
+    pub fn widened<'a>(&self, panel: &[f32], space: &'a mut [f32]) -> Option<&'a [f32]> {
+        let widen = self.kernel.widen?;
+        let wide = &mut space[..2 * panel.len()];
         // SAFETY: the kernel came from an `Isa`.
         unsafe { widen(panel, wide) };
         Some(wide)
     }
 
-    /// Transposes a whole square of a panel, if this multiplier has a quick way to, and says so.
-    #[inline]
-    pub fn transposed_square(&self, from: &[f32], to: &mut [f32]) -> bool {
-        let operands = self.0.transpose.zip(from.try_into().ok().zip(to.try_into().ok()));
-        let Some((transpose, (from, to))) = operands else { return false };
+    /// Blocks of a panel in 4 bits, as steps of a plain one. They fill `space`.
+    pub fn expanded<'a>(&self, blocks: &[f32], space: &'a mut [f32]) -> &'a [f32] {
         // SAFETY: the kernel came from an `Isa`.
-        unsafe { transpose(from, to) };
-        true
+        unsafe { (self.kernel.expand)(blocks, space) };
+        space
+    }
+
+    /// Whether [`Self::multiply_nf4`] takes an output of this shape.
+    pub fn takes_nf4(&self, rows: usize, cols: usize) -> bool {
+        self.kernel.run_nf4.is_some() && rows <= nf4::FEW_ROWS && cols == self.width()
+    }
+
+    /// `out = left · blocks`, without expanding them in memory. It fetches as much from `upcoming` on as it reads.
+    pub fn multiply_nf4(&self, left: Grid, blocks: &[f32], sum: Sum, out: GridMut, upcoming: &[f32]) {
+        let out = out.as_grid();
+        let right = Grid::new(blocks, self.width());
+        let depth = right.rows() / cohort_ops::nf4::BLOCK_WORDS * cohort_ops::nf4::BLOCK;
+        assert!(left.cols() * self.format().left_values() == depth && left.rows() == out.rows());
+        let run = self.kernel.run_nf4.filter(|_| self.takes_nf4(out.rows(), out.cols()));
+        let tile = Tile {
+            left: left.as_ptr(),
+            left_row: left.stride(),
+            left_step: 1,
+            right,
+            start: sum.start(out),
+            addend: sum.addend(out),
+            out,
+            fetch: upcoming.as_ptr(),
+        };
+        // SAFETY: the kernel came from an `Isa`, the shapes are checked above, and the output is ours.
+        unsafe { run.expect("the caller has asked")(&tile) }
+    }
+
+    pub fn softmax(&self, operands: softmax::Forward) {
+        // SAFETY: the kernel came from an `Isa`.
+        unsafe { (self.kernel.softmax)(operands) }
+    }
+
+    pub fn softmax_backward(&self, operands: softmax::Backward) {
+        // SAFETY: the kernel came from an `Isa`.
+        unsafe { (self.kernel.softmax_backward)(operands) }
+    }
+
+    /// See [`softmax::mean`].
+    pub fn mean(&self, out: &[f32], d_out: &[f32]) -> f32 {
+        // SAFETY: the kernel came from an `Isa`.
+        unsafe { (self.kernel.mean)(out, d_out) }
     }
 
     /// Keeps the processor's multipliers busy, and counts the operations.
     pub fn spin(&self, steps: usize) -> usize {
         // SAFETY: the kernel came from an `Isa`.
-        2 * self.format().left_values() * unsafe { (self.0.spin)(steps) }
+        2 * self.format().left_values() * unsafe { (self.kernel.spin)(steps) }
     }
 
     /// `out = left · right`, joined as `sum` says.
@@ -129,7 +222,7 @@ impl Multiplier {
 
     /// The same, and meanwhile fetches `upcoming` into the cache.
     pub fn multiply_fetching(&self, left: Factor, right: Grid, sum: Sum, out: GridMut, upcoming: &[f32]) {
-        let Kernel { format, lanes, rows: tile_rows, run, .. } = self.0;
+        let Kernel { format, lanes, rows: tile_rows, run, .. } = self.kernel;
         let out = out.as_grid();
         let steps = right.rows();
         let (left, [rows, depth], [left_row, left_step]) = match left {
@@ -149,12 +242,8 @@ impl Multiplier {
                     left_row,
                     left_step,
                     right: right.columns(cols.clone()),
-                    start: matches!(sum, Sum::Continued).then_some(out),
-                    addend: match sum {
-                        Sum::Alone | Sum::Continued => None,
-                        Sum::AddedToOutput => Some(out),
-                        Sum::AddedTo(addend) => Some(addend.part(rows, cols.clone())),
-                    },
+                    start: sum.start(out),
+                    addend: sum.part(rows, cols.clone()).addend(out),
                     out,
                     fetch: upcoming.next().map_or(right.as_ptr(), <[f32]>::as_ptr),
                 };

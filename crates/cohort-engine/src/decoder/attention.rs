@@ -51,6 +51,8 @@ struct Attention {
     shape: AttentionShape,
     scale: f32,
     window: Option<usize>,
+    /// Recurrent layers magnify the rounding in a gradient that passes through them.
+    follows_recurrent_layers: bool,
     /// Its number among the attention layers, which finds its cache and its log-sums.
     index: usize,
     rope: Option<usize>,
@@ -152,6 +154,7 @@ impl BlockSpec for AttentionSpec {
             shape,
             scale: self.scale,
             window: self.window,
+            follows_recurrent_layers: !builder.needs.recurrent_layers.is_empty(),
             index,
             rope: self.rope.as_ref().map(|rope| builder.rope(rope)),
             qkv: Linear::new(builder, &qkv, hidden),
@@ -300,6 +303,14 @@ impl Attention {
     fn operands(&self, turned: Activations, projected: Activations) -> Qkv {
         let [q, k] = self.shape.split(turned);
         let v = projected.columns(self.shape.qk_width()..projected.cols);
-        Qkv { q, k, v, head_dim: self.shape.head_dim, scale: self.scale, window: self.window }
+        Qkv {
+            q,
+            k,
+            v,
+            head_dim: self.shape.head_dim,
+            scale: self.scale,
+            window: self.window,
+            keeps_f32: self.follows_recurrent_layers,
+        }
     }
 }

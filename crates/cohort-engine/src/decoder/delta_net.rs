@@ -15,7 +15,7 @@ use crate::weights::{Form, Initial, Vector, VectorParam};
 
 /// Published models keep these two in f32.
 const LOG_RATE: Form =
-    Form { initial: Initial::LogOfUniform { low: 0.01, high: 16.0 }, plus: 0.0, stays_f32: true };
+    Form { initial: Initial::LogOfUniform { low: 0.01, high: 16.0 }, stays_f32: true, ..Form::WEIGHTS };
 const OUTPUT_GAIN: Form = Form { stays_f32: true, ..Form::GAIN };
 const STEP_BIAS: Form = Form { initial: Initial::Constant(1.0), ..Form::BIAS };
 

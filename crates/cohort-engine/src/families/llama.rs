@@ -169,8 +169,11 @@ fn attention_shape(config: &ConfigFile, hidden: usize) -> Result<AttentionShape>
 }
 
 fn refuse_unsupported(config: &ConfigFile, variant: Variant) -> Result<()> {
-    if config.has("quantization_config") {
-        return Err(unsupported("`quantization_config`"));
+    if config
+        .optional(super::QUANTIZATION)?
+        .is_some_and(|quantization| super::levels_of(&quantization).is_none())
+    {
+        return Err(unsupported("a `quantization_config` other than bitsandbytes' 4 bits"));
     }
     config.refuse_if_on("mlp_bias")?;
     config.refuse_names("architectures", |name| name.ends_with("ForCausalLM"))?;

@@ -26,6 +26,7 @@ use crate::weights::spelling::{GRANITE_EXPERTS, NESTED, PREFIXED};
 use crate::weights::{RandomWeights, Spelling};
 
 pub const TIED: &str = "tie_word_embeddings";
+pub const QUANTIZATION: &str = "quantization_config";
 /// Where a model with a vision tower describes its text model.
 pub const TEXT_CONFIG: &str = "text_config";
 
@@ -95,6 +96,17 @@ pub fn random_weights(config: &Map<String, Value>, vocab_size: usize, seed: u64)
     initial::read(&family.text_config(config)?.with_defaults(defaults), vocab_size, seed)
 }
 
+/// The kind of levels, such as `nf4`, if bitsandbytes has saved the model in 4 bits.
+pub fn stored_levels(config: &Map<String, Value>) -> Option<&str> {
+    levels_of(config.get(QUANTIZATION)?)
+}
+
+fn levels_of(quantization: &Value) -> Option<&str> {
+    let is_bitsandbytes = quantization.get("quant_method").is_none_or(|method| method == "bitsandbytes");
+    let levels = quantization["bnb_4bit_quant_type"].as_str().unwrap_or("fp4");
+    (is_bitsandbytes && quantization["load_in_4bit"] == true).then_some(levels)
+}
+
 /// For a config that has been read.
 pub fn spelling(config: &Map<String, Value>) -> Spelling {
     family_of(config).map_or(Spelling::PLAIN, |family| family.spelling)
@@ -112,7 +124,7 @@ impl Family {
         let mut text: Map<String, Value> = whole.required(TEXT_CONFIG)?;
         text.remove("architectures");
         // These two are said of the model as a whole.
-        for key in [TIED, "quantization_config"].into_iter().filter(|key| whole.has(key)) {
+        for key in [TIED, QUANTIZATION].into_iter().filter(|key| whole.has(key)) {
             text.insert(key.to_owned(), config[key].clone());
         }
         Ok(ConfigFile::new(text))

@@ -109,9 +109,8 @@ impl MemoryPlan {
     }
 
     /// For the least of all plans, when even that is over the budget.
-    pub(super) fn too_large(&self, budget_bytes: u64, trains_all_weights: bool) -> Error {
+    pub(super) fn too_large(&self, budget_bytes: u64, thriftier_ways: &str) -> Error {
         let least = (self.total_bytes() as f64 / 1e7).ceil() / 100.0;
-        let adapter = if trains_all_weights { "LoRA (`lora.rank=16`), more devices, " } else { "" };
         Error::TooLarge {
             cause: format!(
                 "a memory budget of {} GB is too small: the least that fits is {least} GB ({})",
@@ -119,7 +118,7 @@ impl MemoryPlan {
                 self.listed_parts()
             ),
             least,
-            cuts: format!("{adapter}fewer tokens or a smaller model"),
+            cuts: format!("{thriftier_ways}fewer tokens or a smaller model"),
         }
     }
 

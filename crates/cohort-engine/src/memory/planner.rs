@@ -59,7 +59,7 @@ impl MemoryPlan {
         else {
             let thriftiest = strategies.last().expect("there is a strategy");
             let least = planner.measured(thriftiest.apply(outline, *thriftiest.micro_batch_tokens.start()));
-            return Err(least.too_large(budget_bytes, outline.training && config.adapter.is_none()));
+            return Err(least.too_large(budget_bytes, Self::thriftier_ways(config, outline.training)));
         };
         let plan = match *workload {
             Workload::Training { group, .. } if split.is_none() => planner.cheapest_stretch(plan, group),
@@ -72,6 +72,15 @@ impl MemoryPlan {
             }
             _ => plan,
         })
+    }
+
+    /// The settings that would save memory, each followed by a comma.
+    fn thriftier_ways(config: &ModelConfig, is_trained: bool) -> &'static str {
+        match (is_trained && config.adapter.is_none(), config.is_quantized()) {
+            (true, _) => "LoRA (`lora.rank=16`), more devices, ",
+            (false, false) => "4-bit weights (`quantize=nf4`), ",
+            (false, true) => "",
+        }
     }
 
     /// A plan for scoring, with up to `spare_bytes` more spent on computing a shared prompt only once.
@@ -142,6 +151,13 @@ impl Planner {
     }
 
     fn refuse_impossible(&self, outline: &MemoryPlan, config: &ModelConfig) -> Result<()> {
+        if outline.training && config.adapter.is_none() && config.is_quantized() {
+            return Err(Error::Refused(
+                "weights in 4 bits cannot be trained themselves. Add lora.rank=16 to train an adapter on them, or \
+                 train a model that is not stored in 4 bits with quantize=null"
+                    .to_owned(),
+            ));
+        }
         let needs = &self.decoder.needs;
         let refuse_beyond = |limit: usize, key: &str, size: usize| {
             if size <= limit {
@@ -308,9 +324,10 @@ impl Planner {
     /// With the bytes that follow from its choices.
     fn measured(&self, plan: MemoryPlan) -> MemoryPlan {
         let decoder = &self.decoder;
-        let frozen = if decoder.adapter.is_some() { decoder.base.len } else { 0 };
+        let precision = plan.profile.precision;
+        let frozen = if decoder.adapter.is_some() { decoder.base.bytes(precision) } else { 0 };
         let copies = 1 + usize::from(plan.reference && !plan.parks_reference);
-        let weight_bytes = (frozen + copies * decoder.trained().len) * plan.profile.precision.bytes();
+        let weight_bytes = frozen + copies * decoder.trained().bytes(precision);
         let activation_bytes = Workspace::measure(&plan, decoder) * plan.profile.activations.bytes();
         let word_bytes = plan.tree_tokens() * decoder.needs.words_per_token() * size_of::<f32>();
         MemoryPlan {

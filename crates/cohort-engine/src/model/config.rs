@@ -1,14 +1,17 @@
 //! What a model's folder says of its shape, before any weights load.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
 use cohort_ops::Precision;
 use serde_json::{Map, Value};
 
-use super::{CHECKPOINT_WEIGHTS, Start};
+use super::{CHECKPOINT_WEIGHTS, Start, StartingWeights};
 use crate::decoder::{Architecture, Decoder};
-use crate::families::{self, TEXT_CONFIG, TIED};
-use crate::weights::{Adapter, CONFIG_FILE, Spelling, StoredTensors, TARGETS, write_json};
+use crate::families::{self, QUANTIZATION, TEXT_CONFIG, TIED};
+use crate::weights::{
+    Adapter, CONFIG_FILE, EMBEDDING, EXPERTS, Quantization, Spelling, StoredTensors, TARGETS, write_json,
+};
 use crate::{Error, Result};
 
 #[derive(Clone, Debug)]
@@ -19,6 +22,7 @@ pub struct ModelConfig {
     /// Whether the config ties the output layer to the embedding, though the files hold two different ones.
     pub has_wrong_tie: bool,
     architecture: Architecture,
+    quantization: Quantization,
     /// The file, to be saved beside trained weights.
     source: Map<String, Value>,
 }
@@ -36,14 +40,60 @@ impl ModelConfig {
         let source = serde_json::from_str(text.trim_start_matches('\u{feff}'))
             .map_err(|cause| Error::file(&path, format!("not a JSON object ({cause}); download it again")))?;
         let architecture = families::read(&source).map_err(|cause| Error::file(&path, cause))?;
-        Ok(Self { adapter: None, start: Start::Files, has_wrong_tie: false, architecture, source })
+        let is_nf4 = families::stored_levels(&source).is_some_and(|levels| levels == "nf4");
+        let quantization = if is_nf4 { Quantization::Projections } else { Quantization::Nothing };
+        Ok(Self {
+            adapter: None,
+            start: Start::Files,
+            has_wrong_tie: false,
+            architecture,
+            quantization,
+            source,
+        })
     }
 
     /// Also looks at the weights. As in transformers, a stored output layer wins over a config that ties it.
     pub fn read_with_weights(folder: &Path) -> Result<Self> {
         let mut config = Self::read(folder)?;
         config.untie_if_distinct(|| StoredTensors::of_model(folder))?;
+        if config.is_quantized() {
+            config.quantization = config.stored_quantization(folder)?;
+        }
         Ok(config)
+    }
+
+    /// Its maker may have left some layers in 16 bits.
+    fn stored_quantization(&self, folder: &Path) -> Result<Quantization> {
+        let StartingWeights::Files(files) = StartingWeights::open(self, folder)? else {
+            return Ok(Quantization::Nothing);
+        };
+        let stored =
+            self.decoder().base.tensors.into_iter().filter(|tensor| files.is_nf4(tensor.range.clone()));
+        // An embedding's table cannot be held so, and a tied output layer is one.
+        let names = BTreeSet::from_iter(stored.map(|tensor| tensor.name).filter(|name| name != EMBEDDING));
+        Ok(if names.is_empty() { Quantization::Nothing } else { Quantization::Stored(names) })
+    }
+
+    /// Has its projections held in NF4. A model that is stored so gains only its experts, which transformers leaves out.
+    pub fn quantize(&mut self) {
+        let tensors = self.decoder().base.tensors.into_iter().map(|tensor| tensor.name);
+        match &mut self.quantization {
+            Quantization::Stored(names) => {
+                names.extend(tensors.filter(|name| Adapter::target_of(name) == Some(EXPERTS)))
+            }
+            other => *other = Quantization::Projections,
+        }
+    }
+
+    pub fn is_quantized(&self) -> bool {
+        !matches!(self.quantization, Quantization::Nothing)
+    }
+
+    /// Whether its files are in 4 bits of another kind than NF4, which are expanded as they load.
+    pub fn is_expanded(&self) -> bool {
+        families::stored_levels(&self.source).is_some()
+            && !self.is_quantized()
+            && matches!(self.start, Start::Files)
     }
 
     /// For weights that are drawn from `seed`, so the folder needs none.
@@ -51,7 +101,7 @@ impl ModelConfig {
         let config = Self::read(folder)?;
         let weights = families::random_weights(&config.source, config.vocab_size(), seed)
             .map_err(|cause| Error::file(&folder.join(CONFIG_FILE), cause))?;
-        Ok(Self { start: Start::Random(weights), ..config })
+        Ok(Self { start: Start::Random(weights), quantization: Quantization::Nothing, ..config })
     }
 
     /// Ties the output layer as the run did whose `checkpoint` has all of this model's weights.
@@ -155,11 +205,13 @@ impl ModelConfig {
     /// Writes the file, for weights that are stored in `precision`.
     pub(super) fn save(&self, folder: &Path, precision: Precision) -> Result<()> {
         let mut source = self.source.clone();
+        source.shift_remove(QUANTIZATION);
         let dtype = if precision == Precision::Bf16 { "bfloat16" } else { "float32" };
         if !replace_dtype(&mut source, dtype) {
             source.insert("torch_dtype".into(), dtype.into());
         }
         if let Some(Value::Object(text)) = source.get_mut(TEXT_CONFIG) {
+            text.shift_remove(QUANTIZATION);
             replace_dtype(text, dtype);
         }
         write_json(&folder.join(CONFIG_FILE), &source.into())
@@ -170,7 +222,9 @@ impl ModelConfig {
     }
 
     pub(crate) fn decoder(&self) -> Decoder {
-        Decoder::new(&self.architecture, self.adapter.as_ref())
+        let mut decoder = Decoder::new(&self.architecture, self.adapter.as_ref());
+        decoder.base.quantize(&self.quantization);
+        decoder
     }
 }
 

@@ -48,7 +48,8 @@ impl<'a> Saver<'a> {
         }
     }
 
-    /// A range of the model's flat layout, with any adapter merged.
+    /// A range of the model's flat layout. An adapter is merged into the weights that it was trained on, quantised if
+    /// they were.
     pub(super) fn read_model(&mut self, range: Range<usize>) -> Result<Vec<f32>> {
         let Some((adapter, base)) = self.config.adapter.as_ref().zip(self.base) else {
             return (self.read_trained)(range);
@@ -61,7 +62,7 @@ impl<'a> Saver<'a> {
                 part,
                 factors,
                 self.latest_factor,
-                |range| base.read(range),
+                |range| self.decoder.base.read_quantized(range, |range| base.read(range)),
                 &mut self.read_trained,
             )?);
         }

@@ -50,6 +50,8 @@ pub struct Adapter {
     pub base: String,
     /// Of that model's weights. An adapter from elsewhere has none.
     pub base_checksum: Option<u32>,
+    /// Whether it was last trained on weights in NF4. That of an adapter from elsewhere is not known.
+    pub has_quantized_base: bool,
 }
 
 #[derive(Clone, Debug)]

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use cohort_ops::{Backend, Floats, Matrix, PACK_ROWS};
+use cohort_ops::{Backend, Encoding, Floats, Matrix, PACK_ROWS};
 
 use super::{CHUNK_VALUES, Layout, MatrixParam, VectorParam};
 use crate::Result;
@@ -20,10 +20,9 @@ pub struct MasterShard {
 
 impl ComputeWeights {
     pub fn alloc(backend: &mut dyn Backend, layout: &Layout) -> Result<Self> {
-        let matrices = layout
-            .matrices
-            .iter()
-            .map(|matrix| backend.alloc_matrix(matrix.rows, matrix.cols, matrix.experts));
+        let matrices = layout.matrices.iter().map(|&matrix| {
+            backend.alloc_matrix(matrix.rows, matrix.cols, matrix.experts, layout.encoding(matrix))
+        });
         Ok(Self {
             matrices: matrices.collect::<cohort_ops::Result<_>>()?,
             vectors: backend.alloc_floats(layout.vectors.len())?,
@@ -80,8 +79,12 @@ impl ComputeWeights {
             |matrix: &MatrixParam| (CHUNK_VALUES / matrix.cols).max(1).next_multiple_of(PACK_ROWS);
         let chunk_lens = layout.matrices.iter().map(|matrix| chunk_rows(matrix) * matrix.cols);
         let staging = backend.alloc_floats(chunk_lens.fold(layout.vectors.len(), usize::max))?;
-        let upload = |backend: &mut dyn Backend, range: Range<usize>| -> Result<Floats> {
-            let values = read(range.clone())?;
+        let upload = |backend: &mut dyn Backend, range: Range<usize>, encoding: Encoding| -> Result<Floats> {
+            let values = match encoding {
+                Encoding::Plain => layout.read_quantized(range.clone(), read)?,
+                // Packing quantises them, and is quicker.
+                Encoding::Nf4 => read(range.clone())?,
+            };
             if let Some(whole) = master.as_ref().and_then(|master| master.keep(backend, range, &values)) {
                 return Ok(whole);
             }
@@ -91,16 +94,21 @@ impl ComputeWeights {
         };
         for &matrix in &layout.matrices {
             let stack = layout.stack(matrix);
+            let encoding = layout.encoding(matrix);
             let expert_rows = matrix.rows / matrix.experts;
             let chunks_of = |first| (first..first + expert_rows).step_by(chunk_rows(&matrix));
             for first_row in (0..matrix.rows).step_by(expert_rows).flat_map(chunks_of) {
                 let rows = chunk_rows(&matrix).min(expert_rows - first_row % expert_rows);
                 let start = matrix.offset + first_row * matrix.cols;
-                let chunk = upload(backend, start..start + rows * matrix.cols)?.shaped(0, rows, matrix.cols);
+                let chunk = upload(backend, start..start + rows * matrix.cols, encoding)?.shaped(
+                    0,
+                    rows,
+                    matrix.cols,
+                );
                 copies.iter().for_each(|copy| backend.pack(chunk, copy.matrix(matrix), first_row, &stack));
             }
         }
-        let vectors = upload(backend, layout.vectors.clone())?;
+        let vectors = upload(backend, layout.vectors.clone(), Encoding::Plain)?;
         copies.iter().for_each(|copy| copy.set_vectors(backend, layout, vectors));
         Ok(())
     }

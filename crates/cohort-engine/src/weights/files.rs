@@ -7,12 +7,13 @@ use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-use half::f16;
+use half::{bf16, f16};
 use safetensors::Dtype;
 use safetensors::tensor::Metadata;
 use serde::Deserialize;
 
 use super::Tensor;
+use super::bitsandbytes::{self, Packed};
 use super::spelling::{is_untrained, one_by_one, own_name};
 use crate::{Error, Result};
 
@@ -44,10 +45,10 @@ pub struct WeightFiles {
 /// A tensor that goes from one file to another unchanged.
 pub struct Untrained<'a> {
     pub stored: &'a Stored,
-    shard: &'a Shard,
+    shards: &'a [Shard],
 }
 
-struct Shard {
+pub(super) struct Shard {
     path: PathBuf,
     file: File,
 }
@@ -58,9 +59,11 @@ pub struct Stored {
     pub dtype: Dtype,
     pub shape: Vec<usize>,
     pub bytes: usize,
-    shard: usize,
+    pub(super) shard: usize,
     /// Of its first byte in the shard.
-    position: u64,
+    pub(super) position: u64,
+    /// If the file holds it in 4 bits. The type and the size are then those of a copy.
+    pub(super) packed: Option<Box<Packed>>,
 }
 
 struct Placed {
@@ -82,6 +85,7 @@ impl StoredTensors {
         for path in paths {
             tensors.add_shard(&path).map_err(|cause| damaged(&path, cause))?;
         }
+        bitsandbytes::join_parts(&mut tensors.by_name, &tensors.shards)?;
         Ok(tensors)
     }
 
@@ -98,6 +102,7 @@ impl StoredTensors {
                 bytes: end - start,
                 shard: self.shards.len(),
                 position: data_start + start as u64,
+                packed: None,
             };
             if let Some(twin) = self.by_name.insert(own_name(&name), stored).filter(|twin| twin.name != name)
             {
@@ -190,33 +195,49 @@ impl WeightFiles {
     /// A range of the flat layout, as f32.
     pub fn read(&self, range: Range<usize>) -> Result<Vec<f32>> {
         let mut values = Vec::with_capacity(range.len());
-        let first = self.tensors.partition_point(|placed| placed.range.end <= range.start);
-        let reached = self.tensors[first..].iter().take_while(|placed| placed.range.start < range.end);
-        for Placed { range: place, stored } in reached {
+        for Placed { range: place, stored } in self.reached_by(range.clone()) {
             let wanted = range.start.max(place.start) - place.start..range.end.min(place.end) - place.start;
             stored.read(&self.shards, wanted, &mut values)?;
         }
         Ok(values)
     }
 
+    /// Whether the files hold all of that range in NF4.
+    pub fn is_nf4(&self, range: Range<usize>) -> bool {
+        self.reached_by(range).all(|placed| placed.stored.packed.as_deref().is_some_and(Packed::is_nf4))
+    }
+
+    fn reached_by(&self, range: Range<usize>) -> impl Iterator<Item = &Placed> {
+        let first = self.tensors.partition_point(|placed| placed.range.end <= range.start);
+        self.tensors[first..].iter().take_while(move |placed| placed.range.start < range.end)
+    }
+
     pub fn untrained(&self) -> Vec<Untrained<'_>> {
-        self.untrained.iter().map(|stored| Untrained { stored, shard: &self.shards[stored.shard] }).collect()
+        self.untrained.iter().map(|stored| Untrained { stored, shards: &self.shards }).collect()
     }
 }
 
 impl Untrained<'_> {
     pub fn copy_to(&self, sink: &mut impl Write) -> io::Result<()> {
-        let mut file = &self.shard.file;
-        file.seek(SeekFrom::Start(self.stored.position))?;
-        if io::copy(&mut file.take(self.stored.bytes as u64), sink)? < self.stored.bytes as u64 {
-            return Err(io::Error::other(damaged(&self.shard.path, "the file has been cut short")));
+        let Self { stored, shards } = *self;
+        if let Some(packed) = &stored.packed {
+            let mut values = Vec::new();
+            packed.read(shards, 0..stored.shape.iter().product(), &mut values).map_err(io::Error::other)?;
+            return sink.write_all(&Vec::from_iter(
+                values.into_iter().flat_map(|x| bf16::from_f32(x).to_le_bytes()),
+            ));
+        }
+        let mut file = &shards[stored.shard].file;
+        file.seek(SeekFrom::Start(stored.position))?;
+        if io::copy(&mut file.take(stored.bytes as u64), sink)? < stored.bytes as u64 {
+            return Err(io::Error::other(stored.damaged(shards, "the file has been cut short")));
         }
         Ok(())
     }
 
     pub fn is_zero(&self) -> Result<bool> {
         let mut bytes = Vec::new();
-        self.copy_to(&mut bytes).map_err(|cause| damaged(&self.shard.path, cause))?;
+        self.copy_to(&mut bytes).map_err(|cause| self.stored.damaged(self.shards, cause))?;
         Ok(bytes.iter().all(|&byte| byte == 0))
     }
 }
@@ -226,15 +247,26 @@ impl Stored {
         matches!(self.dtype, Dtype::BF16 | Dtype::F16 | Dtype::F32)
     }
 
+    pub(super) fn damaged(&self, shards: &[Shard], cause: impl Display) -> Error {
+        damaged(&shards[self.shard].path, cause)
+    }
+
+    pub(super) fn read_bytes(&self, shards: &[Shard], range: Range<usize>) -> Result<Vec<u8>> {
+        let mut file = &shards[self.shard].file;
+        let mut bytes = vec![0; range.len()];
+        file.seek(SeekFrom::Start(self.position + range.start as u64))
+            .and_then(|_| file.read_exact(&mut bytes))
+            .map_err(|cause| self.damaged(shards, cause))?;
+        Ok(bytes)
+    }
+
     /// Appends a range of this tensor to `values`.
-    fn read(&self, shards: &[Shard], range: Range<usize>, values: &mut Vec<f32>) -> Result<()> {
-        let shard = &shards[self.shard];
+    pub(super) fn read(&self, shards: &[Shard], range: Range<usize>, values: &mut Vec<f32>) -> Result<()> {
+        if let Some(packed) = &self.packed {
+            return packed.read(shards, range, values);
+        }
         let size = self.dtype.bitsize() / 8;
-        let mut bytes = vec![0; range.len() * size];
-        (&shard.file)
-            .seek(SeekFrom::Start(self.position + (range.start * size) as u64))
-            .and_then(|_| (&shard.file).read_exact(&mut bytes))
-            .map_err(|cause| damaged(&shard.path, cause))?;
+        let bytes = self.read_bytes(shards, range.start * size..range.end * size)?;
         match self.dtype {
             // A shift, where `half` also tests for NaN: loading is most of a short command's time.
             Dtype::BF16 => {

@@ -46,6 +46,8 @@ pub struct Form {
     pub plus: f32,
     /// Whether it is computed with and saved as f32, whatever the precision.
     pub stays_f32: bool,
+    /// Whether passes read what NF4 keeps of it.
+    pub is_quantized: bool,
 }
 
 /// A new model's values.
@@ -87,7 +89,8 @@ pub struct LayoutBuilder {
 }
 
 impl Form {
-    pub const WEIGHTS: Self = Self { initial: Initial::Normal, plus: 0.0, stays_f32: false };
+    pub const WEIGHTS: Self =
+        Self { initial: Initial::Normal, plus: 0.0, stays_f32: false, is_quantized: false };
     pub const BIAS: Self = Self { initial: Initial::Constant(0.0), ..Self::WEIGHTS };
     /// A norm that multiplies by `w`, and one that multiplies by `1 + w`.
     pub const GAIN: Self = Self { initial: Initial::Constant(1.0), ..Self::WEIGHTS };

@@ -18,6 +18,8 @@ pub const ADAPTER_CONFIG: &str = "adapter_config.json";
 pub const ADAPTER_WEIGHTS: &str = "adapter_model.safetensors";
 /// Cohort's own. It is a file apart because PEFT warns of keys that it does not know.
 pub const BASE_CHECKSUM: &str = "base_checksum.json";
+/// Likewise. Only an adapter that was trained on weights in NF4 has it.
+pub const BASE_QUANTIZATION: &str = "base_quantization.json";
 const LARGEST_RANK: usize = 4096;
 /// PEFT's options that would change the result. Each must be off.
 const LACKING: [&str; 10] = [
@@ -132,6 +134,7 @@ impl Adapter {
             start: AdapterStart::Folder(folder.to_owned()),
             base: fields.base_model_name_or_path.unwrap_or_default(),
             base_checksum: base_checksum.trim().parse().ok(),
+            has_quantized_base: folder.join(BASE_QUANTIZATION).is_file(),
         })
     }
 
@@ -160,6 +163,9 @@ impl Adapter {
             Ok(whole[range.start - tensor.range.start..][..range.len()].to_vec())
         })?;
         write_json(&folder.join(BASE_CHECKSUM), &self.base_checksum.into())?;
+        if self.has_quantized_base {
+            write_json(&folder.join(BASE_QUANTIZATION), &"nf4".into())?;
+        }
         write_json(&folder.join(ADAPTER_CONFIG), &self.peft_config(factors, is_wrapped))
     }
 

@@ -95,6 +95,36 @@ fn so_does_that_of_a_gpu() {
     check_replay(&Setup { on_gpu: true, ..Setup::of("qwen3_moe") });
 }
 
+/// On a GPU, with an adapter of rank 16 on the first of the model's `targets`.
+pub fn plan_with_adapter(
+    config: &mut ModelConfig,
+    targets: usize,
+    longest_row: usize,
+    budget_bytes: u64,
+) -> MemoryPlan {
+    config.adapter = Some(Adapter {
+        rank: 16,
+        alpha: 32.0,
+        is_rank_stabilised: false,
+        doubles_fused_experts: false,
+        is_for_text_model: false,
+        targets: config.targets()[..targets].iter().map(|&target| target.to_owned()).collect(),
+        start: AdapterStart::Fresh { seed: 0 },
+        base: String::new(),
+        base_checksum: None,
+        has_quantized_base: false,
+    });
+    let workload = Workload::Training {
+        longest_row,
+        sequences: 128,
+        reference: true,
+        ranks: 1,
+        fresh_tokens: 0,
+        group: None,
+    };
+    MemoryPlan::new(config, Cuda::profile_for(Precision::Bf16), &workload, budget_bytes, None).unwrap()
+}
+
 /// Qwen3-30B-A3B, with 16 prompts and 8 completions of 3,072 tokens.
 #[test]
 fn an_adapter_on_30b_fits_on_one_80_gb_gpu() {
@@ -106,27 +136,7 @@ fn an_adapter_on_30b_fits_on_one_80_gb_gpu() {
     let mut config = ModelConfig::read(edited("qwen3_moe", shape).path()).unwrap();
     assert_eq!(config.parameters(), 30_532_122_624);
     assert_eq!(config.targets(), ["q_proj", "k_proj", "v_proj", "o_proj", "experts", "router"]);
-    config.adapter = Some(Adapter {
-        rank: 16,
-        alpha: 32.0,
-        is_rank_stabilised: false,
-        doubles_fused_experts: false,
-        is_for_text_model: false,
-        targets: config.targets()[..4].iter().map(|&target| target.to_owned()).collect(),
-        start: AdapterStart::Fresh { seed: 0 },
-        base: String::new(),
-        base_checksum: None,
-    });
-    let workload = Workload::Training {
-        longest_row: 4096,
-        sequences: 128,
-        reference: true,
-        ranks: 1,
-        fresh_tokens: 0,
-        group: None,
-    };
-    let plan = MemoryPlan::new(&config, Cuda::profile_for(Precision::Bf16), &workload, 76_000_000_000, None)
-        .unwrap();
+    let plan = plan_with_adapter(&mut config, 4, 4096, 76_000_000_000);
     println!("{plan}, {} pages", plan.cache_pages);
     assert!(plan.cache_pages >= 16 * 4096 / 16, "at least 16 of the longest rows are sampled at once");
 }

@@ -82,3 +82,20 @@ fn where_a_group_does_not_fit_layers_are_computed_twice_only_if_most_prompts_are
     assert!(mostly_long.split.recompute && mostly_long.split.stretched_tokens > 2100);
     assert!(mostly_long.total_bytes() <= budget && !plan(50, budget).split.recompute);
 }
+
+/// Qwen3-8B. A run takes 95% of what a card has free, and its display and context take some of that.
+#[test]
+fn an_adapter_on_8b_in_four_bits_fits_on_a_12_gb_gpu() {
+    let shape = serde_json::json!({
+        "vocab_size": 151_936, "hidden_size": 4096, "num_hidden_layers": 36, "num_attention_heads": 32,
+        "num_key_value_heads": 8, "head_dim": 128, "intermediate_size": 12_288, "max_position_embeddings": 40_960,
+        "tie_word_embeddings": false, "layer_types": null,
+    });
+    let mut config =
+        cohort_engine::ModelConfig::read(crate::fixtures::edited("qwen3", shape).path()).unwrap();
+    assert_eq!(config.parameters(), 8_190_735_360);
+    config.quantize();
+    let plan = crate::experts::plan_with_adapter(&mut config, 7, 2048, 11_000_000_000);
+    println!("{plan}, {} pages", plan.cache_pages);
+    assert!(plan.cache_pages >= 4 * 2048 / 16, "at least 4 of the longest rows are sampled at once");
+}

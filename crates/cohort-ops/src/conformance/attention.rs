@@ -19,9 +19,17 @@ const SHAPES: [([usize; 3], Option<usize>); 9] = [
 ];
 
 pub fn tree_attention(t: &mut Trial) -> Result<()> {
+    over_tree(t, &SHAPES)
+}
+
+pub fn small_tree_attention(t: &mut Trial) -> Result<()> {
+    over_tree(t, &SHAPES[..1])
+}
+
+fn over_tree(t: &mut Trial, shapes: &[([usize; 3], Option<usize>)]) -> Result<()> {
     let tree = t.tree()?;
     let rows = tree.positions.len();
-    for (shape, window) in SHAPES {
+    for &(shape, window) in shapes {
         let qkv = Qkv { window, ..t.qkv(rows, shape)? };
         let d_qkv = t.qkv(rows, shape)?;
         let log_sums = t.floats(rows, shape[0])?;
@@ -30,8 +38,10 @@ pub fn tree_attention(t: &mut Trial) -> Result<()> {
         t.backend.tree_attention(qkv, tree, out, log_sums);
         t.backend.tree_attention_backward(qkv, tree, out, log_sums, d_out, d_qkv);
         t.record_floats("tree_attention", log_sums)?;
-        t.record("tree_attention", out)?;
-        t.record_each([d_qkv.q, d_qkv.k, d_qkv.v].map(|view| ("tree_attention_backward", view)))?;
+        t.record_attention("tree_attention", qkv, out)?;
+        for gradient in [d_qkv.q, d_qkv.k, d_qkv.v] {
+            t.record_attention("tree_attention_backward", qkv, gradient)?;
+        }
     }
     Ok(())
 }
@@ -54,7 +64,7 @@ pub fn paged_attention(t: &mut Trial) -> Result<()> {
             let out = t.activations(rows, shape[0] * head_dim)?;
             let cache = PagedCache { pages, spans: t.words(cast_slice(&spans))?, tables };
             t.backend.paged_attention(qkv, cache, out);
-            t.record("paged_attention", out)?;
+            t.record_attention("paged_attention", qkv, out)?;
         }
     }
     for window in [None, Some(20), Some(3)] {
@@ -83,7 +93,7 @@ fn decoding_groups(t: &mut Trial, window: Option<usize>) -> Result<()> {
         let out = t.activations(rows as usize, heads * head_dim)?;
         let cache = PagedCache { pages, spans: t.words(cast_slice(&spans))?, tables };
         t.backend.paged_attention(qkv, cache, out);
-        t.record("paged_attention", out)?;
+        t.record_attention("paged_attention", qkv, out)?;
     }
     Ok(())
 }
@@ -119,7 +129,7 @@ fn long_sequences(t: &mut Trial) -> Result<()> {
                 t.backend.paged_attention(qkv, cache, out);
                 t.backend.end_recording();
             }
-            t.record("paged_attention", out)?;
+            t.record_attention("paged_attention", qkv, out)?;
         }
     }
     Ok(())
@@ -144,7 +154,7 @@ pub fn replay(t: &mut Trial) -> Result<()> {
             t.backend.paged_attention(qkv, cache, out);
             t.backend.end_recording();
         }
-        t.record("replay", out)?;
+        t.record_attention("replay", qkv, out)?;
     }
     Ok(())
 }

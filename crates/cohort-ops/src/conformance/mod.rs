@@ -3,6 +3,7 @@
 mod attention;
 mod cases;
 mod experts;
+mod nf4;
 mod recurrent;
 
 use std::fmt;
@@ -10,12 +11,16 @@ use std::fmt;
 use bytemuck::cast_slice;
 
 use crate::{
-    Activations, Backend, Branch, Dither, Floats, Matrix, PACK_ROWS, Precision, Qkv, Reference, Result,
-    StackedTensor, Tree, Words,
+    Activations, Backend, Branch, Dither, Encoding, Floats, Matrix, PACK_ROWS, Precision, Qkv, Reference,
+    Result, StackedTensor, Tree, Words,
 };
 
-const CASES: &[fn(&mut Trial) -> Result<()>] = &[
+type Case = fn(&mut Trial) -> Result<()>;
+
+const CASES: &[Case] = &[
     cases::linear,
+    nf4::linear,
+    nf4::experts,
     cases::lookups,
     cases::rms_norm,
     cases::rope,
@@ -33,7 +38,7 @@ const CASES: &[fn(&mut Trial) -> Result<()>] = &[
 
 /// For what is computed and stored in f32.
 const TOLERANCE: f32 = 2e-5;
-/// For what is stored in bf16: three roundings, each by up to 2^-8.
+/// For what passes through bf16: three roundings, each by up to 2^-8.
 const BF16_TOLERANCE: f32 = 3.0 / 256.0;
 
 /// How far one operation is from the reference, at its worst.
@@ -64,18 +69,31 @@ impl fmt::Display for Agreement {
 
 /// Each operation, with rows laid out as the engine has them and with rows that are aligned to nothing.
 pub fn check(backend: &mut dyn Backend) -> Result<Vec<Agreement>> {
-    compare(&[backend.profile().stride, |cols| cols + 3], backend)
+    compare(CASES, &[backend.profile().stride, |cols| cols + 3], backend)
 }
 
 /// The first half of [`check`].
 pub fn check_briefly(backend: &mut dyn Backend) -> Result<Vec<Agreement>> {
-    compare(&[backend.profile().stride], backend)
+    compare(CASES, &[backend.profile().stride], backend)
 }
 
-fn compare(strides: &[fn(usize) -> usize], backend: &mut dyn Backend) -> Result<Vec<Agreement>> {
+/// Only linear layers and one shape of attention, which takes a moment.
+pub fn check_products(backend: &mut dyn Backend) -> Result<Vec<Agreement>> {
+    compare(
+        &[cases::linear, nf4::linear, attention::small_tree_attention],
+        &[backend.profile().stride],
+        backend,
+    )
+}
+
+fn compare(
+    cases: &[Case],
+    strides: &[fn(usize) -> usize],
+    backend: &mut dyn Backend,
+) -> Result<Vec<Agreement>> {
     let mut worst = Vec::<Agreement>::new();
     let pads = backend.profile().row_multiple > 1;
-    for (case, &stride) in CASES.iter().flat_map(|case| strides.iter().map(move |stride| (case, stride))) {
+    for (case, &stride) in cases.iter().flat_map(|case| strides.iter().map(move |stride| (case, stride))) {
         let outputs = |backend: &mut dyn Backend| {
             let mut trial =
                 Trial { backend, stride, pads, random: fastrand::Rng::with_seed(7), outputs: Vec::new() };
@@ -154,9 +172,19 @@ impl Trial<'_> {
     }
 
     fn expert_matrices(&mut self, experts: usize, height: usize, cols: usize) -> Result<Matrix> {
+        self.encoded_matrices(experts, height, cols, Encoding::Plain)
+    }
+
+    fn encoded_matrices(
+        &mut self,
+        experts: usize,
+        height: usize,
+        cols: usize,
+        encoding: Encoding,
+    ) -> Result<Matrix> {
         let rows = experts * height;
         let master = self.floats(rows, cols)?;
-        let matrix = self.backend.alloc_matrix(rows, cols, experts)?;
+        let matrix = self.backend.alloc_matrix(rows, cols, experts, encoding)?;
         let stack = [
             StackedTensor { rows: 0..rows / 3, dither: Dither::of_tensor("first") },
             StackedTensor { rows: rows / 3..rows, dither: Dither::of_tensor("second") },
@@ -174,7 +202,15 @@ impl Trial<'_> {
         let k = self.activations(rows, kv_heads * head_dim)?;
         let v = self.activations(rows, kv_heads * head_dim)?;
         // Not the usual scale, which a backend might work out for itself.
-        Ok(Qkv { q, k, v, head_dim, scale: 0.9 * Qkv::usual_scale(head_dim), window: None })
+        Ok(Qkv {
+            q,
+            k,
+            v,
+            head_dim,
+            scale: 0.9 * Qkv::usual_scale(head_dim),
+            window: None,
+            keeps_f32: head_dim == 256,
+        })
     }
 
     /// A long trunk, forks at its middle, near its start and twice at its end, a fork of a fork, and a second root.
@@ -207,20 +243,28 @@ impl Trial<'_> {
 
     /// Records a view made by [`Self::activations`], margins included.
     fn record(&mut self, operation: &'static str, x: Activations) -> Result<()> {
-        let values = self.backend.read_activations(Activations::whole(x.buffer, x.rows * x.stride))?;
-        let is_rounded = self.backend.profile().activations == Precision::Bf16;
-        self.outputs.push(Output {
-            operation,
-            values,
-            tolerance: if is_rounded { BF16_TOLERANCE } else { TOLERANCE },
-        });
-        Ok(())
+        self.record_through(self.backend.profile().activations, operation, x)
+    }
+
+    fn record_attention(&mut self, operation: &'static str, qkv: Qkv, x: Activations) -> Result<()> {
+        let profile = self.backend.profile();
+        self.record_through(if qkv.keeps_f32 { profile.activations } else { profile.attention }, operation, x)
     }
 
     /// For activations that no arithmetic has touched, so that storing them in bf16 has lost nothing.
     fn record_exactly(&mut self, operation: &'static str, x: Activations) -> Result<()> {
+        self.record_through(Precision::F32, operation, x)
+    }
+
+    fn record_through(
+        &mut self,
+        precision: Precision,
+        operation: &'static str,
+        x: Activations,
+    ) -> Result<()> {
         let values = self.backend.read_activations(Activations::whole(x.buffer, x.rows * x.stride))?;
-        self.record_values(operation, values);
+        let tolerance = if precision == Precision::Bf16 { BF16_TOLERANCE } else { TOLERANCE };
+        self.outputs.push(Output { operation, values, tolerance });
         Ok(())
     }
 

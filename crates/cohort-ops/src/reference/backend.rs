@@ -3,9 +3,9 @@
 use super::formulas::{self, Rows, dot};
 use super::{Reference, head_of, head_views, matrix_view};
 use crate::{
-    Activations, AdamState, AdamStep, Backend, Delta, Dither, Draw, Floats, Gated, Matrix, PAGE_TOKENS,
-    PagedCache, Past, Profile, Qkv, Ranks, Result, Routing, Score, Slope, Span, StackedTensor, Start, Tree,
-    Words,
+    Activations, AdamState, AdamStep, Backend, Delta, Dither, Draw, Encoding, Floats, Gated, Matrix,
+    PAGE_TOKENS, PagedCache, Past, Profile, Qkv, Ranks, Result, Routing, Score, Slope, Span, StackedTensor,
+    Start, Tree, Words, nf4,
 };
 
 impl Backend for Reference {
@@ -25,8 +25,14 @@ impl Backend for Reference {
         self.alloc(len)
     }
 
-    fn alloc_matrix(&mut self, rows: usize, cols: usize, experts: usize) -> Result<Matrix> {
-        Ok(Matrix { buffer: self.alloc_floats(rows * cols)?.buffer, rows, cols, experts })
+    fn alloc_matrix(
+        &mut self,
+        rows: usize,
+        cols: usize,
+        experts: usize,
+        encoding: Encoding,
+    ) -> Result<Matrix> {
+        Ok(Matrix { buffer: self.alloc_floats(rows * cols)?.buffer, rows, cols, experts, encoding })
     }
 
     fn write_floats(&mut self, to: Floats, values: &[f32]) {
@@ -70,6 +76,12 @@ impl Backend for Reference {
     }
 
     fn pack(&mut self, from: Floats, matrix: Matrix, first_row: usize, stack: &[StackedTensor]) {
+        if matrix.encoding == Encoding::Nf4 {
+            let mut weights = self.records(from);
+            nf4::round(&mut weights);
+            weights.iter_mut().for_each(|weight| *weight = self.precision.round(*weight));
+            return self.set_records(matrix_view(matrix).rows(first_row..first_row + from.rows), &weights);
+        }
         for i in 0..from.rows {
             let row = first_row + i;
             let dither = StackedTensor::dither_of_row(stack, row, matrix.cols);

@@ -165,7 +165,7 @@ pub fn score_backward(logits: &[f64], token: usize, scale: f32, slope: Slope) ->
     (0..logits.len()).map(by_logit).collect()
 }
 
-pub fn sample(logits: &[f64], draw: Draw) -> usize {
+pub fn sample(logits: &[f64], mut draw: Draw) -> usize {
     let mut ids: Vec<usize> = (0..logits.len()).collect();
     ids.sort_by(|&a, &b| logits[b].total_cmp(&logits[a]));
     if draw.temperature == 0.0 {
@@ -184,9 +184,18 @@ pub fn sample(logits: &[f64], draw: Draw) -> usize {
         });
         last.map_or(ids.len(), |last| last + 1)
     };
-    ids.truncate(reaching(&ids, draw.top_p.into()));
+    let nucleus = reaching(&ids, draw.top_p.into());
     let least = f64::from(draw.min_p) * p[ids[0]];
     ids.retain(|&id| p[id] >= least);
-    ids.sort_unstable();
-    ids[reaching(&ids, draw.quantile()) - 1]
+    loop {
+        let mut in_order = ids.clone();
+        in_order.sort_unstable();
+        let token = in_order[reaching(&in_order, draw.quantile()) - 1];
+        let likelier = ids.iter().take_while(|&&id| id != token).count();
+        if likelier < nucleus {
+            return token;
+        }
+        ids.truncate(likelier);
+        draw = draw.again();
+    }
 }

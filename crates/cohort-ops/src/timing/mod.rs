@@ -7,8 +7,8 @@ use std::time::Instant;
 use bytemuck::{Pod, cast_slice};
 
 use crate::{
-    Activations, AdamState, AdamStep, Backend, Branch, Draw, Floats, Gated, Matrix, Nonlinearity, PACK_ROWS,
-    PAGE_TOKENS, PagedCache, Qkv, Result, Span, Start, Tree, Words,
+    Activations, AdamState, AdamStep, Backend, Branch, Draw, Encoding, Floats, Gated, Matrix, Nonlinearity,
+    PACK_ROWS, PAGE_TOKENS, PagedCache, Qkv, Result, Span, Start, Tree, Words,
 };
 
 const GROUP: usize = 8;
@@ -141,9 +141,19 @@ impl Bench<'_> {
     }
 
     fn expert_matrices(&mut self, experts: usize, height: usize, cols: usize) -> Result<Matrix> {
+        self.encoded_matrices(experts, height, cols, Encoding::Plain)
+    }
+
+    fn encoded_matrices(
+        &mut self,
+        experts: usize,
+        height: usize,
+        cols: usize,
+        encoding: Encoding,
+    ) -> Result<Matrix> {
         let rows = experts * height;
         let piece = self.floats(PACK_ROWS, cols)?;
-        let matrix = self.backend.alloc_matrix(rows, cols, experts)?;
+        let matrix = self.backend.alloc_matrix(rows, cols, experts, encoding)?;
         self.backend.write_floats(piece, &random(piece.len()));
         let stack = [crate::StackedTensor { rows: 0..rows, dither: crate::Dither::of_tensor("timed") }];
         (0..rows).step_by(PACK_ROWS).for_each(|first| self.backend.pack(piece, matrix, first, &stack));
@@ -160,6 +170,7 @@ impl Bench<'_> {
             head_dim,
             scale: Qkv::usual_scale(head_dim),
             window: None,
+            keeps_f32: false,
         })
     }
 
@@ -246,6 +257,9 @@ impl Bench<'_> {
         let logits = self.activations(rows, vocabulary)?;
         let weights = Work::Bytes(vocabulary * hidden * self.backend.profile().precision.bytes());
         self.time("head, 1 row", weights, |b| b.linear(x.top(1), head, Start::Zero, logits.top(1)))?;
+        let small = self.encoded_matrices(1, vocabulary, hidden, Encoding::Nf4)?;
+        let codes = Work::Bytes(small.encoding.bytes(vocabulary * hidden, self.backend.profile().precision));
+        self.time("head in nf4, 1 row", codes, |b| b.linear(x.top(1), small, Start::Zero, logits.top(1)))?;
         let work = Work::Flops(2 * rows * vocabulary * hidden);
         self.time(&format!("head, {rows} rows"), work, |b| b.linear(x, head, Start::Zero, logits))?;
 

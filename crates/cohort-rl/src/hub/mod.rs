@@ -14,7 +14,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use cohort_engine::{ADAPTER_CONFIG, ADAPTER_WEIGHTS, BASE_CHECKSUM, ModelConfig};
+use cohort_engine::{ADAPTER_CONFIG, ADAPTER_WEIGHTS, BASE_CHECKSUM, BASE_QUANTIZATION, ModelConfig};
 use cohort_tasks::{ChatOptions, PROCESSOR_FILES, TOKENIZER_FILES, Tokenizer};
 use serde::Deserialize;
 
@@ -91,7 +91,7 @@ fn download_description(hub: &Hub, id: &str) -> Result<PathBuf> {
 
 fn fetch_adapter(snapshot: &Snapshot, is_offline: bool) -> Result<()> {
     snapshot.require(&[ADAPTER_WEIGHTS])?;
-    fetch_present(snapshot, &[ADAPTER_CONFIG, ADAPTER_WEIGHTS, BASE_CHECKSUM])?;
+    fetch_present(snapshot, &[ADAPTER_CONFIG, ADAPTER_WEIGHTS, BASE_CHECKSUM, BASE_QUANTIZATION])?;
     match fetch_present(snapshot, TOKENIZER_FILES) {
         // Earlier versions left an adapter's tokenizer on the hub, and their caches must still serve.
         Err(error) if is_offline => {

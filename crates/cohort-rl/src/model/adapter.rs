@@ -74,6 +74,7 @@ pub fn fresh(settings: &Settings, base: String, config: &ModelConfig) -> Option<
         start: AdapterStart::Fresh { seed: Stream::Adapter.key(settings.seed, &[]) },
         base,
         base_checksum: None,
+        has_quantized_base: false,
     })
 }
 

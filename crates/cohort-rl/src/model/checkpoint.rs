@@ -84,6 +84,7 @@ impl CheckpointModel {
             adapter: Adapter {
                 start: AdapterStart::Checkpoint(self.path.clone()),
                 base_checksum: Some(self.start.base_checksum()?),
+                has_quantized_base: self.start.config.is_quantized(),
                 ..adapter
             },
             tokenizer: OwnTokenizer::Scratch(tokenizer),

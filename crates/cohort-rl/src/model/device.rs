@@ -99,7 +99,7 @@ impl Device {
     pub fn start(&self, settings: &Settings, trains: bool) -> Result<Box<dyn Backend>> {
         let precision = self.profile.precision;
         match &self.kind {
-            &Kind::Cpu { threads, isa, .. } => Ok(Box::new(Cpu::with_isa(precision, threads, isa))),
+            &Kind::Cpu { threads, isa, .. } => Ok(Box::new(Cpu::checked(precision, threads, isa)?)),
             Kind::Gpu(gpu) => {
                 tell("note: whole runs on a GPU have not yet been tried on hardware; bench/gpu.py does that");
                 gpu.check_once(precision, || tell("compiling and checking the kernels, once for this GPU"))?;

@@ -62,8 +62,10 @@ pub fn locate(settings: &Settings, lookup: &Lookup) -> Result<Located> {
     }
     let lora = &settings.lora;
     check_before_download(settings)?;
+    // Quantising a merged model would round most of its adapter away.
+    let is_adapter_wanted = adapter::is_wanted(lora) || is_quantized(settings, false);
     let mut stored = None;
-    let Base { mut located, name: base } = match find(&settings.model, adapter::is_wanted(lora), lookup)? {
+    let Base { mut located, name: base } = match find(&settings.model, is_adapter_wanted, lookup)? {
         Found::Model(base) => *base,
         Found::Adapter(own) => base_of(&stored.insert(own).adapter, settings, lookup)?,
     };
@@ -90,6 +92,12 @@ pub fn locate(settings: &Settings, lookup: &Lookup) -> Result<Located> {
     Ok(located)
 }
 
+/// Where all weights learn from a teacher, `quantize` is for the teacher alone.
+fn is_quantized(settings: &Settings, has_adapter: bool) -> bool {
+    let has_teacher = settings.teacher.is_some() && settings.algorithm.needs_teacher();
+    settings.quantize.is_some() && (has_adapter || !has_teacher)
+}
+
 /// Refuses settings that ask for what the model lacks.
 fn fit_to_settings(config: &mut ModelConfig, settings: &Settings) -> Result<()> {
     adapter::check_targets(
@@ -97,6 +105,9 @@ fn fit_to_settings(config: &mut ModelConfig, settings: &Settings) -> Result<()> 
         "lora.targets (PEFT's target_modules) names",
         config,
     )?;
+    if is_quantized(settings, config.adapter.is_some()) {
+        config.quantize();
+    }
     if settings.long_rope && !config.lengthen_rope()? {
         return Err(Error::input(
             "long_rope=true is for a model with LongRoPE, which this one lacks; leave it out",

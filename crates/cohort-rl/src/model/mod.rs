@@ -25,7 +25,7 @@ pub use self::identity::Identity;
 use self::locate::{Located, Lookup, locate, with_template};
 pub use self::teacher::Teacher;
 use crate::ranks::Team;
-use crate::settings::run_layout::ADAPTER;
+use crate::settings::run_layout::{ADAPTER, run_that_saved};
 use crate::settings::{Chat, Settings};
 use crate::support::checksum::{ChecksumWriter, checksum};
 use crate::support::console::{is_silent, shell_word, tell};
@@ -161,24 +161,19 @@ impl Model {
                 adapter.rank
             )
         });
+        let held = if self.config.is_quantized() { " in NF4" } else { "" };
         tell(format!(
-            "{}: {}{}, {:.1}M parameters{adapter}, on {}",
+            "{}: {}{}, {:.1}M parameters{held}{adapter}, on {}",
             self.named_by,
             settings.model,
             self.provenance(),
             self.config.parameters() as f64 / 1e6,
             self.device
         ));
-        if self.config.has_wrong_tie {
+        self.notes().for_each(tell);
+        if settings.quantize.is_some() && !self.config.is_quantized() && !plan.training {
             tell(
-                "note: the model's config.json ties its output layer to its embedding, but its files hold a different \
-                 lm_head.weight. That is used, as in transformers.",
-            );
-        }
-        let is_stored = |adapter: &Adapter| !matches!(adapter.start, AdapterStart::Fresh { .. });
-        if self.config.has_short_rope() && self.config.adapter.as_ref().is_some_and(is_stored) {
-            tell(
-                "note: an adapter does not record long_rope. If this one was trained with long_rope=true, add that.",
+                "note: with a teacher, `quantize` is for the teacher alone. To quantise this model, name it as model=RUN",
             );
         }
         let end_tokens = self.tokenizer.end_tokens().to_vec();
@@ -186,6 +181,33 @@ impl Model {
         let backend = self.device.start(settings, plan.training)?;
         let ranks = self.device.team.ranks;
         Ok((Engine::load(backend, &self.folder, self.config, plan, vocabulary, ranks)?, self.tokenizer))
+    }
+
+    /// What is unusual about the weights that are about to load.
+    fn notes(&self) -> impl Iterator<Item = &'static str> {
+        let config = &self.config;
+        let is_stored = |adapter: &Adapter| !matches!(adapter.start, AdapterStart::Fresh { .. });
+        let is_beside_adapter =
+            run_that_saved(&self.folder).is_some() && self.folder.with_file_name(ADAPTER).is_dir();
+        let is_merged = is_beside_adapter || self.folder.join(ADAPTER).is_dir();
+        let notes = [
+            config.has_wrong_tie.then_some(
+                "note: the model's config.json ties its output layer to its embedding, but its files hold a different \
+                 lm_head.weight. That is used, as in transformers.",
+            ),
+            (config.has_short_rope() && config.adapter.as_ref().is_some_and(is_stored)).then_some(
+                "note: an adapter does not record long_rope. If this one was trained with long_rope=true, add that.",
+            ),
+            config.is_expanded().then_some(
+                "note: the model's 4-bit weights are not NF4 in blocks of 64, so they are held at full size. \
+                 quantize=nf4 would quantise them again.",
+            ),
+            (config.is_quantized() && is_merged).then_some(
+                "warning: this model has an adapter merged into it, and quantising rounds most of that away. Name the \
+                 run or its adapter/ instead.",
+            ),
+        ];
+        notes.into_iter().flatten()
     }
 
     /// To follow its name in a message.
@@ -271,7 +293,14 @@ impl Model {
                  as it was trained, give the merged one that was saved with the adapter, and no lora.adapter"
             ));
         }
+        let is_quantized = self.config.is_quantized();
         if let Some(adapter) = &mut self.config.adapter {
+            if adapter.has_quantized_base && !is_quantized {
+                tell(
+                    "warning: the adapter was trained on a base in NF4. For the model as it was trained, add quantize=nf4",
+                );
+            }
+            adapter.has_quantized_base = is_quantized;
             adapter.base_checksum = self.base_checksum.get();
         }
         Ok(())

@@ -58,6 +58,7 @@ fn as_model(settings: &Settings, teacher: &str) -> Settings {
         model: teacher.to_owned(),
         init: Init::Pretrained,
         long_rope: false,
+        teacher: None,
         chat_template: None,
         lora: Lora { rank: None, alpha: None, targets: None, adapter: None },
         warm_start: WarmStart { data: None, steps: None, lr: None },

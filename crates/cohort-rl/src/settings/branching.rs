@@ -11,7 +11,7 @@ use super::schema::{self, is_inside};
 use crate::support::error::{Error, Result};
 
 /// With `model`, these say what the checkpoint's weights are.
-const OF_MODEL: [&str; 4] = ["init", "long_rope", "chat_template", "lora"];
+const OF_MODEL: [&str; 5] = ["init", "long_rope", "quantize", "chat_template", "lora"];
 
 /// The parent's settings. A `recipe` takes the place of all but those of the model, and its own `model` gives way.
 pub fn inherited(from: &Path, recipe: &[Layer]) -> Result<Vec<Layer>> {

@@ -35,6 +35,8 @@ record! {
         init: Init = "pretrained", Choice(&["pretrained", "random"]);
         /// For a model with LongRoPE: use its factors for long sequences, at every length, and its whole context.
         long_rope: bool = "false", Switch;
+        /// `nf4` holds the weights that are not trained in 4 bits: those under an adapter, a teacher's, or a served model's.
+        quantize: Option<Quantize> = "null", Choice(&["nf4"]);
         /// A checkpoint to branch off. The run begins with its weights, its optimiser and its place in the data.
         from: Option<PathBuf> = "null", Location;
         /// The model to distil, in the same forms as `model`. It must have the same tokens.
@@ -84,7 +86,7 @@ record! {
         devices: usize = "1", Whole(1, 64);
         /// The number format of the arithmetic. Master weights are always f32.
         precision: Precision = "bf16", Choice(&["bf16", "f32"]);
-        /// Threads for the arithmetic on the CPU. Unset: one per core, shared among a machine's ranks.
+        /// Threads for the arithmetic on the CPU, and for checking the data. Unset: one per core, shared among a machine's ranks.
         threads: Option<usize> = "null", Whole(1, 1024);
         /// The memory budget of each rank, such as `4GB`. Unset: 85% of the machine's memory. On a GPU the budget is 95% of what is free there, which this can lower but not raise.
         memory: Option<u64> = "null", Size;
@@ -450,6 +452,12 @@ pub enum ChoiceAnswer {
 pub enum Init {
     Pretrained,
     Random,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq)]
+#[serde(rename_all = "lowercase")]
+pub enum Quantize {
+    Nf4,
 }
 
 #[derive(Clone, Copy, Debug, Deserialize, PartialEq)]

@@ -85,7 +85,7 @@ pub static SETTINGS: LazyLock<Vec<Setting>> = LazyLock::new(|| {
 impl Field {
     fn default_value(&self) -> Value {
         match self.kind {
-            Kind::Choice(_) => self.default.into(),
+            Kind::Choice(_) if self.default != "null" => self.default.into(),
             Kind::Number(_) => self.default.parse::<f64>().ok().into(),
             _ => yaml::parse_typed(self.default),
         }

@@ -42,6 +42,9 @@ impl Parent {
         if settings.long_rope != self.settings.long_rope {
             return Err(refuse("a branch must have the `long_rope` of its checkpoint"));
         }
+        if settings.quantize != self.settings.quantize && model.config.adapter.is_some() {
+            return Err(refuse("a branch must have the `quantize` of its checkpoint"));
+        }
         if settings.warm_start.is_wanted() && self.settings.algorithm.is_supervised() {
             return Err(refuse(
                 "the checkpoint has had its supervised steps, so go on to RL with warm_start=null",

@@ -24,7 +24,7 @@ fn without_a_gpu_auto_says_that_it_took_the_cpu_and_cuda_says_what_to_do() {
     scratch.try_train("a", "steps=1").exits(0, &["on the CPU", "device=auto found no GPU"]);
     scratch.try_train("b", "device=cuda").refused(&["NVIDIA driver", "nvidia-smi", "device=cpu"]);
     let report = scratch.run(&["doctor", "--no-timing"]).ok().stdout;
-    assert!(report.contains("f32: all 39 operations match") && report.contains("GPU: none"), "{report}");
+    assert!(report.contains("f32: all 43 operations match") && report.contains("GPU: none"), "{report}");
 }
 
 #[test]
@@ -66,6 +66,20 @@ fn a_warm_start_and_a_teacher_work_on_a_gpu_as_on_the_cpu() {
         for (found, expected) in on_gpu.metric(name).into_iter().zip(on_cpu.metric(name)) {
             assert!((found - expected).abs() <= 1e-3 * expected.abs(), "{name}: {found} {expected}");
         }
+    }
+}
+
+#[test]
+#[ignore = "needs Linux and g++"]
+fn an_adapter_on_four_bits_trains_on_a_gpu_as_on_the_cpu() {
+    let scratch = crate::quantized::with_wide_model("qwen3_moe");
+    let settings = "model=base/model precision=f32 lora.rank=2 quantize=nf4";
+    let on_cpu = scratch.train("cpu", settings);
+    scratch.run_on_gpu(&train_args("gpu", settings), &[]).exits(0, &["in NF4", "on Emulated GPU"]);
+    let on_gpu = scratch.finished("gpu");
+    assert_eq!(on_gpu.metric("reward"), on_cpu.metric("reward"));
+    for (on_gpu, on_cpu) in on_gpu.metric("grad_norm").into_iter().zip(on_cpu.metric("grad_norm")) {
+        assert!((on_gpu / on_cpu - 1.0).abs() < 1e-4, "{on_gpu} and {on_cpu}");
     }
 }
 

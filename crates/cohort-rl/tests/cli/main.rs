@@ -23,6 +23,7 @@ mod options;
 mod outlasting;
 mod parrot;
 mod prompts;
+mod quantized;
 mod ranks;
 mod recipes;
 mod replies;

@@ -117,8 +117,11 @@ fn a_checkpoint_takes_the_place_of_a_recipe() {
     for kind in ["", "lora.rank=2", "init=random"] {
         let scratch = workspace(7, 12);
         let settings = format!("{THREE_STEPS} data.test=test.jsonl eval.every=1 eval.temperature=1 {kind}");
-        let run = scratch.train("run", &format!("{settings} optimizer.lr=3e-2"));
-        let rewards = numbers(&run.evaluations, "eval_reward");
+        // With so many levels, different replies do not get the same mean by chance.
+        let reward = "reward=[{use: regex, pattern: '[a-h]', name: a}, {use: regex, pattern: '[A-Z]', name: b, weight: 0.37}, \
+                      {use: regex, pattern: '[0-9]', name: c, weight: 0.013}, {use: regex, pattern: '[p-t]', name: d, weight: 0.0007}]";
+        scratch.try_train_with("run", &format!("{settings} optimizer.lr=3e-2"), &[reward]).ok();
+        let rewards = numbers(&scratch.finished("run").evaluations, "eval_reward");
         assert!(rewards[2] != rewards[0] && rewards[3] != rewards[0], "{rewards:?}");
         for (name, step) in [(STEP_2, 2), ("run", 3)] {
             assert_eq!(

@@ -31,6 +31,8 @@ pub const RULES: Table = &[
     ("save_strategy", With(save_strategy)),
     ("load_best_model_at_end", OneOf(&[("true", "save.best=true"), ("false", "")])),
     ("use_peft", With(use_peft)),
+    ("load_in_4bit", With(trl_precision::load_in_4bit)),
+    ("bnb_4bit_quant_type use_bnb_nested_quant", If(|translator| translator.has("load_in_4bit", "true"), &Read)),
     ("lora_r lora_alpha lora_target_modules lora_dropout lora_modules_to_save", With(adapter_option)),
     ("router_aux_loss_coef", PassedOver("0", "Cohort adds no loss for balance among experts, and logs expert_imbalance")),
     ("save_total_limit", Is("save.keep")),
@@ -74,7 +76,7 @@ pub const RULES: Table = &[
     ("repetition_penalty top_entropy_quantile", Only("1")),
     ("label_smoothing_factor", Only("0")),
     ("multi_objective_aggregation", Only("sum_then_normalize")),
-    ("use_dora use_rslora load_in_4bit load_in_8bit sync_ref_model use_adaptive_entropy", Only("false")),
+    ("use_dora use_rslora load_in_8bit sync_ref_model use_adaptive_entropy", Only("false")),
     ("dataset_configs", Lacking("replace it with dataset_config, which names one subset")),
     ("tokenizer_name_or_path", Lacking("the tokenizer is the model's; for another's template, give chat_template")),
     ("resume_from_checkpoint", Lacking("use --resume RUN, or --from CHECKPOINT for a new run")),
@@ -97,7 +99,7 @@ pub const RULES: Table = &[
     ),
     (
         "dataset_streaming streaming ignore_bias_buffers bnb_4bit_*
-         use_bnb_nested_quant transformers_continuous_batching_config* liger_kernel_config* parallelism_config*
+         transformers_continuous_batching_config* liger_kernel_config* parallelism_config*
          average_tokens_across_devices include_* batch_eval_metrics eval_delay eval_do_concat_batches
          eval_use_gather_object prediction_loss_only label_names do_predict debug skip_memory_metrics
          save_on_each_node restore_callback_states_from_checkpoint ignore_data_skip enable_jit_checkpoint trackio_*

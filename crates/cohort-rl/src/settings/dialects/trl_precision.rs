@@ -44,3 +44,20 @@ pub fn dtype(translator: &mut Translator, option: &Given) -> Result<()> {
     translator.choose(option, &[("bfloat16", "precision=bf16"), ("float32", float32), ("auto", "")]);
     Ok(())
 }
+
+pub fn load_in_4bit(translator: &mut Translator, option: &Given) -> Result<()> {
+    if !option.switch()? {
+        translator.ignore(option);
+        return Ok(());
+    }
+    translator.set(option, "quantize", "nf4");
+    if let Some(levels) = translator.get("bnb_4bit_quant_type").filter(|levels| !levels.is("nf4")) {
+        translator
+            .note(format!("{} is passed over: the weights are held in NF4, which loses less.", levels.entry));
+    }
+    if let Some(nested) = translator.get("use_bnb_nested_quant").filter(|nested| nested.is("true")) {
+        translator
+            .note(format!("{} is passed over: the scales stay exact, for 0.4 bits a weight.", nested.entry));
+    }
+    Ok(())
+}
