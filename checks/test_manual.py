@@ -14,6 +14,16 @@ from driver import BINARY, ROOT, TINY_MODELS, Run, cohort, parse_lines
 
 PAGE = (ROOT / "docs/your-task.md").read_text()
 EXAMPLE = ROOT / "examples/plurals"
+AREAL_FILE = """
+experiment_name: manual
+gconfig: {n_samples: 4}
+actor:
+  path: m
+  kl_ctl: 0
+  optimizer: {lr: 1e-6}
+  reward_norm: {mean_level: group, group_size: "${gconfig.n_samples}"}
+train_dataset: {path: openai/gsm8k}
+"""
 
 
 def fenced(language, page):
@@ -70,6 +80,8 @@ def workspace(tmp_path_factory):
     (folder / "mc-grpo-gsm8k-qwen3-1.7b.yaml").write_text(
         "model_name_or_path: m\ndataset_name: gsm8k\nreward_funcs: [accuracy]\n"
     )
+    for name in ["gsm8k_grpo.yaml", "config_marti_grpo-gsm8k.yaml"]:
+        (folder / name).write_text(AREAL_FILE)
     task = {"question": "What is 6 times 7?", "answer": "42"}
     (folder / "aime2024.jsonl").write_text(json.dumps(task))
     Dataset.from_list([task]).to_parquet(folder / "data/gsm8k/test.parquet")

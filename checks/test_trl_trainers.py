@@ -495,6 +495,7 @@ def test_a_loaded_model_takes_weights_that_are_stored_under_other_names(family):
     for weight in trained.parameters():
         weight.data.normal_()
     trained.save_pretrained("trained")
-    assert not saved("trained").keys() <= held.state_dict().keys()
+    # Only Qwen3.5 is stored under the names that it has in memory.
+    assert (saved("trained").keys() <= held.state_dict().keys()) == (family == "qwen3_5")
     _loaded.read_weights(held, Path("trained"))
     torch.testing.assert_close(held.state_dict(), trained.state_dict(), rtol=0, atol=0)

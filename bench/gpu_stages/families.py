@@ -1,7 +1,10 @@
 """Recurrent layers, experts, windows and heads of 256: their gradient in f32, and whole steps in bf16."""
 
+from unittest.mock import patch
+
 import torch
 from transformers import AutoModelForCausalLM
+from transformers.models.qwen3_5_moe import modeling_qwen3_5_moe as hybrid
 
 from gpu_stages.gradient import ROWS_AT_ONCE, errors, first_step, log_probabilities, replay
 from gpu_stages.trial import MOST_MEAN_GAP, Trial
@@ -14,7 +17,9 @@ def check_gradient(trial: Trial, shape: str) -> None:
     model = trial.model(shape)
     workload = trial.workload(prompts=2, max_tokens=32, steps=1)
     rows, gradient = first_step(trial, f"{shape}-f32", model, workload, "precision=f32")
-    found = errors(gradient, replay(model, rows, torch.float32, trial.options.device)[0])
+    # In its chunked form, rounding spoils the decay's gradient by 3% for a head that forgets fast.
+    with patch.object(hybrid, "torch_chunk_gated_delta_rule", hybrid.torch_recurrent_gated_delta_rule):
+        found = errors(gradient, replay(model, rows, torch.float32, trial.options.device)[0])
     trial.record(**{f"{shape}_worst_error": max(found.values())})
     # Written so that NaN fails.
     wrong = [name for name, error in found.items() if not error <= MOST_ERROR_IN_F32]

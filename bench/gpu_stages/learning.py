@@ -1,4 +1,4 @@
-"""A small model learns to prefer one-digit numbers, with all its weights and with LoRA."""
+"""A small model learns to prefer one-digit numbers, with all its weights and with LoRA, also on 4 bits."""
 
 from statistics import fmean
 
@@ -12,7 +12,8 @@ LEAST_AT_LAST = 0.7
 def run(trial: Trial) -> None:
     model = trial.model("tiny")
     workload = trial.workload(prompts=2, max_tokens=8, reward="small_numbers", lr=3e-3, steps=24)
-    for name, settings in {"all_weights": [], "lora": ["lora.rank=8", "optimizer.lr=5e-3"]}.items():
+    lora = ["lora.rank=8", "optimizer.lr=5e-3"]
+    for name, settings in {"all_weights": [], "lora": lora, "nf4": [*lora, "quantize=nf4"]}.items():
         rewards = [step["reward"] for step in trial.train(name, model, workload, *settings).steps]
         first = fmean(rewards[:3])
         last = fmean(rewards[-3:])
