@@ -13,10 +13,10 @@ from measure import HERE
 PROMPT_TOKENS, NEW_TOKENS, TRIES = 32, 96, 3
 
 
-def generate(cohort: str, model: str, sequences: int, new_tokens: int) -> tuple[float, int]:
+def generate(cohort: str, model: str, sequences: int, new_tokens: int, *more: str) -> tuple[float, int]:
     """The seconds from launch to the last answer, and the tokens drawn. No two prompts begin alike."""
     lines = "".join(json.dumps({"prompt_ids": [100 + i] * PROMPT_TOKENS}) + "\n" for i in range(sequences))
-    command = [cohort, "generate", f"model={model}", "device=cpu", f"rollout.max_tokens={new_tokens}"]
+    command = [cohort, "generate", f"model={model}", "device=cpu", f"rollout.max_tokens={new_tokens}", *more]
     start = time.perf_counter()
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as child:
         assert child.stdin and child.stdout
@@ -26,18 +26,21 @@ def generate(cohort: str, model: str, sequences: int, new_tokens: int) -> tuple[
         return time.perf_counter() - start, sum(len(answer["ids"]) for answer in answers)
 
 
-def cohort_rate(cohort: str, model: str, sequences: int) -> float:
+def cohort_rate(cohort: str, model: str, sequences: int, *more: str) -> float:
     """A run that draws one token stands for loading and for the prompts."""
     (before, first), (seconds, tokens) = (
-        min(generate(cohort, model, sequences, count) for _ in range(TRIES)) for count in (1, 1 + NEW_TOKENS)
+        min(generate(cohort, model, sequences, count, *more) for _ in range(TRIES))
+        for count in (1, 1 + NEW_TOKENS)
     )
     return (tokens - first) / (seconds - before)
 
 
-def llama_rates(program: str, model: str, batches: Sequence[int], threads: int) -> dict[int, float]:
-    """The better of its two 16-bit formats. It draws no tokens, which is in its favour."""
+def llama_rates(
+    program: str, model: str, batches: Sequence[int], threads: int, formats: Sequence[str] = ("F16", "BF16")
+) -> dict[int, float]:
+    """The best of its `formats`. It draws no tokens, which is in its favour."""
     rates = dict.fromkeys(batches, 0.0)
-    for precision in ["F16", "BF16"]:
+    for precision in formats:
         with TemporaryDirectory() as folder:
             file = Path(folder, "model.gguf")
             subprocess.run([sys.executable, HERE / "to_gguf.py", model, file, precision], check=True)

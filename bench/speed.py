@@ -10,16 +10,18 @@ import subprocess
 import sys
 from dataclasses import replace
 from functools import cache
+from itertools import cycle
 from pathlib import Path
 from statistics import harmonic_mean
 from tempfile import TemporaryDirectory
 
 import decoding
 from arithmetic import MATRICES, Doctor, Sizes
-from measure import HERE, Measured, common_options, run_cohort, run_trl, table
-from workloads import DENSE, DENSE_LORA, GSM8K, MODEL_WITH_EXPERTS, QUICKSTART, Workload
+from measure import HERE, Measured, common_options, read_lines, run_cohort, run_trl, table
+from time_to_goal import GOAL, cohort_to_goal, trl_to_goal
+from workloads import DENSE, DENSE_LORA, GSM8K, LONG_ANSWERS, MODEL_WITH_EXPERTS, QUICKSTART, Workload
 
-PARTS = ["products", "workloads", "families", "decoding", "launch", "growth"]
+PARTS = ["products", "workloads", "long", "families", "decoding", "quantized", "launch", "waited", "growth"]
 STEP_COLUMNS = "Seconds a step | Sampling | Update | Rows trained | Peak memory | Planned"
 SMOLLM2_SHAPE = "SmolLM2-135M"
 
@@ -33,6 +35,7 @@ def beside(ours: Measured, trl: Measured) -> list[str]:
 class Bench:
     def __init__(self, options: argparse.Namespace, scratch: Path) -> None:
         self.options, self.cohort = options, str(options.cohort)
+        self.scratch = scratch
         self.random_model = cache(lambda shape: self.write_random_model(shape, scratch / shape))
         self.doctor = Doctor.run(self.cohort) or sys.exit("`cohort doctor` measured nothing")
         path, peak, bandwidth = self.doctor.path, self.doctor.peak, self.doctor.bandwidth
@@ -108,6 +111,11 @@ class Bench:
                 [sys.executable, HERE / "chart.py", self.options.chart, json.dumps(seconds)], check=True
             )
 
+    def long(self) -> None:
+        """A random model's answers never end."""
+        row = table(f"Workload | {STEP_COLUMNS}")
+        row("`long`", *self.step_cells(run_cohort(LONG_ANSWERS, self.random_model(SMOLLM2_SHAPE))))
+
     def families(self) -> None:
         row = table(f"Model, with LoRA | {STEP_COLUMNS} | TRL's seconds | TRL's memory | Times faster")
         models = {
@@ -121,9 +129,7 @@ class Bench:
 
     def decoding(self) -> None:
         model, batches = self.random_model(SMOLLM2_SHAPE).model, [1, 8, 32]
-        programs = [
-            shutil.which(name) or sys.exit(f"{name} is missing: pass --llama") for name in self.options.llama
-        ]
+        programs = self.llama_programs()
         peers = [decoding.llama_rates(program, model, batches, self.doctor.threads) for program in programs]
         sizes = Sizes.of(json.loads(Path(model, "config.json").read_text()))
         row = table(" | ".join(["Sequences | Cohort, tokens a second | Share of the limit", *programs]))
@@ -133,17 +139,58 @@ class Bench:
             share = f"{least * rate / count:.0%}"
             row(str(count), f"{rate:.0f}", share, *(f"{peer[count]:.0f}" for peer in peers))
 
+    def quantized(self) -> None:
+        model = self.random_model("SmolLM2-1.7B").model
+        row = table("One sequence of SmolLM2-1.7B's shape | Tokens a second")
+        for name, more in {"bf16": [], "NF4": ["quantize=nf4"]}.items():
+            row(f"Cohort, {name}", f"{decoding.cohort_rate(self.cohort, model, 1, *more):.1f}")
+        for program in self.llama_programs():
+            row(
+                f"{program}, Q4_0",
+                f"{decoding.llama_rates(program, model, [1], self.doctor.threads, ['Q4_0'])[1]:.1f}",
+            )
+
+    def llama_programs(self) -> list[str]:
+        return [
+            shutil.which(name) or sys.exit(f"{name} is missing: pass --llama") for name in self.options.llama
+        ]
+
+    def waited(self) -> None:
+        row = table(f"Seed | Steps to {GOAL:.0%} | Seconds | TRL's steps | TRL's seconds | Times shorter")
+        for seed in range(3):
+            ours = cohort_to_goal(self.options, seed)
+            trl = trl_to_goal(seed)
+            cells = [cell for wait in (ours, trl) for cell in (str(wait.steps), f"{wait.seconds:.1f}")]
+            row(str(seed), *cells, f"{trl.seconds / ours.seconds:.1f}")
+
     def launch(self) -> None:
         row, tries = table("From launch to the first token | Seconds"), range(decoding.TRIES)
         row(
             "`generate`",
             f"{min(decoding.generate(self.cohort, self.options.model, 1, 1)[0] for _ in tries):.2f}",
         )
-        for workload in [QUICKSTART, GSM8K]:
+        million = argparse.Namespace(**vars(self.options) | {"gsm8k": self.write_million_rows()})
+        launches = {
+            "quickstart": (QUICKSTART, self.options),
+            "gsm8k": (GSM8K, self.options),
+            "a million rows": (GSM8K, million),
+        }
+        for name, (workload, options) in launches.items():
             briefest = replace(workload, prompts=1, max_tokens=1)
-            runs = [run_cohort(briefest, self.options, "steps=1") for _ in tries]
+            runs = [run_cohort(briefest, options, "steps=1") for _ in tries]
             seconds = min(run.seconds_to_last_step - run.mean("update_seconds") for run in runs)
-            row(f"`train`, {workload.name}", f"{seconds:.2f}")
+            row(f"`train`, {name}", f"{seconds:.2f}")
+
+    def write_million_rows(self) -> str:
+        """GSM8K's rows again and again, each with its number in front, so that no two are the same."""
+        if not Path(self.options.gsm8k).is_file():
+            sys.exit("a million rows are made from a file: pass --gsm8k")
+        rows = read_lines(Path(self.options.gsm8k))
+        path = self.scratch / "million.jsonl"
+        with path.open("w") as file:
+            for number, row in zip(range(10**6), cycle(rows)):
+                print(json.dumps(row | {"question": f"{number}. {row['question']}"}), file=file)
+        return str(path)
 
     def growth(self) -> None:
         row = table(f"Shape | Prompts x group x tokens | TFLOP | {STEP_COLUMNS}")

@@ -1,6 +1,6 @@
 """Write a model of random_model.py for llama.cpp, without a vocabulary.
 
-usage: to_gguf.py FOLDER FILE F16|BF16
+usage: to_gguf.py FOLDER FILE F16|BF16|Q4_0
 """
 
 import json

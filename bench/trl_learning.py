@@ -1,10 +1,13 @@
-"""Train the quickstart with TRL, and test it as Cohort would. experiments.py starts this.
+"""Train the quickstart with TRL, and test it as Cohort would. experiments.py and time_to_goal.py start this.
 
-usage: trl_learning.py SEED FOLDER
+usage: trl_learning.py SEED FOLDER [GOAL]
+
+With a goal, it tests after every step, and stops at that accuracy.
 """
 
 import json
 import sys
+import time
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -17,31 +20,46 @@ TEST_EVERY = 5
 
 
 class Examiner(Stopwatch):
-    def __init__(self) -> None:
+    def __init__(self, goal: float | None) -> None:
         super().__init__()
+        self.goal = goal
         self.tasks = tasks(QUICKSTART, str(ARITHMETIC.with_name("arithmetic-test.jsonl")))[:]
         self.tests: list[dict[str, float]] = []
 
     def on_train_begin(self, *_: Any, **parts: Any) -> None:
-        self.test(parts["model"], parts["processing_class"])
-
-    def on_step_end(self, *_: Any, **parts: Any) -> None:
-        super().on_step_end()
-        if len(self.seconds) % TEST_EVERY == 0:
+        if self.goal is None:
             self.test(parts["model"], parts["processing_class"])
 
+    def on_step_end(
+        self, _args: Any = None, _state: Any = None, control: Any = None, *_: Any, **parts: Any
+    ) -> None:
+        super().on_step_end()
+        if self.goal is not None or len(self.seconds) % TEST_EVERY == 0:
+            self.test(parts["model"], parts["processing_class"])
+        if self.goal is not None and self.tests[-1]["eval_accuracy"] >= self.goal:
+            control.should_training_stop = True
+
     def test(self, model: Any, tokenizer: Any) -> None:
+        began = time.perf_counter()
         prompts = tokenizer.apply_chat_template(
             self.tasks["prompt"], add_generation_prompt=True, padding=True, return_tensors="pt"
         )
         ids = model.generate(**prompts, max_new_tokens=QUICKSTART.max_tokens, do_sample=False, use_cache=True)
         texts = tokenizer.batch_decode(ids[:, prompts["input_ids"].shape[1] :], skip_special_tokens=True)
         accuracy = fmean(last_number([[{"content": text}] for text in texts], self.tasks["answer"]))
-        self.tests.append({"step": len(self.seconds), "eval_accuracy": accuracy})
+        self.tests.append(
+            {
+                "step": len(self.seconds),
+                "eval_accuracy": accuracy,
+                "test_seconds": time.perf_counter() - began,
+            }
+        )
 
 
-def main(seed: int, folder: Path) -> None:
-    examiner, settings = Examiner(), config(QUICKSTART, QUICKSTART.steps, folder, seed)
+def main(seed: int, folder: Path, goal: float | None) -> None:
+    examiner = Examiner(goal)
+    # Its steps are quicker in mixed precision, but it then needs several times as many to reach a goal.
+    settings = config(QUICKSTART, QUICKSTART.steps, folder, seed, in_f32=goal is not None)
     # TRL's default is a mean over tokens, and `grpo` is one over rows.
     settings.loss_type = "grpo"
     trainer(QUICKSTART, MODEL, str(ARITHMETIC), settings, examiner).train()
@@ -50,4 +68,4 @@ def main(seed: int, folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]), Path(sys.argv[2]))
+    main(int(sys.argv[1]), Path(sys.argv[2]), float(sys.argv[3]) if sys.argv[3:] else None)

@@ -51,12 +51,12 @@ def cpu_has_bf16() -> bool:
     return any(torch.cpu.get_capabilities().get(name) for name in ("avx512_bf16", "bf16"))
 
 
-def config(workload: Workload, steps: int, folder: Path, seed: int = 0) -> Any:
+def config(workload: Workload, steps: int, folder: Path, seed: int = 0, in_f32: bool = False) -> Any:
     # Weights kept in bf16 are quicker but lose small updates, so the workload that has to learn keeps f32.
     weights = "float32" if workload == QUICKSTART else "bfloat16"
     on_cpu = workload.device == "cpu"
     micro_batch = 2 if on_cpu and workload != QUICKSTART else 16
-    has_bf16 = not on_cpu or cpu_has_bf16()
+    has_bf16 = not in_f32 and (not on_cpu or cpu_has_bf16())
     return GRPOConfig(
         num_generations=workload.group_size,
         max_completion_length=workload.max_tokens,

@@ -76,6 +76,8 @@ def prompts(options: argparse.Namespace) -> None:
         inputs = argparse.Namespace(**vars(options) | {"gsm8k": str(data)})
         for workload in LONG_PROMPTS:
             run = run_cohort(workload, inputs).warm()
+            # Two samples often tie, and their step then has nothing to compute.
+            run = replace(run, steps=[step for step in run.steps if step["trained_share"] > 0])
             trl = run_trl(workload, argparse.Namespace(**vars(inputs) | {"steps": 1})).mean("seconds")
             row(
                 str(workload.group_size),

@@ -36,6 +36,7 @@ QUICKSTART = Workload(
 GSM8K = Workload("gsm8k", None, prompts=4, max_tokens=128, lr=1e-6, reward="last_number", steps=20)
 DENSE = replace(GSM8K, name="dense", reward="dense", steps=5)
 DENSE_LORA = replace(DENSE, name="dense-lora", lora_rank=16, steps=3)
+LONG_ANSWERS = replace(DENSE, name="long", prompts=2, max_tokens=2000, steps=1)
 LONG_PROMPTS = [
     replace(DENSE, name=f"long-prompt-{samples}", prompts=1, group_size=samples, max_tokens=16, steps=3)
     for samples in [2, 16]
