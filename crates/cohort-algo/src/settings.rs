@@ -5,7 +5,7 @@ use serde_json::{Map, Value};
 
 use crate::Invalid;
 
-/// One algorithm. `None` means off, unless a field says otherwise.
+/// One algorithm; docs/algorithms.md explains each field. `None` means off, unless a field says otherwise.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Settings {
@@ -43,11 +43,11 @@ pub struct Settings {
     pub prune_rate: f64,
     pub prune_metric: PruneMetric,
     pub prune_scope: PruneScope,
-    /// Take more prompts per batch, so that pruning leaves the number of trained rows unchanged.
+    /// Take more prompts per batch, so that pruning leaves the number of trained samples unchanged.
     pub allocation: bool,
 
-    /// A token's advantage is `reward_coef` times its row's, and `teacher_coef` times the teacher's log-probability
-    /// less the old policy's.
+    /// A token's advantage is `reward_coef` times its sample's, plus `teacher_coef` times the difference between
+    /// the teacher's log-probability and the old policy's.
     pub reward_coef: f64,
     pub teacher_coef: f64,
     pub objective: Objective,
@@ -198,11 +198,11 @@ macro_rules! choices {
 }
 
 choices! {
-    /// Which rows are compared with each other.
+    /// Which samples are compared with each other.
     GroupBy { Prompt, PromptRole }
-    /// What counts as one sample in a group's statistics.
+    /// Whether each turn or each episode is one value in a group's statistics.
     Unit { Row, Episode }
-    /// What is subtracted from a sample's value.
+    /// What is subtracted from each value of a group.
     Baseline { None, Mean, LeaveOneOut, Median }
     /// What the centred value is divided by.
     Scale { None, GroupStd, BatchStd, Mad }
@@ -210,17 +210,17 @@ choices! {
     MadZero { MeanAbs, Eps }
     /// A second normalisation, over the whole batch.
     Renorm { None, Rows, Tokens, Minmax }
-    /// Which rows are dropped.
+    /// Which samples are dropped.
     Select { All, DropPivot, Prune, MixedGroups, Balance }
-    /// Whether a dropped row leaves the loss, or stays in it with advantage 0.
+    /// Whether a dropped sample leaves the loss, or stays in it with advantage 0.
     Dropped { Remove, Zero }
-    /// Which rows pruning takes: by the size of their advantage, or at random.
+    /// Which samples pruning drops: by the size of their advantage, or at random.
     PruneMetric { Smallest, Largest, Random }
-    /// The rows of which pruning takes its share.
+    /// Whether pruning drops its share of the whole batch, or of each group.
     PruneScope { Batch, Group }
-    /// The loss of one token. `Nll` is supervised: its rows are examples, each with an advantage of 1.
+    /// The loss of one token. `Nll` is supervised: it learns examples, each with an advantage of 1.
     Objective { Ppo, Sapo, Reinforce, Nll }
-    /// Whether each token has its own probability ratio, or a row shares one.
+    /// Whether each token has its own probability ratio, or a sample's tokens share one.
     RatioLevel { Token, SeqMean, SeqSum }
     /// The ratios at which `reinforce` trains on a token.
     Gate { None, OneSide, TwoSide, Ring }

@@ -31,18 +31,18 @@ record! {
     pub struct Settings {
         /// A hub id, a folder in Hugging Face layout, a run's folder or a checkpoint.
         model: String = "null", Location;
-        /// `random` takes only the config and the tokenizer of `model`, and draws its weights from `seed`.
+        /// `random` starts from random weights, drawn from `seed`, and takes only the config and the tokenizer of `model`.
         init: Init = "pretrained", Choice(&["pretrained", "random"]);
-        /// For a model with LongRoPE: use its factors for long sequences, at every length, and its whole context.
+        /// For a model with LongRoPE: always use the long-sequence factors, which allows its whole context.
         long_rope: bool = "false", Switch;
-        /// `nf4` holds the weights that are not trained in 4 bits: those under an adapter, a teacher's, or a served model's.
+        /// `nf4` holds frozen weights in 4 bits: a LoRA base, a teacher, or a model that only generates.
         quantize: Option<Quantize> = "null", Choice(&["nf4"]);
-        /// A checkpoint to branch off. The run begins with its weights, its optimiser and its place in the data.
+        /// A checkpoint to branch off, with its weights, its optimiser and its position in the data.
         from: Option<PathBuf> = "null", Location;
-        /// The model to distil, in the same forms as `model`. It must have the same tokens.
+        /// The model to distil, in the same forms as `model`. It must have the same vocabulary.
         teacher: Option<String> = "null", Location;
         data: Data = "", Section(Data::FIELDS);
-        /// The system message of prompts that have none. Unset: the chat template's own.
+        /// The system message for prompts that have none. Unset: the chat template's default.
         system_prompt: Option<String> = "null", Text;
         /// A chat template in place of the model's own: a Jinja file, its text, or another model that has one.
         chat_template: Option<String> = "null", Location;
@@ -50,13 +50,13 @@ record! {
         chat_template_kwargs: Map<String, Value> = "{}", Options;
         /// One reward or a list: a built-in's name, `file.py:function`, `module.function`, or a command.
         reward: Vec<Value> = "[]", Rewards;
-        /// Seconds that a reward of your own may take on one batch.
+        /// Seconds that one call of your own reward may take.
         reward_timeout: f64 = "60", Number(Range::above(0.0).to(1e6));
-        /// How many completions an async reward may be judging at once. A larger batch goes alone.
+        /// How many completions an async reward may judge at once. A call with more than that runs alone.
         reward_concurrency: usize = "128", COUNT;
-        /// How many processes each reward of your own runs in. They share the groups.
+        /// How many processes run each of your own rewards. The groups are divided among them.
         reward_workers: usize = "1", Whole(1, 1024);
-        /// How often a call of your own reward is made again after it has raised or crashed.
+        /// How often Cohort retries a call of your own reward that raised or crashed.
         reward_retries: u32 = "2", Whole(0, 100);
         /// The interpreter for Python rewards, environments and agents. Unset: the one on PATH.
         python: Option<PathBuf> = "null", Program;
@@ -88,14 +88,14 @@ record! {
         precision: Precision = "bf16", Choice(&["bf16", "f32"]);
         /// Threads for the arithmetic on the CPU, and for checking the data. Unset: one per core, shared among a machine's ranks.
         threads: Option<usize> = "null", Whole(1, 1024);
-        /// The memory budget of each rank, such as `4GB`. Unset: 85% of the machine's memory. On a GPU the budget is 95% of what is free there, which this can lower but not raise.
+        /// The memory budget of each rank. Unset: 85% of the machine's memory, or 95% of a GPU's free memory, which is also the most allowed there.
         memory: Option<u64> = "null", Size;
     }
 
     pub struct Data {
-        /// Training data: a file, a folder, or a hub data set as `ID[:SUBSET[:SPLIT]]`; or a list of them.
+        /// Training data: files, folders, or hub data sets as `ID[:SUBSET[:SPLIT]]`.
         train: Option<Sources> = "null", Locations;
-        /// Test data, in the same forms. Each of a list is also reported by its name. Unset: no evaluation.
+        /// Test data, in the same forms. Unset: no evaluation.
         test: Option<Sources> = "null", Locations;
         /// The share of `data.train` to split off as test data, in place of `data.test`.
         holdout: Option<f64> = "null", Number(Range::above(0.0).below(1.0));
@@ -105,9 +105,9 @@ record! {
         answer: Option<String> = "null", Text;
         /// Supervised steps: the column of the reply to learn. Unset: found by its name.
         completion: Option<String> = "null", Text;
-        /// Supervised steps: the column of plain text, in a file that has no conversations or completions. Unset: `text`.
+        /// Supervised steps: the column of plain text, if the file has no replies. Unset: `text`.
         text: Option<String> = "null", Text;
-        /// What a multiple-choice answer is, if not a letter: an option's text, or its position. `auto`: what fits the file.
+        /// Whether multiple-choice answers that are not letters give the option's text or its position. `auto`: detect it.
         choice_answer: ChoiceAnswer = "auto", Choice(&["auto", "text", "from_0", "from_1"]);
         /// A Jinja template that builds the prompt from a row's columns.
         template: Option<String> = "null", Text;
@@ -128,9 +128,9 @@ record! {
         agent: Option<Value> = "null", Agent;
         /// Tools that the model may call: `file.py:function`, `file.py:Class`, or a list of them.
         tools: Option<Value> = "null", Tools;
-        /// An episode with an environment or tools ends after this many turns. An agent's further calls are refused.
+        /// The most turns with an environment, tools or an agent. If an agent asks for more, its calls are refused.
         max_turns: usize = "50", Whole(1, 100_000);
-        /// With tools: the most tokens after an episode's prompt, in all of its replies and the tools' results.
+        /// With tools: the most tokens in all of an episode's replies and tool results together.
         max_tokens: Option<usize> = "null", TOKENS;
         /// How many earlier turns an environment's prompt shows; `all` keeps one conversation.
         history: Value = "all", Window;
@@ -138,52 +138,52 @@ record! {
         timeout: f64 = "60", Number(Range::above(0.0).to(1e6));
         /// The most processes for an environment, an agent or tools. Unset: as many as the batch needs and the machine has room for.
         workers: Option<usize> = "null", Whole(1, 4096);
-        /// How many episodes a Python process serves at once, as threads. They share its random state, and fail with it.
+        /// How many episodes run as threads of one Python process. They share its random state, and fail if it does.
         episodes_per_worker: usize = "1", Whole(1, 1024);
     }
 
     pub struct Sft {
-        /// The tokens to learn: the assistant's `replies`, or `all`. `completions` is TRL's rule: all that follows the prompt in a row with a `completion`, and all of any other row.
+        /// Which tokens to train: the assistant's `replies`, `all` tokens, or by TRL's default rule (`completions`).
         loss_on: LossOn = "replies", Choice(&["replies", "completions", "all"]);
         /// The most tokens in an example. Unset: the model's context.
         max_tokens: Option<usize> = "null", Whole(2, 10_000_000);
-        /// Whether a longer example is left out, or loses its end. Either way it is counted.
+        /// Whether a longer example is skipped or cut short. Cohort reports how many were.
         too_long: TooLong = "skip", Choice(&["skip", "cut"]);
         /// Join examples into packs of up to `sft.max_tokens`, so that `rollout.prompts` counts packs.
         pack: bool = "false", Switch;
-        /// Of a run's `rollouts.jsonl`, learn the turns with at least this reward.
+        /// When the data is a run's `rollouts.jsonl`: train only on turns with at least this reward.
         min_reward: Option<f64> = "null", Number(Range::at_least(-1e9).to(1e9));
     }
 
     pub struct WarmStart {
-        /// Examples to learn before RL, in the forms of `data.train`. Unset: `data.train`. Any `warm_start` setting turns the warm start on.
+        /// Examples to learn before RL. Unset: `data.train`. Any `warm_start` setting turns the warm start on.
         data: Option<Sources> = "null", Locations;
         /// How many supervised steps to take. Unset: one pass over the examples.
         steps: Option<usize> = "null", COUNT;
-        /// Their learning rate, which falls linearly to 0. Unset: 2e-5.
+        /// The warm start's learning rate, which falls linearly to 0. Unset: 2e-5.
         lr: Option<f64> = "null", Number(Range::above(0.0).to(1.0));
     }
 
     pub struct Rollout {
-        /// Prompts per step, or examples per supervised step.
+        /// Tasks per step, or examples per supervised step.
         prompts: usize = "8", Whole(1, 1_000_000);
-        /// Completions trained on per prompt, G.
+        /// The group size G: how many completions of each task are trained on.
         group_size: usize = "8", Whole(1, 100_000);
         /// The most tokens in a completion.
         max_tokens: usize = "256", TOKENS;
-        /// Tasks with longer prompts are skipped, and an episode that needs one fails. Unset: what the model's context leaves, but 4096 at most for environments and agents.
+        /// A longer prompt skips its task, or fails its episode. Unset: what fits the model's context; at most 4096 for environments and agents.
         max_prompt_tokens: Option<usize> = "null", TOKENS;
         /// The sampling temperature; 0 is greedy.
         temperature: f32 = "1", TEMPERATURE;
-        /// Draw from the likeliest tokens that hold this much probability; 1 is off.
+        /// Draw only from the likeliest tokens that together have this much probability; 1 is off.
         top_p: f32 = "1", Number(Range::above(0.0).to(1.0));
-        /// Draw from this many of the likeliest tokens; 0 is off.
+        /// Draw only from this many of the likeliest tokens; 0 is off.
         top_k: usize = "0", COUNT_OR_ZERO;
-        /// Draw from the tokens that have at least this share of the likeliest one's probability; 0 is off.
+        /// Draw only from tokens whose probability is at least this share of the highest; 0 is off.
         min_p: f32 = "0", SHARE;
-        /// Stop strings. A completion ends with the token that completes one, and keeps it.
+        /// Strings that end a completion. The completion includes the string.
         stop: Vec<String> = "[]", Texts;
-        /// Dynamic sampling: the most extra rounds of fresh prompts in a step.
+        /// With dynamic sampling: the most extra batches of tasks that one step may sample.
         retries: usize = "3", Whole(0, 1000);
     }
 
@@ -194,21 +194,21 @@ record! {
         schedule: Schedule = "constant", Choice(&["constant", "linear", "cosine"]);
         /// The learning rate that `linear` and `cosine` end at, as a share of `lr`.
         min_lr_ratio: f64 = "0", SHARE;
-        /// The warm-up: a number of steps, or below 1 a fraction of the run.
+        /// The length of the warm-up in steps. A value below 1 is a fraction of the run.
         warmup: f64 = "0", Number(Range::at_least(0.0).to(1e9));
         /// The decay rate of Adam's mean of the gradient.
         beta1: f64 = "0.9", DECAY;
         /// The decay rate of Adam's mean of the squared gradient.
         beta2: f64 = "0.999", DECAY;
-        /// Adam adds this to the root of that mean.
+        /// Adam's epsilon, which it adds to the denominator of the update.
         eps: f64 = "1e-8", Number(Range::above(0.0).to(1.0));
         /// Decoupled weight decay, on matrices only.
         weight_decay: f64 = "0", Number(Range::at_least(0.0).to(100.0));
         /// The gradient is clipped to this norm; 0 is off.
         max_grad_norm: f64 = "1", Number(Range::at_least(0.0).to(1e9));
-        /// Passes over each rollout batch.
+        /// How many times the trainer goes over each batch.
         passes: usize = "1", Whole(1, 1000);
-        /// Rows per update. Unset: one update per pass.
+        /// Samples per update. Unset: the whole batch.
         minibatch_rows: Option<usize> = "null", COUNT;
     }
 
@@ -228,22 +228,22 @@ record! {
         interval: usize = "1", COUNT;
         /// The sampling weights lag by N more steps.
         offset: usize = "0", COUNT_OR_ZERO;
-        /// Let rollouts outlast their step, and be learnt from up to N steps after they began. 0: each step waits for all of its own.
+        /// Let unfinished rollouts continue for up to N more steps. 0: each step waits for all of its rollouts.
         max_staleness: usize = "0", Whole(0, 1_000_000);
     }
 
     pub struct Eval {
-        /// Also evaluate this often, not only before the first step and after the last.
+        /// How often to evaluate during the run. Unset: only at its start and end.
         every: Option<Interval> = "null", Every(1);
         /// Completions per test task.
         samples: usize = "1", Whole(1, 100_000);
-        /// Unset: greedy for one sample, `rollout.temperature` for several.
+        /// The temperature in evaluations. Unset: greedy for one sample, `rollout.temperature` for several.
         temperature: Option<f32> = "null", TEMPERATURE;
         /// The most tokens in a completion. Unset: `rollout.max_tokens`.
         max_tokens: Option<usize> = "null", TOKENS;
         /// Use only the first N tasks of each test set.
         limit: Option<usize> = "null", COUNT;
-        /// The check behind accuracy. Unset: the first built-in answer check among the rewards.
+        /// The check that measures accuracy. Unset: the first built-in answer check among the rewards.
         metric: Option<Value> = "null", Reward;
         /// A column to break the results down by, such as `subject`.
         by: Option<String> = "null", Text;
@@ -252,7 +252,7 @@ record! {
     }
 
     pub struct Save {
-        /// Write a checkpoint this often, and when the run stops; 0 writes none. Unset: every 5 minutes, or less often if that would cost over 2% of the time.
+        /// How often to write a checkpoint; 0 writes none. Unset: every 5 minutes, or less often if saving is slow.
         every: Option<Interval> = "null", Every(0);
         /// How many checkpoints to keep.
         keep: usize = "2", COUNT;
