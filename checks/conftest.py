@@ -1,5 +1,6 @@
 import pytest
-from driver import BINARY, SHARED
+from driver import BINARY, SHARED, TINY_MODELS
+from guides import follow
 from huggingface_hub import hf_hub_download
 from transformers.utils import logging
 
@@ -36,3 +37,12 @@ def shared_data():
     if not (SHARED / "data").is_dir():
         pytest.skip("needs the public data sets: set COHORT_SHARED")
     return SHARED / "data"
+
+
+@pytest.fixture(scope="session")
+def first_run(smollm2, tmp_path_factory):
+    """The folder in which the first guide was followed, and what it printed. Its second run is shortened."""
+    folder = tmp_path_factory.mktemp("first-run")
+    second = "output=runs/second"
+    edits = {second: f"{second} model={TINY_MODELS / 'qwen2'} eval.limit=2"}
+    return folder, follow("first-run", folder, edits=edits)

@@ -30,11 +30,14 @@ def accuracy_in_transformers(folder):
 
 
 @pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.long) for seed in [1, 2])])
-def test_quickstart_learns(seed, smollm2, tmp_path):
-    existing = os.environ.get("COHORT_QUICKSTART_RUN") if seed == 0 else None
-    run = (
-        Run(Path(existing)) if existing else train(tmp_path, "quickstart", f"model={smollm2}", f"seed={seed}")
-    )
+def test_quickstart_learns(seed, smollm2, tmp_path, request):
+    if seed != 0:
+        run = train(tmp_path, "quickstart", f"model={smollm2}", f"seed={seed}")
+    elif existing := os.environ.get("COHORT_QUICKSTART_RUN"):
+        run = Run(Path(existing))
+    else:
+        folder, _ = request.getfixturevalue("first_run")
+        run = Run(folder / "runs/first")
     before, *_, after = run.accuracies()
     evaluated = json.loads(cohort("eval", str(run.folder), "--json"))["accuracy"]
     confirmed = accuracy_in_transformers(run.model)

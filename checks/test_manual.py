@@ -1,19 +1,20 @@
-"""The manual's commands work as they are written."""
+"""The manual's links lead somewhere, and the commands outside the guides work as they are written."""
 
 import json
-import os
 import re
 import shlex
 import shutil
 import subprocess
+import sys
+from urllib.parse import unquote, urlsplit
 from urllib.request import urlopen
 
 import pytest
 from datasets import Dataset
-from driver import BINARY, ROOT, TINY_MODELS, Run, cohort, parse_lines
+from driver import BINARY, ROOT, TINY_MODELS, cohort
+from guides import fenced
 
-PAGE = (ROOT / "docs/your-task.md").read_text()
-EXAMPLE = ROOT / "examples/plurals"
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 AREAL_FILE = """
 experiment_name: manual
 gconfig: {n_samples: 4}
@@ -26,44 +27,48 @@ train_dataset: {path: openai/gsm8k}
 """
 
 
-def fenced(language, page):
-    return re.findall(rf"^```{language}\n(.*?)^```", page, re.MULTILINE | re.DOTALL)
+def prose(page):
+    return re.sub(r"^ *```.*?^ *```", "", page.read_text(), flags=re.MULTILINE | re.DOTALL)
 
 
-def blocks(language):
-    found = fenced(language, PAGE)
-    assert found, f"the page has no {language} block"
-    return found
+def anchors(page):
+    """As GitHub names them: a heading that comes again gets a number."""
+    found = []
+    for heading in re.findall(r"^#+ (.*)", prose(page), re.MULTILINE):
+        words = re.sub(r"\]\(.*?\)", "", heading.lower())
+        found.append(re.sub(r"[^\w -]", "", words).replace(" ", "-"))
+    return {f"{name}-{n}" if (n := found[:k].count(name)) else name for k, name in enumerate(found)}
 
 
-def test_the_page_quotes_the_examples_files():
-    for language, name in {"csv": "words.csv", "python": "reward.py", "yaml": "recipe.yaml"}.items():
-        assert blocks(language)[0] in (EXAMPLE / name).read_text()
+def leads_somewhere(page, link):
+    address = urlsplit(link)
+    if address.scheme:
+        return True
+    target = page.parent / unquote(address.path) if address.path else page
+    return target.exists() and (not address.fragment or address.fragment in anchors(target))
 
 
-def test_the_guide_to_a_warm_start_quotes_its_recipe():
-    [quoted] = fenced("yaml", (ROOT / "docs/warm-start.md").read_text())
-    assert quoted == cohort("recipes", "extraction")
+def test_every_link_and_anchor_within_the_repository_resolves():
+    links = [
+        (page, link)
+        for page in PAGES
+        for link in re.findall(r"\]\(([^)\s]+)\)", re.sub(r"`[^`\n]*`", "", prose(page)))
+    ]
+    broken = [f"{page.relative_to(ROOT)}: {link}" for page, link in links if not leads_somewhere(page, link)]
+    assert links
+    assert not broken, "\n".join(broken)
 
 
-def test_the_pages_commands_train_a_better_model(smollm2, tmp_path):
-    shutil.copytree(EXAMPLE, tmp_path / "examples/plurals")
-    (tmp_path / "cohort").symlink_to(BINARY)
-    printed = subprocess.check_output(
-        ["bash", "-euo", "pipefail", "-c", "".join(blocks("sh"))],
-        cwd=tmp_path,
-        env=os.environ | {"PATH": f"{tmp_path}{os.pathsep}{os.environ['PATH']}"},
-        text=True,
-    )
-    metrics = Run(tmp_path / "runs/plurals").lines("metrics.jsonl")
-    before, *_, after = (line["eval_reward"] for line in metrics if "eval_reward" in line)
-    (reply,) = parse_lines(printed.splitlines()[-1])
-    print(f"test reward from {before:.2f} to {after:.2f}; the last command's reply is {reply['text']!r}")
-    assert after > before
+def test_the_readmes_python_runs(tmp_path):
+    script = "".join(fenced("python", (ROOT / "README.md").read_text()))
+    model = TINY_MODELS / "qwen2"
+    script = script.replace('"quickstart"', f'"quickstart", model="{model}"')
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
+    assert len(list(tmp_path.glob("runs/*/model"))) == 1
 
 
 def one_line_examples():
-    pages = sorted({ROOT / "README.md", *ROOT.glob("docs/*.md")} - {ROOT / "docs/your-task.md"})
+    pages = [page for page in PAGES if page.parent.name != "guides"]
     text = "".join(block for page in pages for block in fenced("sh", page.read_text()))
     lines = [line.partition("  #")[0] for line in text.replace("|\n", "|").splitlines()]
     found = [line for line in lines if re.search(r"(^|\| *)cohort ", line)]

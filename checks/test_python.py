@@ -263,12 +263,6 @@ def test_the_trainer_saves_and_ends_when_its_caller_is_killed():
     assert Path("out/model").is_dir()
 
 
-def test_the_manuals_example_runs(capsys):
-    example = (driver.ROOT / "docs/python.md").read_text().split("```python\n")[2].partition("```")[0]
-    exec(example.replace("HuggingFaceTB/SmolLM2-135M-Instruct", MODEL), {})
-    assert 0 <= float(capsys.readouterr().out.split()[0]) <= 1
-
-
 def test_importing_it_imports_nothing_beyond_the_standard_library():
     script = (
         "import sys; known = set(sys.modules); import cohort, cohort.trl; print(*set(sys.modules) - known)"

@@ -239,20 +239,6 @@ def test_a_call_that_cannot_be_read_is_explained_in_the_templates_own_syntax(tmp
     assert "cannot be read. It must be <function=NAME>" in run.rollouts(1)[1]["context"]
 
 
-def test_the_example_with_a_tool_trains(tmp_path, monkeypatch):
-    model = write_parrot(
-        tmp_path / "model", tagged("calculate", a=6, sign="*", b=7), template("smollm2"), "<|im_end|>"
-    )
-    questions = subprocess.check_output([sys.executable, EXAMPLES / "tools/questions.py"], text=True)
-    (tmp_path / "questions.jsonl").write_text(questions)
-    monkeypatch.chdir(tmp_path)
-    # This tokenizer needs several times as many tokens as SmolLM2's.
-    settings = [f"model={model}", "rollout.max_prompt_tokens=2048", "data.limit=40"]
-    run = train(tmp_path, str(EXAMPLES / "tools/recipe.yaml"), *settings, *ONE_GROUP)
-    assert run.steps()[0]["tool_calls"] == 2
-    assert "<tool_response>\n42\n" in run.rollouts(1)[1]["context"]
-
-
 @pytest.mark.skipif(not OPENENV_PYTHON.exists(), reason=f"needs OpenEnv in {OPENENV_PYTHON.parents[1]}")
 def test_the_openenv_example_trains(tmp_path, monkeypatch):
     model = write_parrot(tmp_path / "model", "It is 9.", template("smollm2"), "<|im_end|>")

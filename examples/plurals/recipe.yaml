@@ -8,8 +8,8 @@ reward: reward.py:right_and_brief
 rollout:
   max_tokens: 16
 optimizer:
-  lr: 1e-5
-steps: 20
+  lr: 3e-5
+steps: 12
 eval:
   metric: {use: exact, ignore_case: true}
   by: kind

@@ -1,10 +1,11 @@
-import re
+from difflib import SequenceMatcher
 
 
 def right_and_brief(completions: list[str], answer: list[str], **_: object) -> list[float]:
-    """Half for writing the plural, and up to half more for writing nothing else."""
+    """Up to half for looking like the plural alone, and half more for being exactly that."""
     rewards = []
     for text, plural in zip(completions, answer, strict=True):
-        is_right = plural in re.findall(r"\w+", text.lower())
-        rewards.append(0.5 + 0.5 * len(plural) / len(text.strip()) if is_right else 0.0)
+        reply = text.strip().lower()
+        likeness = SequenceMatcher(None, reply, plural).ratio()
+        rewards.append(0.5 * likeness + 0.5 * (reply == plural))
     return rewards
