@@ -1,8 +1,9 @@
-//! The files that a training run leaves: its logs and models, each `checkpoint`, its `report`, and what `trackers` read.
+//! The files that a training run leaves: its logs and models, each `checkpoint`, its `status`, its `report`, and what `trackers` read.
 
 pub mod checkpoint;
 pub mod report;
 mod state_writer;
+pub mod status;
 pub mod trackers;
 
 use std::collections::BTreeMap;
@@ -14,6 +15,7 @@ use std::path::{Path, PathBuf};
 use serde::Serialize;
 use tempfile::TempDir;
 
+use self::status::Status;
 use crate::ranks::Team;
 pub use crate::settings::run_layout::{ADAPTER, BEST, CHECKPOINTS, CONFIG, METRICS, MODEL, PLAN, is_cohorts};
 use crate::support::console::tell;
@@ -25,6 +27,7 @@ pub const ROLLOUTS: &str = "rollouts.jsonl";
 pub const EVALUATIONS: &str = "evaluations.jsonl";
 pub const WARNINGS: &str = "warnings.jsonl";
 pub const REPORT: &str = "report.html";
+pub const STATUS: &str = "status.json";
 pub const TENSORBOARD: &str = "tensorboard";
 /// Folders whose names start so hold work in progress.
 const SCRATCH: &str = ".unfinished-";
@@ -85,8 +88,10 @@ impl RunFolder {
             return Err(Error::input(format!("{} is in use by a run that is still going", path.display())));
         }
         let has_started = resumes && is_cohorts(path);
-        let mut names =
-            [CONFIG, PLAN, MODEL, BEST, ADAPTER, CHECKPOINTS, REPORT, TENSORBOARD].into_iter().chain(LOGS);
+        // The status of a run whose other files were cleared away is worth nothing.
+        let foreign_status = Status::stored_in(path).is_none().then_some(STATUS);
+        let own_names = [CONFIG, PLAN, MODEL, BEST, ADAPTER, CHECKPOINTS, REPORT, TENSORBOARD];
+        let mut names = own_names.into_iter().chain(LOGS).chain(foreign_status);
         if let Some(name) = names.find(|name| !has_started && path.join(name).symlink_metadata().is_ok()) {
             return Err(refuse(&match is_cohorts(path) {
                 true => {
@@ -224,8 +229,7 @@ impl RunFolder {
     }
 
     pub fn log_lengths(&self) -> LogLengths {
-        let length = |name: &str| Some((name.to_owned(), self.path.join(name).metadata().ok()?.len()));
-        LOGS.into_iter().filter_map(length).collect()
+        log_lengths(&self.path)
     }
 
     /// A checkpoint says how long the logs are, so they must reach the disk before it does.
@@ -238,6 +242,8 @@ impl RunFolder {
     /// Takes away what was logged after the logs had these `lengths`, and whatever a killed process left.
     pub fn rewind(&self, lengths: &LogLengths) -> Result<()> {
         self.tidy(|folder| {
+            // How the run ended before no longer holds.
+            fs::remove_file(folder.join(STATUS)).ok();
             for (name, found) in self.log_lengths() {
                 cut_log(&folder.join(&name), found, lengths.get(&name).copied().unwrap_or(0))?;
             }
@@ -263,6 +269,11 @@ impl Drop for RunFolder {
             fs::remove_dir(&self.path).ok();
         }
     }
+}
+
+fn log_lengths(folder: &Path) -> LogLengths {
+    let length = |name: &str| Some((name.to_owned(), folder.join(name).metadata().ok()?.len()));
+    LOGS.into_iter().filter_map(length).collect()
 }
 
 /// Cuts a log of `found` bytes to `length`, or to its last whole line if it is shorter.

@@ -60,6 +60,7 @@ impl Run<'_> {
 
     fn take_steps(&mut self) -> Result<()> {
         self.progress.begin(self.source.length(), self.source.trained());
+        self.recorder.expect_steps(self.source.length().saturating_sub(self.source.trained()));
         self.greet_caller()?;
         loop {
             self.do_what_is_due()?;

@@ -1,80 +1,99 @@
 //! One self-contained page about a run, or comparing several. It reads only what is in their folders.
+//!
+//! A `digest` of each run goes into the page as JSON, and the scripts in `page/` draw it. A run that is going has
+//! its page rewritten by the `upkeep`.
 
+mod changes;
+mod digest;
+mod excerpt;
+mod extremes;
 mod groups;
+mod metrics;
+mod samples;
+mod stretches;
+mod tail;
+mod upkeep;
 
-use std::collections::BTreeMap;
 use std::path::Path;
+use std::time::SystemTime;
 
 use serde::Serialize;
-use serde_json::{Map, Value};
 
-use crate::run_folder::{CONFIG, METRICS, ROLLOUTS, WARNINGS};
-use crate::settings;
+use self::digest::{Digest, Run};
+pub use self::metrics::figures;
+pub use self::upkeep::Upkeep;
+use crate::run_folder::log_lengths;
+use crate::run_folder::status::{LONGEST_SILENCE, Status};
 use crate::support::error::{Error, Result};
-use crate::support::jsonl::log_lines;
+
+/// Of one figure, in all runs of a page together. Beyond that, a point is the mean of several steps.
+const MOST_POINTS: usize = 12_000;
+
+const STYLE: &str = concat!(include_str!("uplot/uPlot.min.css"), include_str!("page/style.css"));
+const SCRIPT: &str = concat!(
+    "\"use strict\";\n",
+    include_str!("page/dom.js"),
+    include_str!("page/format.js"),
+    include_str!("page/names.js"),
+    include_str!("page/runs.js"),
+    include_str!("page/figures.js"),
+    include_str!("page/curves.js"),
+    include_str!("page/results.js"),
+    include_str!("page/summary.js"),
+    include_str!("page/comparison.js"),
+    include_str!("page/tooltip.js"),
+    include_str!("page/chart.js"),
+    include_str!("page/charts.js"),
+    include_str!("page/sample.js"),
+    include_str!("page/answers.js"),
+    include_str!("page/groups.js"),
+    include_str!("page/changes.js"),
+    include_str!("page/settings.js"),
+    include_str!("page/live.js"),
+    include_str!("page/main.js"),
+);
 
 #[derive(Serialize)]
-struct Run {
-    name: String,
-    settings: Map<String, Value>,
-    /// Each figure's steps, and its values at them.
-    series: BTreeMap<String, (Vec<u64>, Vec<f32>)>,
-    warnings: Vec<Value>,
-    groups: Vec<Vec<groups::Line>>,
+struct Data<'a> {
+    /// In milliseconds since 1970.
+    written: u128,
+    /// In seconds.
+    longest_silence: u64,
+    /// Whether the run itself rewrites this page.
+    is_kept_up: bool,
+    steps_per_point: usize,
+    runs: Vec<Run<'a>>,
 }
 
 pub fn page(folders: &[impl AsRef<Path>]) -> Result<String> {
-    let runs = folders.iter().map(|folder| read(folder.as_ref())).collect::<Result<Vec<_>>>()?;
+    let read = |folder: &Path| {
+        let mut digest = Digest::open(folder, folders.len())?;
+        digest.read_all(&log_lengths(folder))?;
+        Ok(digest)
+    };
+    let digests = folders.iter().map(|folder| read(folder.as_ref())).collect::<Result<Vec<_>>>()?;
+    render(&digests, None)
+}
+
+/// Only a run that writes its own page gives its `own_status`.
+fn render(digests: &[Digest], own_status: Option<&Status>) -> Result<String> {
+    let steps: usize = digests.iter().map(Digest::training_steps).sum();
+    let steps_per_point = steps.div_ceil(MOST_POINTS).max(1);
+    let status = |digest: &Digest| own_status.cloned().unwrap_or_else(|| digest.find_status());
+    let data = Data {
+        written: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis(),
+        longest_silence: LONGEST_SILENCE.as_secs(),
+        is_kept_up: own_status.is_some(),
+        steps_per_point,
+        runs: digests.iter().map(|digest| digest.run(status(digest), steps_per_point)).collect(),
+    };
     // With no `<` in it, no text can end the element that holds it.
-    let data = serde_json::to_string(&runs).map_err(Error::failure)?.replace('<', "\\u003c");
+    let data = serde_json::to_string(&data).map_err(Error::failure)?.replace('<', "\\u003c");
     Ok(format!(
-        include_str!("page.html"),
-        style = concat!(include_str!("uplot/uPlot.min.css"), include_str!("page.css")),
-        script = concat!(include_str!("uplot/uPlot.iife.min.js"), include_str!("page.js")),
+        include_str!("page/page.html"),
+        style = STYLE,
+        uplot = include_str!("uplot/uPlot.iife.min.js"),
+        script = SCRIPT,
         data = data,
     ))
-}
-
-/// The numbers in a line of `metrics.jsonl`, named by their path: `reward`, `rewards/math`.
-pub fn figures(line: &Value) -> Vec<(String, f64)> {
-    fn collect(path: String, value: &Value, found: &mut Vec<(String, f64)>) {
-        match value {
-            Value::Object(fields) => {
-                fields.iter().for_each(|(name, value)| collect(format!("{path}/{name}"), value, found))
-            }
-            Value::Array(items) => {
-                items.iter().zip(0..).for_each(|(item, at)| collect(format!("{path}/{at}"), item, found))
-            }
-            _ => found.extend(value.as_f64().map(|figure| (path, figure))),
-        }
-    }
-    let mut found = Vec::new();
-    for (name, value) in line.as_object().into_iter().flatten().filter(|(name, _)| *name != "step") {
-        collect(name.clone(), value, &mut found);
-    }
-    found
-}
-
-fn read(folder: &Path) -> Result<Run> {
-    if !folder.join(CONFIG).is_file() {
-        return Err(Error::input(format!("{} is no run folder: it has no {CONFIG}", folder.display())));
-    }
-    let mut series: BTreeMap<String, (Vec<u64>, Vec<f32>)> = BTreeMap::new();
-    for line in log_lines(&folder.join(METRICS)) {
-        for (name, figure) in figures(&line) {
-            // The loss of a supervised step says how the model does, unlike RL's.
-            let name =
-                if name == "loss" && line.get("examples").is_some() { "example_loss".into() } else { name };
-            let (steps, values) = series.entry(name).or_default();
-            steps.push(line["step"].as_u64().unwrap_or_default());
-            values.push(figure as f32);
-        }
-    }
-    Ok(Run {
-        name: folder.display().to_string(),
-        settings: settings::as_written(&folder.join(CONFIG))?,
-        series,
-        warnings: log_lines(&folder.join(WARNINGS)).collect(),
-        groups: groups::sample(&folder.join(ROLLOUTS)).unwrap_or_default(),
-    })
 }

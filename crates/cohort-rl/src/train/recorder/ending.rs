@@ -41,7 +41,13 @@ struct Saved {
 
 impl Recorder<'_> {
     /// Saves the run, says where it is, and gives its verdict.
-    pub fn close(&mut self, mut snapshot: Snapshot, stop: Stop) -> Result<()> {
+    pub fn close(&mut self, snapshot: Snapshot, stop: Stop) -> Result<()> {
+        let verdict = self.put_away(snapshot, stop);
+        self.finish_report(&verdict);
+        verdict
+    }
+
+    fn put_away(&mut self, mut snapshot: Snapshot, stop: Stop) -> Result<()> {
         if !self.team.follow("whether the run has started", || Ok(self.folder.has_started()))? {
             return stop.result;
         }
@@ -54,7 +60,6 @@ impl Recorder<'_> {
         // These come of a step that was not taken, so no checkpoint counts them.
         let warnings = self.warning_lines(state.steps);
         let logged = warnings.map_or(Ok(()), |lines| self.folder.append(WARNINGS, lines));
-        self.write_report();
         self.trackers.finish(&self.progress);
 
         let Err(error) = stop.result else {

@@ -37,9 +37,16 @@ pub struct Standing {
     pub seconds: TimeSpent,
 }
 
+impl Standing {
+    /// It comes sooner if a step takes several draws of the data.
+    pub fn last_step(&self) -> usize {
+        self.step + self.length.saturating_sub(self.done)
+    }
+}
+
 impl fmt::Display for Standing {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "step {}/{}", self.step, self.step + self.length.saturating_sub(self.done))
+        write!(f, "step {}/{}", self.step, self.last_step())
     }
 }
 

@@ -6,6 +6,7 @@ mod evaluations;
 mod health;
 mod metrics;
 mod reference;
+mod reporting;
 mod reward_health;
 mod rollout_log;
 mod snapshot;
@@ -13,7 +14,6 @@ mod state;
 mod time_spent;
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
 use cohort_tasks::Tokenizer;
 use serde::Serialize;
@@ -27,13 +27,14 @@ use self::health::Health;
 use self::metrics::ExampleMetrics;
 pub use self::metrics::{Standing, Step};
 use self::reference::StoredReference;
+use self::reporting::Reporting;
 use self::rollout_log::rollout_lines;
 pub use self::snapshot::Snapshot;
 pub use self::state::{Fingerprint, State};
 pub use self::time_spent::TimeSpent;
 use crate::ranks::Team;
 use crate::run_folder::trackers::Trackers;
-use crate::run_folder::{LogLengths, METRICS, REPORT, ROLLOUTS, RunFolder, WARNINGS, report};
+use crate::run_folder::{LogLengths, METRICS, ROLLOUTS, RunFolder, WARNINGS};
 use crate::settings::Settings;
 use crate::support::caller;
 use crate::support::error::{Error, Result};
@@ -42,9 +43,6 @@ use crate::support::interrupt::Watch;
 use crate::support::progress::Progress;
 use crate::train::learner::StepResult;
 use crate::train::source::ExampleBatch;
-
-/// Rewriting the report reads all metrics, so its share of the run's time is bounded by a rest.
-const REPORT_REST: Duration = Duration::from_secs(20);
 
 pub struct Recorder<'a> {
     settings: &'a Settings,
@@ -55,7 +53,7 @@ pub struct Recorder<'a> {
     /// Up to the end of the last record that was written whole.
     logged: LogLengths,
     checkpoints: Checkpoints,
-    last_report: Option<Instant>,
+    reporting: Reporting,
     /// Such weights get no checkpoint, which would push out an earlier one.
     has_diverged: bool,
     /// If that is not the starting model.
@@ -84,7 +82,7 @@ impl<'a> Recorder<'a> {
             trackers: trackers.unwrap_or_default(),
             logged: folder.log_lengths(),
             checkpoints: Checkpoints::new(state, spare_bytes),
-            last_report: None,
+            reporting: Reporting::new(state.steps),
             has_diverged: false,
             reference: None,
             _watch: folder.watch(),
@@ -99,12 +97,14 @@ impl<'a> Recorder<'a> {
     /// Logs and shows a step, and has `health` examine it.
     pub fn record_step(&mut self, step: &Step, health: &mut Health) -> Result<()> {
         let number = step.batch.step;
+        self.reporting.advance(step.standing);
         self.log_metrics(&serde_json::to_value(&step.metrics).map_err(Error::failure)?)?;
         // No step is a multiple of 0.
         if number.is_multiple_of(self.settings.save.rollouts) {
             let tokenizer = Arc::clone(&self.tokenizer);
             self.log(ROLLOUTS, rollout_lines(step, &tokenizer))?;
         }
+        self.update_report();
         self.progress.advance(step.standing.done, step.metrics.seconds, &step.status());
         caller::notify(|| json!({"event": "step", "metrics": step.metrics, "samples": step.samples()}));
         let examined = health.examine(step, self.settings, &self.progress);
@@ -119,8 +119,10 @@ impl<'a> Recorder<'a> {
         standing: Standing,
         health: &mut Health,
     ) -> Result<()> {
+        self.reporting.advance(standing);
         let metrics = ExampleMetrics::new(batch, result, standing);
         self.log_metrics(&serde_json::to_value(&metrics).map_err(Error::failure)?)?;
+        self.update_report();
         let headline = Headline { loss: metrics.loss, ..Headline::default() };
         self.progress.advance(standing.done, metrics.seconds, &format!("{standing}: {headline}"));
         caller::notify(|| json!({"event": "step", "metrics": metrics, "samples": []}));
@@ -152,21 +154,7 @@ impl<'a> Recorder<'a> {
     }
 
     pub fn save_what_is_due(&mut self, mut snapshot: Snapshot, occasion: Occasion) -> Result<()> {
-        if self.folder.has_started() && self.last_report.is_none_or(|last| last.elapsed() >= REPORT_REST) {
-            self.write_report();
-        }
+        self.update_report();
         self.checkpoint_if_due(&mut snapshot, occasion)
-    }
-
-    fn write_report(&mut self) {
-        // A folder that is lost stops the run, with a message of its own.
-        if !self.team.is_leader() || self.folder.check().is_err() {
-            return;
-        }
-        let page = report::page(&[self.folder.path()]);
-        if let Err(error) = page.and_then(|page| self.folder.write(REPORT, &page)) {
-            self.progress.say(format!("warning: the report is not up to date: {error}"));
-        }
-        self.last_report = Some(Instant::now());
     }
 }

@@ -18,6 +18,7 @@ struct RolloutLine<'a> {
     context: String,
     text: &'a str,
     finish: Finish,
+    answer: Option<&'a str>,
     reward: Option<f64>,
     rewards: Map<String, Value>,
     #[serde(skip_serializing_if = "Map::is_empty")]
@@ -48,6 +49,7 @@ pub fn rollout_lines(step: &Step, tokenizer: &Tokenizer) -> impl Iterator<Item =
             context: tokenizer.spell(new_context(&row)).unwrap_or_default(),
             text: &row.turn.text,
             finish: row.turn.finish,
+            answer: row.group.task.answer.as_deref(),
             reward: judge.reward_of(row.episode, row.turn),
             rewards: judge.named(&[row.episode]),
             extra: Logs::extra(row.episode),
