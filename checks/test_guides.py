@@ -36,7 +36,7 @@ def replies(printed):
         ("python", "python", "multiply/train.py"),
         ("agents", "python", "tools/calculate.py"),
         ("agents", "yaml", "tools/recipe.yaml"),
-        ("judge", "python", "cheerful/judge.py"),
+        ("judge", "python", "cheerful/tone.py"),
         ("judge", "yaml", "cheerful/recipe.yaml"),
     ],
 )

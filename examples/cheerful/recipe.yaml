@@ -4,7 +4,7 @@ data:
   train: topics.csv
   template: Describe {{ topic }}.
   holdout: 0.25
-reward: judge.py:cheerful
+reward: tone.py:cheerful
 reward_concurrency: 16
 rollout:
   prompts: 2
