@@ -110,7 +110,6 @@ def test_an_adapter_is_saved_with_the_tokenizer_that_the_run_left_alone(model, t
         trainer = cohort.trl.SFTTrainer(model, args, None, rows, None, given, peft_config=peft.LoraConfig())
         trainer.train()
         trainer.save_model(tmp_path / "saved")
-        assert not (tmp_path / "adapter/tokenizer.json").exists()
         assert transformers.AutoTokenizer.from_pretrained(tmp_path / "saved").chat_template == TEMPLATE
         assert trainer.processing_class.chat_template == TEMPLATE
         assert earlier_model.exists()

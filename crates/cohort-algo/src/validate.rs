@@ -24,16 +24,10 @@ impl Invalid {
         word: &str,
         known: impl Iterator<Item = &'a str>,
     ) -> Self {
-        let typed: String = word.to_lowercase().chars().take(64).collect();
-        // Three letters, such as ppo or dpo, name another method more often than they misspell one of these.
-        let nearest =
-            known.min_by_key(|name| strsim::damerau_levenshtein(&typed, name)).filter(|_| typed.len() > 3);
-        let hint = match nearest.filter(|name| strsim::normalized_damerau_levenshtein(&typed, name) >= 0.5) {
-            Some(name) => format!("did you mean {name}?"),
-            None => {
-                "`cohort algorithms` lists the algorithms, and `cohort algorithms grpo` the settings".into()
-            }
-        };
+        let hint = cohort_spelling::hint(word, known).unwrap_or_else(|| {
+            "`cohort algorithms` lists the algorithms, and `cohort algorithms grpo` lists their settings"
+                .into()
+        });
         Self::new(&[setting], format!("there is no {kind} {word:?}; {hint}"))
     }
 }

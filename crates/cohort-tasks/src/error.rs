@@ -55,13 +55,9 @@ pub(crate) fn excerpt(text: &str) -> String {
 
 /// " (did you mean `x`?)" when one of `known` is close to `typed`, and nothing otherwise.
 pub(crate) fn suggestion<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> String {
-    let typed = typed.to_lowercase();
-    known
-        .into_iter()
-        .map(|name| (strsim::jaro_winkler(&typed, &name.to_lowercase()), name))
-        .filter(|(similarity, _)| *similarity > 0.8)
-        .max_by(|a, b| a.0.total_cmp(&b.0))
-        .map_or_else(String::new, |(_, name)| format!(" (did you mean `{name}`?)"))
+    let near = |name| Some((cohort_spelling::gap(typed, name)?, format!("`{name}`")));
+    cohort_spelling::hint_among(known.into_iter().filter_map(near))
+        .map_or_else(String::new, |hint| format!(" ({hint})"))
 }
 
 /// The first few of `names`, quoted and joined for a message.

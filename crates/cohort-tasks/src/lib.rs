@@ -30,7 +30,10 @@ pub use error::{Error, Result, printable};
 pub use example::{Example, LossOn, Passage, TooLong};
 pub use policy::{Call, Drawn, Event, Limits, Policy};
 pub use rewards::{Logs, RewardOptions, RewardSpec, Rewards};
-pub use text::{ChatOptions, PROCESSOR_FILES, TOKENIZER_FILES, TokenCounter, Tokenizer, TokenizerFiles};
+pub use text::{
+    ChatOptions, FILES_WITH_SETTINGS, Generation, PROCESSOR_FILES, TOKENIZER_FILES, TokenCounter, Tokenizer,
+    TokenizerFiles,
+};
 pub use workflow::{
     AgentSpec, Chain, EPISODES_IN_FLIGHT, EnvSpec, Jobs, Playing, SingleTurn, ToolsSpec, Workflow,
     WorkflowOptions, WorkflowSpec,

@@ -10,6 +10,7 @@ from cohort._inputs import Inputs
 from cohort.trl import _quantization
 
 ADAPTER_CONFIG = "adapter_config.json"
+GENERATION_CONFIG = "generation_config.json"
 
 
 def is_peft(model: Any) -> bool:
@@ -61,7 +62,9 @@ def load(name: str, loading: dict[str, Any]) -> Any:
         return kind.from_pretrained(name, **loading)
     import peft
 
-    return peft.PeftModel.from_pretrained(load(base, loading), name, is_trainable=True)
+    model = peft.PeftModel.from_pretrained(load(base, loading), name, is_trainable=True)
+    read_generation_config(model, Path(name))
+    return model
 
 
 def with_adapter(model: Any, peft_config: Any) -> Any:
@@ -160,10 +163,16 @@ def read_weights(model: Any, folder: Path) -> None:
     with torch.no_grad():
         for name, trained in trained_weights(model, folder, weights.keys()):
             weights[name].copy_(trained)
-    # The token that ends the template's turns may have become an end token.
-    generation = folder / "generation_config.json"
-    if generation.is_file() and (ends := json.loads(generation.read_bytes()).get("eos_token_id")) is not None:
-        model.generation_config.eos_token_id = ends
+    read_generation_config(model, folder)
+
+
+def read_generation_config(model: Any, folder: Path) -> None:
+    """So that the model samples and ends its replies as it did in the run that saved `folder`."""
+    import transformers
+
+    if (folder / GENERATION_CONFIG).is_file():
+        base = model.get_base_model() if is_peft(model) else model
+        base.generation_config = transformers.GenerationConfig.from_pretrained(folder)
 
 
 def trained_weights(model: Any, folder: Path, names: Set[str]) -> Iterator[tuple[str, Any]]:

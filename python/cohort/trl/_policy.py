@@ -106,7 +106,7 @@ class Policy:
             yield
 
     def take_from(self, model: Path, adapter: Path) -> None:
-        """The folders that a run has saved. Only the first always has the tokenizer."""
+        """The folders that a run has saved. An earlier version's adapter may lack the tokenizer."""
         trained = adapter if adapter.is_dir() else model
         self.tokenizer_source = Place(model)
         if self.loaded is not None:
@@ -122,6 +122,12 @@ class Policy:
         if self.loaded is not None or not self.is_trained():
             self.load().save_pretrained(folder)
             self.load_tokenizer().save_pretrained(folder)
+            # PEFT leaves out the first, and transformers knows nothing of the second.
+            left_out = Path(
+                self.name, _loaded.GENERATION_CONFIG if _loaded.is_peft(self.loaded) else "Modelfile"
+            )
+            if self.is_trained() and left_out.is_file() and not folder.samefile(self.name):
+                shutil.copyfile(left_out, folder / left_out.name)
         elif not folder.samefile(self.name):
             # Otherwise an earlier model's shards, or its single file, might be read in place of these.
             # An adapter replaces no model, so it leaves them.

@@ -42,7 +42,7 @@ enum Command {
     /// Write one HTML page about a run, or comparing several
     #[command(after_help = "Example:\n  cohort report runs/grpo runs/dapo -o compared.html")]
     Report(commands::report::Args),
-    /// Turn a checkpoint into a Hugging Face folder
+    /// Turn a checkpoint into a Hugging Face folder of safetensors
     #[command(after_help = "Example:\n  cohort export runs/gsm8k-1/checkpoints/step-100 step-100")]
     Export(commands::export::Args),
     /// Judge final answers against gold ones

@@ -44,6 +44,11 @@ fn folder_or(id_or_folder: &str, download: fn(&Hub, &str) -> Result<PathBuf>) ->
     let path = Path::new(id_or_folder);
     if path.is_dir() {
         Ok(path.into())
+    } else if path.extension().is_some_and(|extension| extension == "gguf") {
+        Err(Error::input(format!(
+            "{id_or_folder} is a GGUF file, which Cohort cannot read. Name the model that it was made from: a hub id, \
+             or a folder of safetensors"
+        )))
     } else if path.exists() {
         Err(Error::input(format!("the model {id_or_folder} is a file; give the folder that holds {CONFIG}")))
     } else {

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use cohort_tasks::FILES_WITH_SETTINGS;
 use serde::{Deserialize, Serialize};
 
 use super::{Model, Opening};
@@ -49,7 +50,12 @@ impl Identity {
     pub fn check_description(&self, model: &Model) -> Result<()> {
         let Some(recorded) = &self.model_files else { return Ok(()) };
         let files = model.description_checksums();
-        let changed = files.keys().chain(recorded.keys()).find(|&name| files.get(name) != recorded.get(name));
+        // Such a run started from a checkpoint, and recorded its files as they were saved then.
+        let is_saved_anew =
+            self.opening.ignores_saved_prompt && model.tokenizer.files().carry_a_runs_settings();
+        let is_comparable = |name: &&String| !(is_saved_anew && FILES_WITH_SETTINGS.contains(&name.as_str()));
+        let mut names = files.keys().chain(recorded.keys()).filter(is_comparable);
+        let changed = names.find(|&name| files.get(name) != recorded.get(name));
         changed.map_or(Ok(()), |name| {
             Err(Error::input(format!(
                 "the model's {name} has changed since the checkpoint. Name a copy of the model as it was"

@@ -16,7 +16,7 @@ use cohort_engine::{
     Adapter, AdapterStart, CHECKPOINT_WEIGHTS, Engine, Export, MemoryPlan, ModelConfig, Start, Vocabulary,
     Workload,
 };
-use cohort_tasks::{ChatOptions, Tokenizer};
+use cohort_tasks::{ChatOptions, Generation, Tokenizer};
 use serde::{Deserialize, Serialize};
 
 pub use self::adapter::targets as adapter_targets;
@@ -61,6 +61,14 @@ pub struct Opening {
     /// Whether it takes supervised steps, or branched off a run that did. Those may amend the tokenizer's files.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub has_examples: bool,
+    /// Whether it began before saved models held their run's system prompt. If it started from a checkpoint, that
+    /// would now bring one.
+    #[serde(default = "when_unrecorded")]
+    pub ignores_saved_prompt: bool,
+}
+
+fn when_unrecorded() -> bool {
+    true
 }
 
 impl Model {
@@ -96,6 +104,8 @@ impl Model {
             chat: (settings.data.chat != Chat::Auto).then_some(settings.data.chat == Chat::True),
             system_prompt: settings.system_prompt.clone(),
             template_kwargs: settings.chat_template_kwargs.clone(),
+            ignores_saved_prompt: earlier.ignores_saved_prompt,
+            generation: Some(generation(settings)),
             now: Some(now),
             may_train_on_tools: settings.workflow.agent.is_some()
                 || settings.workflow.tools.is_some()
@@ -108,8 +118,8 @@ impl Model {
             files = with_template(files, template, team)?;
         }
         let tokenizer = Tokenizer::new(files, options)?;
-        let opening =
-            Opening { keeps_wrong_tie, template_time: tokenizer.reads_clock().then_some(now), has_examples };
+        let template_time = tokenizer.reads_clock().then_some(now);
+        let opening = Opening { keeps_wrong_tie, template_time, has_examples, ..earlier };
         Self {
             folder,
             provenance,
@@ -171,6 +181,14 @@ impl Model {
             self.device
         ));
         self.notes().for_each(tell);
+        let inherited = self.tokenizer.inherited_settings().join(" and ");
+        // A teacher reads the student's prompts.
+        if !inherited.is_empty() && self.named_by == "model" {
+            tell(format!(
+                "note: the model was saved with the {inherited} that it was trained with, and is prompted in the \
+                 same way here. To change that, set your own, or give chat_template= the original model."
+            ));
+        }
         if settings.quantize.is_some() && !self.config.is_quantized() && !plan.training {
             tell(
                 "note: with a teacher, `quantize` is for the teacher alone. To quantise this model, name it as model=RUN",
@@ -304,6 +322,19 @@ impl Model {
             adapter.base_checksum = self.base_checksum.get();
         }
         Ok(())
+    }
+}
+
+fn generation(settings: &Settings) -> Generation {
+    let rollout = &settings.rollout;
+    Generation {
+        temperature: rollout.temperature,
+        top_p: rollout.top_p,
+        top_k: rollout.top_k,
+        min_p: rollout.min_p,
+        // Examples may be far longer than this limit, which then had no part in training.
+        max_tokens: (!settings.algorithm.is_supervised()).then_some(rollout.max_tokens),
+        stop: rollout.stop.clone(),
     }
 }
 

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf, absolute};
 
 use super::branching;
 use super::layer::{Entry, Layer, Origin, Source};
+use super::recipes::Recipe;
 use super::resolved::Resolved;
 use super::run_layout::{
     ADAPTER, CONFIG as RUN_CONFIG, MODEL, Saved, checkpoint, current, is_run, nothing_saved,
@@ -82,7 +83,10 @@ impl Arguments {
         let Some(began_with) = began_with else {
             let is_typed = own.iter().all(|layer| layer.source == Source::CommandLine);
             if is_typed && !names_model(&dialects::translate(own.clone(), &mut Vec::new())?) {
-                return Err(Error::input(format!("there is no run to resume in {}", run.display())));
+                return Err(Error::input(format!(
+                    "there is no run to resume in {}; name the folder of an earlier run, such as runs/quickstart-1",
+                    run.display()
+                )));
             }
             return resolve([own, last].concat(), purpose, tell);
         };
@@ -116,12 +120,7 @@ impl Arguments {
                 Some(saved) => run_layers(&saved, names_model)?,
                 None => Layer::recipe(recipe)?,
             },
-            [first, second, ..] => {
-                return Err(Error::input(format!(
-                    "both `{first}` and `{second}` would be the recipe. Write a setting as KEY=VALUE, with \
-                     quotes around spaces and a list as [a,b]; add further files with --config"
-                )));
-            }
+            [first, second, ..] => return Err(stray_word(first, second, purpose)),
         };
         if let Some(from) = typed.entries.iter().rfind(|entry| entry.key == "from" && !entry.value.is_null())
         {
@@ -136,6 +135,24 @@ impl Arguments {
         layers.push(typed);
         Ok(layers)
     }
+}
+
+/// The error for a `word` that is no setting, when the command has its `recipe` already.
+fn stray_word(recipe: &str, word: &str, purpose: Purpose) -> Error {
+    let fix = if is_setting(word) {
+        format!("Write it with `=` and no spaces, as {word}=VALUE")
+    } else if Recipe::named(word).is_ok() {
+        "A command takes one recipe. To add the settings of a YAML file, write --config FILE".to_owned()
+    } else if word.ends_with(".yaml") || word.ends_with(".yml") {
+        format!("To add this file's settings, write --config {word}")
+    } else if purpose == Purpose::Inference && word.contains(' ') {
+        r#"Prompts go to standard input, as in: echo '{"prompt": "Hello"}' | cohort generate RUN"#.to_owned()
+    } else {
+        "Write a setting as KEY=VALUE. A value with spaces needs quotes, as in system_prompt='Be brief', and a list \
+         needs brackets, as in reward=[number,boxed]"
+            .to_owned()
+    };
+    Error::input(format!("`{word}` is not a KEY=VALUE setting, and the recipe is `{recipe}` already. {fix}"))
 }
 
 fn names_model<'a>(layers: impl IntoIterator<Item = &'a Layer>) -> bool {

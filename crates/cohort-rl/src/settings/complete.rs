@@ -206,16 +206,19 @@ impl Merged {
         let missing: Vec<_> =
             needs.into_iter().filter_map(|(is_missing, fix)| is_missing.then_some(fix)).collect();
         if !missing.is_empty() {
-            let recipes =
-                if purpose == Purpose::Inference { "" } else { ", or name one of `cohort recipes`" };
+            let recipes = if purpose == Purpose::Inference {
+                ""
+            } else {
+                "\nA recipe gives them all at once: `cohort recipes` lists the built-in ones."
+            };
             let supervised = if no_reward && purpose.trains() {
-                ". algorithm=sft learns the data's replies, and needs no reward"
+                "\nTo learn the data's own replies instead, add algorithm=sft, which needs no reward."
             } else {
                 ""
             };
             return Err(Error::input(format!(
                 "settings are missing: add {}{recipes}{supervised}",
-                missing.join(" and ")
+                missing.join(", and ")
             )));
         }
         Ok(())

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use cohort_algo::Preset;
 use serde_json::Value;
 
+use super::kind::Kind;
 use super::layer::{Entry, Layer, Source};
 use super::paths;
 use super::schema::{self, PRESET};
@@ -147,6 +148,15 @@ fn check(entry: &Entry) -> Result<Entry> {
         return Err(entry.fault(
             "it must be single, or a map with env, roles, agent or tools, such as workflow.env=alfworld",
         ));
+    }
+    if let Kind::Section(fields @ [first, ..]) = kind {
+        let section = &entry.key;
+        let names = Vec::from_iter(fields.iter().map(|field| field.name)).join(", ");
+        return Err(entry.fault(format!(
+            "{section} is a section, and takes no value itself. Set one of its settings, as in {section}.{}=VALUE. \
+             It has: {names}",
+            first.name
+        )));
     }
     let mut value = paths::expand_home(kind, kind.check(entry).map_err(|cause| entry.fault(cause))?);
     if let Some(folder) = entry.origin.source.folder() {

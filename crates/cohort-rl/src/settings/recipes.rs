@@ -2,7 +2,6 @@
 
 use serde_json::Value;
 
-use super::schema::nearest;
 use crate::support::error::{Error, Result};
 
 pub struct Recipe {
@@ -45,8 +44,8 @@ pub static RECIPES: &[Recipe] = recipes![
 impl Recipe {
     pub fn named(name: &str) -> Result<&'static Self> {
         RECIPES.iter().find(|recipe| recipe.name == name).ok_or_else(|| {
-            let close = nearest(name, RECIPES.iter().map(|recipe| (recipe.name, recipe.name.to_owned())));
-            let hint = close.map_or_else(String::new, |(_, name)| format!("did you mean {name}? "));
+            let hint = cohort_spelling::hint(name, RECIPES.iter().map(|recipe| recipe.name));
+            let hint = hint.map_or_else(String::new, |hint| hint + " ");
             Error::input(format!(
                 "there is no recipe `{name}`; {hint}`cohort recipes` lists the built-in ones"
             ))

@@ -2,6 +2,7 @@
 
 use std::sync::LazyLock;
 
+use cohort_spelling::{Gap, gap, hint, hint_among};
 use serde_json::Value;
 
 use super::kind::Kind;
@@ -114,31 +115,45 @@ pub fn is_inside(key: &str, section: &str) -> bool {
 
 /// The error for a key that is no setting. It may suggest one of `other_names` too.
 pub fn unknown_setting<'a>(entry: &Entry, other_names: impl Iterator<Item = &'a str>) -> Error {
-    let keys = || SETTINGS.iter().map(|setting| setting.key.as_str());
-    let leaf = |key: &str| key.rsplit('.').next().unwrap_or_default().to_owned();
-    let names = keys()
-        .chain(["algorithm", "--dry-run", "--preview", "--config", "--resume"])
-        .map(|name| -> &'a str { name });
-    let other_names = Vec::from_iter(other_names);
-    let whole =
-        nearest(&entry.key, names.chain(other_names.iter().copied()).map(|name| (name, name.to_owned())));
-    // `algorithm.beta` is TRL's `beta`, however close `algorithm.eps` is.
-    let borrowed = other_names.iter().find(|&&name| name == leaf(&entry.key)).map(|&name| (0, name));
-    // `lr` and `rollout.lr` are far from `optimizer.lr`, but their last words are not.
-    let by_leaf = nearest(&leaf(&entry.key), keys().map(|key| (key, leaf(key))));
-    let hint = match [whole, by_leaf, borrowed].into_iter().flatten().min_by_key(|&(distance, _)| distance) {
-        Some((_, name)) => format!("did you mean {name}?"),
-        None => "`cohort train quickstart --dry-run` lists them all".into(),
-    };
+    let advice = ADVICE.iter().find(|(names, _)| names.contains(&entry.key.as_str()));
+    let hint =
+        advice.map(|(_, advice)| (*advice).to_owned()).or_else(|| spelling_hint(&entry.key, other_names));
+    let hint = hint.unwrap_or_else(|| "`cohort train quickstart --dry-run` lists them all".into());
     entry.fault(format!("there is no such setting; {hint}"))
 }
 
-/// The item whose name is the fewest edits from `typed`, and their number, if it is close.
-pub fn nearest<T>(typed: &str, items: impl Iterator<Item = (T, String)>) -> Option<(usize, T)> {
-    let typed: String = typed.to_lowercase().chars().take(100).collect();
-    let distances =
-        items.map(|(item, name)| (strsim::osa_distance(&typed, name.trim_start_matches('-')), item));
-    distances.min_by_key(|(distance, _)| *distance).filter(|(distance, _)| *distance * 5 <= typed.len() * 2)
+/// Names that are common elsewhere, and whose spelling leads to no setting or to a wrong one.
+const ADVICE: [(&[&str], &str); 4] = [
+    (&["dataset", "train_data"], "the training data is data.train"),
+    (
+        &["batch_size", "rollout.batch_size"],
+        "a step trains on rollout.prompts tasks, with rollout.group_size samples of each",
+    ),
+    (&["temp"], "the sampling temperature is rollout.temperature"),
+    (&["system", "system_message"], "the system message is system_prompt"),
+];
+
+/// Takes the first kind of likeness that has a name to offer.
+fn spelling_hint<'a>(typed: &str, other_names: impl Iterator<Item = &'a str>) -> Option<String> {
+    fn leaf(key: &str) -> &str {
+        key.rsplit('.').next().unwrap_or_default()
+    }
+    let keys = || SETTINGS.iter().map(|setting| setting.key.as_str());
+    let own = || keys().chain(["algorithm", "--dry-run", "--preview", "--config", "--resume"]);
+    let other_names = Vec::from_iter(other_names);
+    let slip = |name: &str| gap(typed, name).filter(Gap::is_slip).map(|gap| (gap, name.to_owned()));
+    // `lr` and `rollout.lr` are far from `optimizer.lr`, but their last words are not.
+    let by_leaf = |is_near: fn(&Gap) -> bool| {
+        hint_among(
+            keys().filter_map(|key| Some((gap(leaf(typed), leaf(key)).filter(is_near)?, key.to_owned()))),
+        )
+    };
+    hint(typed, own())
+        .or_else(|| by_leaf(|gap| *gap == Gap::Slip(0)))
+        .or_else(|| hint_among(other_names.iter().copied().filter_map(slip)))
+        // `algorithm.beta` is TRL's `beta`, however close `optimizer.beta1` is.
+        .or_else(|| hint(leaf(typed), other_names.iter().copied().filter(|name| *name == leaf(typed))))
+        .or_else(|| by_leaf(Gap::is_slip))
 }
 
 #[cfg(test)]

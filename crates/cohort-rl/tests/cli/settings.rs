@@ -171,7 +171,7 @@ fn a_runs_config_repeats_it_from_another_folder() {
 fn a_misspelt_name_gets_the_nearest() {
     for (typed, meant) in [
         ("rollout.groupsize=2", "rollout.group_size"),
-        ("lr=1", "optimizer.lr"),
+        ("lr=1", "optimizer.lr or warm_start.lr"),
         ("optimiser.warmup=1", "optimizer.warmup"),
         ("algorithm.clip_hihg=1", "algorithm.clip_high"),
         ("algoritm=dapo", "algorithm"),

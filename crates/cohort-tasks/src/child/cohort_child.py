@@ -73,10 +73,15 @@ def import_module(name: str) -> ModuleType:
     except ModuleNotFoundError as error:
         if not f"{name}.".startswith(f"{error.name}."):
             raise
-        raise MisuseError(
-            f"{sys.executable} finds no module `{error.name}`, also not in the current folder. Install it, "
-            "choose another interpreter with python=PATH, or name a file as file.py:name"
-        ) from None
+        advice = "It is not in the current folder either. Code in a file is named as file.py:name."
+        raise MisuseError(f"{missing_module(error.name)} {advice}") from None
+
+
+def missing_module(name: str | None) -> str:
+    """Which interpreter lacks it is the first thing to know, since a machine has several."""
+    is_callers = "SHARED_HOST" in globals()
+    other = "" if is_callers else ", or choose another interpreter with python=PATH"
+    return f"{sys.executable} finds no module `{name}`. Install it for that interpreter{other}."
 
 
 class Code:
@@ -220,7 +225,11 @@ def describe(error: BaseException) -> str:
         frames = frames.tb_next
     text = "".join(traceback.format_exception(type(error), error, frames)).rstrip()
     number = error.errno if isinstance(error, OSError) else None
-    if number == errno.EMFILE:
+    # A library often words its own error for an import that failed.
+    missing = next((one for one in (error, error.__cause__) if isinstance(one, ModuleNotFoundError)), None)
+    if missing and missing.name:
+        text += f"\n{missing_module(missing.name)}"
+    elif number == errno.EMFILE:
         text += "\nIt has reached the limit on open files. Close them, or raise `ulimit -n`."
     elif number == errno.EAGAIN or text.endswith("can't start new thread"):
         text += "\nIf it was starting a process or a thread, raise `ulimit -u` or the container's pids limit."

@@ -33,8 +33,19 @@ pub(crate) fn spawn_command(words: &[String], variables: &[(&str, &str)]) -> Att
     let mut command = Command::new(&words[0]);
     command.args(&words[1..]).env("PYTHONUNBUFFERED", "1").envs(variables.iter().copied());
     Child::spawn(command).map_err(|cause| {
-        let is_denied = cause.kind() == ErrorKind::PermissionDenied;
-        let hint = if is_denied { "; make it executable, or name its interpreter" } else { "" };
+        let is_python = words[0].ends_with(".py");
+        let hint = match cause.kind() {
+            ErrorKind::PermissionDenied if is_python => {
+                "; name a function in it as file.py:function. To run it as a command, make it executable, or name \
+                 its interpreter"
+            }
+            ErrorKind::PermissionDenied => "; make it executable, or name its interpreter",
+            ErrorKind::NotFound if Path::new(&words[0]).is_file() && words[0].contains('/') => {
+                "; the file is there, so check the interpreter that its first line names"
+            }
+            ErrorKind::NotFound => "; Cohort took the setting for a command. Python code is named as file.py:function",
+            _ => "",
+        };
         cannot_run(&words[0], &cause, hint)
     })
 }

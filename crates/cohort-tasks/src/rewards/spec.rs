@@ -142,13 +142,25 @@ fn parse_text(text: &str, options: &mut Options) -> Result<(String, Scorer)> {
     if text.contains(['/', ' ']) {
         return command(&text.into());
     }
+    Err(unknown_reward(text))
+}
+
+fn unknown_reward(text: &str) -> Error {
     let names = builtin::ALL.iter().map(|(name, _)| *name);
-    Err(Error::input(format!(
-        "there is no reward `{}`{}. Give `file.py:function`, `module.function`, a command such as `./judge.sh`, or one of {}",
-        excerpt(text),
-        suggestion(text, names.clone()),
-        listing(names)
-    )))
+    let with_extension = PythonName::parse(&text.replacen(':', ".py:", 1)).filter(|_| !text.contains('.'));
+    let hint = suggestion(text, names.clone());
+    let fix = if text.ends_with(".py") {
+        format!("Name a function in that file, as {}:FUNCTION", excerpt(text))
+    } else if let Some(function) = with_extension {
+        format!("A function in a file is named with the file's extension, as {function}")
+    } else {
+        format!(
+            "A reward of your own is `file.py:function`, `module.function`, or a command such as `./judge.sh`.\n\
+             The built-in rewards are {}",
+            listing(names)
+        )
+    };
+    Error::input(format!("there is no reward `{}`{hint}. {fix}", excerpt(text)))
 }
 
 fn batching(scorer: &Scorer, options: &mut Options) -> Result<Batching> {

@@ -1,5 +1,7 @@
 //! A model's chat template, given the variables that transformers gives it.
 
+use std::collections::HashSet;
+
 use cohort_verify::{CallSyntax, THINK};
 use minijinja::Environment;
 use minijinja::syntax::SyntaxConfig;
@@ -9,6 +11,7 @@ use serde_json::{Map, Value, json};
 
 use super::files::{Templates, TokenizerFiles};
 use super::json::to_text;
+use super::preamble::{MESSAGES, Preamble};
 use super::reply::THINKING_FIELD;
 use super::{ChatOptions, Framing, jinja};
 use crate::episode::Message;
@@ -25,6 +28,12 @@ pub(super) const PLACEHOLDER: &str = "\u{e000}";
 
 pub(super) struct ChatTemplate {
     environment: Environment<'static>,
+    /// What an earlier run put in front of the template.
+    pub inherited: Preamble,
+    /// The templates without that.
+    sources: Templates,
+    /// The variables that they read.
+    variables: HashSet<String>,
     /// The whole template with our tool prompt in front, if it needs that.
     pub with_tool_prompt: Option<String>,
     pub reads_clock: bool,
@@ -48,7 +57,13 @@ impl ChatTemplate {
         named_tokens: &Map<String, Value>,
         options: &ChatOptions,
     ) -> Result<Option<Self>> {
-        let Some(Templates { default, tool_use }) = files.templates()? else { return Ok(None) };
+        let Some(stored) = files.templates()? else { return Ok(None) };
+        let inherited = match options.ignores_saved_prompt {
+            true => Preamble::default(),
+            false => Preamble::split(&stored.default).0,
+        };
+        let sources = stored.without_preambles();
+        let Templates { default, tool_use } = sources.clone();
         let mut environment = jinja::environment();
         let syntax = SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).build();
         environment.set_syntax(syntax.expect("the delimiters are the default ones"));
@@ -63,23 +78,27 @@ impl ChatTemplate {
             environment.add_global(name.clone(), Serde(value));
         }
         let add = |environment: &mut Environment<'static>, name, source: &str| {
-            jinja::add_template(environment, name, portable(source)).map_err(|cause| {
+            jinja::add_template(environment, name, inherited.before(&portable(source))).map_err(|cause| {
                 Error::input(format!("cannot read the {name} of {}: {cause}", files.folder.display()))
             })
         };
-        let knows_tools = add(&mut environment, USUAL, &default)?.contains("tools");
+        let mut variables = add(&mut environment, USUAL, &default)?;
+        let knows_tools = variables.contains("tools");
         let reads_clock = [&default].into_iter().chain(&tool_use).any(|source| source.contains(jinja::CLOCK));
         let with_tool_prompt = (!knows_tools && tool_use.is_none()).then(|| {
             let joining = if makes_roles_take_turns(&environment) { JOINED_RESULTS } else { "" };
             format!("{joining}{TOOL_PROMPT}{default}")
         });
         let for_tools = tool_use.as_ref().or(with_tool_prompt.as_ref()).unwrap_or(&default);
-        add(&mut environment, WITH_TOOLS, for_tools)?;
+        variables.extend(add(&mut environment, WITH_TOOLS, for_tools)?);
         let call_syntax = if for_tools.contains("<parameter=") { CallSyntax::Xml } else { CallSyntax::Json };
         // Not under other templates: stored runs have the checksum of the examples that those gave.
         let needs_thinking_in_field = call_syntax == CallSyntax::Xml && default.contains(THINKING_FIELD);
         let template = Self {
             environment,
+            inherited,
+            sources,
+            variables,
             with_tool_prompt,
             reads_clock,
             call_syntax,
@@ -87,6 +106,27 @@ impl ChatTemplate {
             marks: None,
         };
         Ok(Some(Self { marks: template.find_marks(), ..template }))
+    }
+
+    /// The templates with which another program, given only messages, prompts as this does under `options`.
+    pub fn to_save(&self, options: &ChatOptions) -> Templates {
+        let mut preamble = self.inherited.clone();
+        let read = options.template_kwargs.iter().filter(|(name, _)| self.variables.contains(*name));
+        let mut outcomes =
+            Vec::from_iter(options.system_prompt.iter().map(|text| preamble.set_system_prompt(text)));
+        outcomes.extend(
+            read.filter(|(name, _)| *name != MESSAGES).map(|(name, value)| preamble.set_option(name, value)),
+        );
+        if let Some((tell, cause)) = options.tell.zip(outcomes.into_iter().find_map(|outcome| outcome.err()))
+        {
+            tell(&format!(
+                "the saved chat template cannot hold all of system_prompt and chat_template_kwargs: {cause}"
+            ));
+        }
+        let with_tool_prompt = self.with_tool_prompt.clone().filter(|_| options.may_train_on_tools);
+        let sources = self.sources.clone();
+        Templates { default: with_tool_prompt.unwrap_or(sources.default), ..sources }
+            .map(|source| preamble.before(source))
     }
 
     pub fn render(&self, messages: &[Message], framing: &Framing) -> Result<String> {

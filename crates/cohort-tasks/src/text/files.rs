@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use serde_json::{Map, Value, json};
 
 use super::chat::JOINED_RESULTS;
+use super::preamble::Preamble;
 use crate::error::{Error, Result};
 
 pub(super) const CORE: &str = "tokenizer.json";
@@ -47,26 +48,40 @@ pub const TOKENIZER_FILES: &[&str] = &[
     GENERATION_CONFIG,
 ];
 
+/// The files into which a run writes its system prompt and its sampling settings.
+pub const FILES_WITH_SETTINGS: [&str; 4] = [CONFIG, TEMPLATE, TOOL_TEMPLATE, GENERATION_CONFIG];
+
+#[derive(Clone)]
 pub struct TokenizerFiles {
     /// The model's.
     pub(super) folder: PathBuf,
     by_name: BTreeMap<&'static str, File>,
-    /// Whether an adapter's files have changed any of the model's.
+    /// Whether an adapter has brought other tokens than the model's, or another template.
     pub(super) has_adapters_own: bool,
-    /// Whether the run has changed any.
-    pub(super) is_amended: bool,
 }
 
+#[derive(Clone)]
 struct File {
     path: PathBuf,
     bytes: Vec<u8>,
 }
 
 /// The sources of a model's chat templates.
+#[derive(Clone, PartialEq)]
 pub(super) struct Templates {
     pub default: String,
     /// Takes its place when tools are offered.
     pub tool_use: Option<String>,
+}
+
+impl Templates {
+    pub fn map(&self, change: impl Fn(&str) -> String) -> Self {
+        Self { default: change(&self.default), tool_use: self.tool_use.as_deref().map(change) }
+    }
+
+    pub fn without_preambles(&self) -> Self {
+        self.map(|source| Preamble::split(source).1.to_owned())
+    }
 }
 
 impl TokenizerFiles {
@@ -80,8 +95,7 @@ impl TokenizerFiles {
                 Err(cause) => return Err(Error::unreadable(&path, cause)),
             }
         }
-        let mut files =
-            Self { folder: folder.to_owned(), by_name, has_adapters_own: false, is_amended: false };
+        let mut files = Self { folder: folder.to_owned(), by_name, has_adapters_own: false };
         // As in transformers, a model of text alone has no processor to take a template from.
         if files.bytes(PROCESSOR_TEMPLATE).is_some()
             && files.json(MODEL_CONFIG)?.contains_key(TEXT_CONFIG)
@@ -97,10 +111,16 @@ impl TokenizerFiles {
     pub fn under_adapter(mut self, folder: &Path) -> Result<Self> {
         let mut own = Self::read(folder)?;
         own.by_name.retain(|name, _| *name != MODEL_CONFIG && !PROCESSOR_FILES.contains(name));
-        self.has_adapters_own = own.by_name.iter().any(|(name, file)| self.bytes(name) != Some(&file.bytes));
-        if !self.has_adapters_own {
+        let differs = |name: &&str| own.bytes(name) != self.bytes(name);
+        let changed = Vec::from_iter(own.by_name.keys().copied().filter(differs));
+        if changed.is_empty() {
             return Ok(self);
         }
+        let [own_templates, templates] =
+            [own.templates()?, self.templates()?].map(|found| found.map(|both| both.without_preambles()));
+        self.has_adapters_own = !own.carry_a_runs_settings()
+            || changed.iter().any(|name| !FILES_WITH_SETTINGS.contains(name))
+            || own_templates != templates;
         let inherited = match own.templates()? {
             Some(_) => None,
             None => self.templates()?,
@@ -119,7 +139,7 @@ impl TokenizerFiles {
 
     pub fn with_template(mut self, source: &str) -> Self {
         self.set_templates(Templates { default: source.to_owned(), tool_use: None });
-        Self { is_amended: true, ..self }
+        self
     }
 
     /// Takes the chat template from `path`: a Jinja file, or another model's folder.
@@ -138,7 +158,6 @@ impl TokenizerFiles {
                 "it has no chat template; name a Jinja file, or an instruction-tuned model",
             )
         })?);
-        self.is_amended = true;
         Ok(self)
     }
 
@@ -146,9 +165,33 @@ impl TokenizerFiles {
     pub(super) fn set_end_tokens(&mut self, ids: &[u32]) -> Result<()> {
         let mut config = self.json(GENERATION_CONFIG)?;
         config.insert("eos_token_id".to_owned(), ids.into());
-        self.set(GENERATION_CONFIG, format!("{:#}\n", Value::Object(config)));
-        self.is_amended = true;
+        self.set_json(GENERATION_CONFIG, config);
         Ok(())
+    }
+
+    /// Some programs look for a template in the tokenizer's config first, so none may be left behind there.
+    pub(super) fn set_templates_everywhere(&mut self, templates: Templates) -> Result<()> {
+        if self.bytes(TEMPLATE).is_none() && self.templates()?.as_ref() == Some(&templates) {
+            return Ok(());
+        }
+        let mut config = self.json(CONFIG)?;
+        let in_config = match &templates.tool_use {
+            None => json!(templates.default),
+            Some(tool_use) => json!([
+                {"name": "default", "template": templates.default},
+                {"name": "tool_use", "template": tool_use},
+            ]),
+        };
+        if let Some(stale) = config.get_mut("chat_template").filter(|stored| **stored != in_config) {
+            *stale = in_config;
+            self.set_json(CONFIG, config);
+        }
+        self.set_templates(templates);
+        Ok(())
+    }
+
+    pub(super) fn set_json(&mut self, name: &'static str, fields: Map<String, Value>) {
+        self.set(name, format!("{:#}\n", Value::Object(fields)));
     }
 
     fn set_templates(&mut self, templates: Templates) {
@@ -220,31 +263,26 @@ impl TokenizerFiles {
         Ok(source.map(|source| Templates { default: source.to_owned(), tool_use: None }))
     }
 
-    /// Writes all but the model's config, with `template` in place of the model's own if there is one.
-    pub(super) fn save(&self, folder: &Path, template: Option<&str>) -> Result<()> {
-        let for_processor = self.template_for_processor(template)?;
+    /// Writes all but the model's config.
+    pub(super) fn save(&self, folder: &Path) -> Result<()> {
+        let for_processor = self.template_for_processor()?;
         for &name in TOKENIZER_FILES.iter().chain(PROCESSOR_FILES) {
             let bytes = match name {
-                TEMPLATE => template.map(str::as_bytes).or(self.bytes(name)),
                 PROCESSOR_TEMPLATE => for_processor.as_deref().map(str::as_bytes),
                 _ => self.bytes(name),
             };
-            let Some(bytes) = bytes else { continue };
-            let path = folder.join(name);
-            fs::create_dir_all(path.with_file_name(""))
-                .and_then(|()| fs::write(&path, bytes))
-                .map_err(|cause| Error::failure(format!("cannot write {}: {cause}", path.display())))?;
+            bytes.map_or(Ok(()), |bytes| write(&folder.join(name), bytes))?;
         }
         Ok(())
     }
 
     /// The model's own file would have a processor prompt as the run did not, so it gets the template in use. Beside
     /// one for tools, transformers refuses the file.
-    fn template_for_processor(&self, replacement: Option<&str>) -> Result<Option<String>> {
+    fn template_for_processor(&self) -> Result<Option<String>> {
         if self.bytes(PROCESSOR_TEMPLATE).is_none() || self.bytes(TOOL_TEMPLATE).is_some() {
             return Ok(None);
         }
-        let source = replacement.map(str::to_owned).or(self.templates()?.map(|templates| templates.default));
+        let source = self.templates()?.map(|templates| templates.default);
         Ok(source.map(|source| format!("{:#}\n", json!({ "chat_template": source }))))
     }
 
@@ -252,4 +290,10 @@ impl TokenizerFiles {
         let text = self.bytes(name).map(str::from_utf8).transpose();
         Ok(text.map_err(|cause| self.unreadable(name, cause))?.map(str::to_owned))
     }
+}
+
+pub(super) fn write(path: &Path, bytes: &[u8]) -> Result<()> {
+    fs::create_dir_all(path.with_file_name(""))
+        .and_then(|()| fs::write(path, bytes))
+        .map_err(|cause| Error::failure(format!("cannot write {}: {cause}", path.display())))
 }

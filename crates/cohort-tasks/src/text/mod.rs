@@ -5,10 +5,14 @@ mod chat;
 mod count;
 mod example;
 mod files;
+mod generation;
 mod jinja;
 mod json;
+mod modelfile;
 mod notes;
+mod preamble;
 mod reply;
+mod saving;
 mod template;
 mod token_bytes;
 mod tool_results;
@@ -27,7 +31,8 @@ pub(crate) use arguments::give_declared_types;
 use chat::ChatTemplate;
 use count::Shortcuts;
 pub use count::TokenCounter;
-pub use files::{PROCESSOR_FILES, TOKENIZER_FILES, TokenizerFiles};
+pub use files::{FILES_WITH_SETTINGS, PROCESSOR_FILES, TOKENIZER_FILES, TokenizerFiles};
+pub use generation::Generation;
 pub(crate) use json::dumps;
 use notes::Notes;
 pub(crate) use template::PromptTemplate;
@@ -47,6 +52,10 @@ pub struct ChatOptions {
     /// For prompts that have no system message of their own.
     pub system_prompt: Option<String>,
     pub template_kwargs: Map<String, Value>,
+    /// Whether to do without the system prompt and the options that an earlier run saved in the template.
+    pub ignores_saved_prompt: bool,
+    /// How replies are sampled, for the saved model to tell. `None` saves the model's own settings.
+    pub generation: Option<Generation>,
     /// For a template that prints the date; `None`: when the tokenizer is made.
     pub now: Option<SystemTime>,
     /// Whether training may offer tools, so that a saved template must write them as we do.
@@ -272,17 +281,14 @@ impl Tokenizer {
         self.decodable
     }
 
-    /// Writes the tokenizer, the chat template and the generation config into `folder`.
-    pub fn save(&self, folder: &Path) -> Result<()> {
-        self.files.save(folder, self.template_with_tool_prompt())
-    }
-
-    /// The same, but only if the base model's files would not prompt as these do.
-    pub fn save_beside_adapter(&self, folder: &Path) -> Result<()> {
-        let differs = self.files.has_adapters_own
-            || self.files.is_amended
-            || self.template_with_tool_prompt().is_some();
-        if differs { self.save(folder) } else { Ok(()) }
+    /// The settings that an earlier run saved in the chat template, and that the present ones leave in force.
+    pub fn inherited_settings(&self) -> Vec<String> {
+        let ChatOptions { system_prompt, template_kwargs, .. } = &self.options;
+        let setting = |variable| match variable {
+            preamble::MESSAGES => system_prompt.is_none().then(|| "system_prompt".to_owned()),
+            name => (!template_kwargs.contains_key(name)).then(|| format!("chat_template_kwargs.{name}")),
+        };
+        self.template.iter().flat_map(|template| template.inherited.variables()).filter_map(setting).collect()
     }
 
     /// Whether text prompts go through the chat template. Messages always do.

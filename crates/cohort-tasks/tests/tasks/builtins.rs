@@ -119,7 +119,7 @@ fn each_reward_has_its_own_part_and_no_opinion_is_not_zero() {
 fn a_mistaken_setting_names_the_fix() {
     for (setting, part) in [
         (json!("numbr"), "did you mean `number`"),
-        (json!("reward.py"), "file.py:function"),
+        (json!("reward.py"), "reward.py:FUNCTION"),
         (json!(3), "text or a map"),
         (json!({"weight": 1}), "`use` or `command`"),
         (json!({"use": "boxed", "wieght": 1}), "did you mean `weight`"),

@@ -291,9 +291,9 @@ fn a_template_whose_roles_take_turns_gets_several_results_as_one_message() {
     let folder = copy_of("qwen3");
     folder.write("chat_template.jinja", strict);
     let template_kwargs = json!({"tools": [{"name": "add"}]}).as_object().unwrap().clone();
-    let options = ChatOptions { template_kwargs, may_train_on_tools: true, ..ChatOptions::default() };
+    let options = ChatOptions { may_train_on_tools: true, ..ChatOptions::default() };
     Tokenizer::load(folder.path(), options.clone()).unwrap().save(folder.path()).unwrap();
-    let tokenizer = Tokenizer::load(folder.path(), options).unwrap();
+    let tokenizer = Tokenizer::load(folder.path(), ChatOptions { template_kwargs, ..options }).unwrap();
     let results = json!([{"role": "tool", "content": "1"}, {"role": "tool", "content": "2"}]);
     let text = tokenizer.render(&Prompt::from_json(&results).unwrap()).unwrap();
     assert_mentions(&text, &["[<tool_response>\n1\n</tool_response>\n<tool_response>\n2\n</tool_response>]"]);

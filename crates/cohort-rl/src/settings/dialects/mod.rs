@@ -168,13 +168,9 @@ fn option_names() -> impl Iterator<Item = &'static str> {
     names.filter(|name| !name.contains('*'))
 }
 
-/// Options of one section begin alike, so only a slip of the finger counts as a misspelling.
+/// An option that Cohort does not know may well be the start of another, so only a slip counts as a misspelling.
 fn refuse_misspelling(entry: &Entry) -> Result<()> {
-    const MOST_EDITS: usize = 2;
-    let is_near = |name: &str| {
-        name.len().abs_diff(entry.key.len()) <= MOST_EDITS
-            && strsim::osa_distance(name, &entry.key) <= MOST_EDITS
-    };
+    let is_near = |name| cohort_spelling::gap(&entry.key, name).is_some_and(|gap| gap.is_slip());
     if option_names().any(is_near) { Err(unknown_setting(entry, option_names())) } else { Ok(()) }
 }
 

@@ -28,7 +28,19 @@ pub struct Checkpoint {
 impl Checkpoint {
     /// `path` is a checkpoint, or a run for its latest.
     pub fn open(path: &Path) -> Result<Self> {
-        let none = || Error::input(format!("{} is no checkpoint, and no run that has one", path.display()));
+        let none = || {
+            let cause = if !path.exists() {
+                "does not exist"
+            } else if path.join("config.json").is_file() {
+                "is a model in Hugging Face layout already, and needs no export"
+            } else {
+                "is not a checkpoint, and holds none"
+            };
+            Error::input(format!(
+                "{} {cause}. Name a checkpoint as RUN/checkpoints/step-N, or a run's folder for its latest",
+                path.display()
+            ))
+        };
         let path = match Saved::at(path) {
             Some(Saved::Checkpoint(_)) => checked(path)?,
             _ => latest(path)?.0.ok_or_else(none)?,

@@ -5,6 +5,7 @@
 //! back until the command has stayed silent for longer than a reply takes. If it speaks or fails before
 //! then, each of those calls is made again by itself, which finds the one at fault.
 
+use std::path::Path;
 use std::time::Duration;
 
 use serde_json::Value;
@@ -41,8 +42,31 @@ struct Replies {
     slowest: Duration,
 }
 
+/// OWNER/NAME, where there is no folder OWNER and NAME is no script's.
+fn looks_like_hub_id(word: &str) -> bool {
+    let is_name = |part: &str| {
+        part.starts_with(char::is_alphanumeric)
+            && part.chars().all(|c| c.is_alphanumeric() || "-_.".contains(c))
+    };
+    let is_script =
+        word.rsplit_once('.').is_some_and(|(_, extension)| extension.chars().all(char::is_alphabetic));
+    !is_script
+        && word
+            .split_once('/')
+            .is_some_and(|(owner, name)| is_name(owner) && is_name(name) && !Path::new(owner).exists())
+}
+
 impl CommandReward {
     pub fn start(words: Vec<String>, timeout: Duration) -> Attempt<Self> {
+        if let [word] = &words[..]
+            && looks_like_hub_id(word)
+        {
+            return Err(format!(
+                "`{word}` looks like a model on the hub, and no file has that path. A reward cannot be a model by \
+                 itself: load the model in a Python function, and give reward=file.py:function"
+            )
+            .into());
+        }
         let child = Some(spawn_command(&words, &[])?);
         Ok(Self { words, timeout, child, unconfirmed: None })
     }
