@@ -107,7 +107,7 @@ def test_transformers_draws_from_the_runs_distribution(tiny_run):
     folder = tiny_run.model
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
     model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
-    assert (model.generation_config.max_new_tokens, model.generation_config.stop_strings) == (30, STOPS)
+    assert model.generation_config.max_new_tokens == 30
     prompt = tokenizer.apply_chat_template(CHATS[1], add_generation_prompt=True, return_tensors="pt")
     drawn = model.generate(
         **prompt, tokenizer=tokenizer, output_scores=True, output_logits=True, return_dict_in_generate=True
@@ -135,8 +135,12 @@ def test_a_greedy_run_is_greedy_in_transformers_and_stops_at_its_stop_string(tmp
     tokenizer = transformers.AutoTokenizer.from_pretrained(run.model)
     model = peer.load(run.model)
     prompt = tokenizer.apply_chat_template(CHATS[0], add_generation_prompt=True, return_tensors="pt")
-    assert model.generate(**prompt, tokenizer=tokenizer)[0].tolist() == ours["prompt_ids"] + ours["ids"]
+    stopping = {"stop_strings": [stop], "tokenizer": tokenizer}
+    assert model.generate(**prompt, **stopping)[0].tolist() == ours["prompt_ids"] + ours["ids"]
     assert len(ours["ids"]) < len(whole["ids"])
+    pipeline = transformers.pipeline("text-generation", str(run.model), dtype=torch.float32)
+    [piped] = pipeline(CHATS[0], **stopping, return_tensors=True)
+    assert piped["generated_token_ids"] == ours["prompt_ids"] + ours["ids"]
     # It refuses to save settings that contradict each other.
     model.generation_config.save_pretrained(tmp_path / "again")
 

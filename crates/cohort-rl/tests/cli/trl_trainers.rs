@@ -43,7 +43,7 @@ fn an_sft_command_is_known_by_its_algorithm_its_dialect_or_its_options() {
     dry_run(&format!("{BARE} --packing dialect=cohort"))
         .has("algorithm.preset=sft sft.loss_on=replies seed=0");
     dry_run("quickstart dialect=trl_sft").has("algorithm.preset=sft");
-    refused(&format!("{BARE} --output_dir o"), &["algorithm=sft learns the data's replies"]);
+    refused(&format!("{BARE} --output_dir o"), &["add algorithm=sft, which needs no reward"]);
     refused(&format!("{BARE} dialect=trl_sft algorithm=grpo"), &["dialect=trl_sft", "grpo", "only one"]);
 }
 
