@@ -3,7 +3,9 @@
 # The page writes ranges with en dashes.
 # ruff: noqa: RUF001
 
+import fcntl
 import json
+import os
 import random
 import re
 import shutil
@@ -328,6 +330,38 @@ def test_a_failed_run_says_why(page, scoring):
     assert page.text(".reason").removeprefix("Why: ") in done.stderr
     assert "the grader is down" in page.text(".reason")
     assert set(page.texts(".untested")) == {"Not tested since step 0"}
+
+
+def test_a_resumed_run_is_running_while_it_loads_and_failed_if_it_cannot_restore(page, tmp_path):
+    folder = train(tmp_path, *TINY, "save.every=3").folder
+    # As a run holds its folder, from before it loads its model.
+    claim = os.open(folder, os.O_RDONLY)
+    fcntl.flock(claim, fcntl.LOCK_EX)
+    page.report(folder)
+    os.close(claim)
+    assert page.text(".standing") == "Running step 3"
+
+    checkpoint = folder / "checkpoints/step-3"
+    manifest = json.loads((checkpoint / "manifest.json").read_text())
+    del manifest["files"]["adam_mean.safetensors"]
+    (checkpoint / "manifest.json").write_text(json.dumps(manifest))
+    (checkpoint / "adam_mean.safetensors").unlink()
+    done = subprocess.run([BINARY, "train", "--resume", folder, "steps=4"], capture_output=True, text=True)
+    assert done.returncode != 0
+    page.report(folder)
+    assert page.text(".state") == "Failed"
+    assert "adam_mean" in page.text(".reason") and page.text(".reason").removeprefix("Why: ") in done.stderr
+
+
+def test_a_test_that_gave_no_figure_is_not_passed_over(page, finished, tmp_path):
+    first, last = evaluations(finished)
+    unscored = last | {"eval_reward": None}
+    steps = finished.steps()
+    page.report(rewritten(finished, tmp_path / "last", metrics=[first, *steps, unscored]).folder)
+    assert page.texts(".untested") == ["The test at step 20 gave no figure"]
+    metrics = [first, *steps[:10], unscored | {"step": 10}, *steps[10:]]
+    page.report(rewritten(finished, tmp_path / "midway", metrics=metrics).folder)
+    assert "The test at step 10 gave no figure. Not tested since step 10" in page.texts(".untested")
 
 
 def test_a_status_file_of_the_users_own_is_not_overwritten(tmp_path):

@@ -23,7 +23,7 @@ import transformers
 from driver import BINARY, DENSE_REWARD, ROOT, TINY_MODELS, answers, cohort, parse_lines, train
 from guides import commands, fenced, page
 
-from cohort.trl import GRPOConfig, GRPOTrainer
+from cohort.trl import GRPOConfig, GRPOTrainer, SFTConfig, SFTTrainer
 
 # It would end a string, a tag, a comment or a value in Jinja, in Go's templates or in a Modelfile.
 HOSTILE = (
@@ -109,9 +109,8 @@ def test_transformers_draws_from_the_runs_distribution(tiny_run):
     model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
     assert model.generation_config.max_new_tokens == 30
     prompt = tokenizer.apply_chat_template(CHATS[1], add_generation_prompt=True, return_tensors="pt")
-    drawn = model.generate(
-        **prompt, tokenizer=tokenizer, output_scores=True, output_logits=True, return_dict_in_generate=True
-    )
+    # The run had stop strings, and yet no tokenizer is needed.
+    drawn = model.generate(**prompt, output_scores=True, output_logits=True, return_dict_in_generate=True)
     for scores, logits in zip(drawn.scores, drawn.logits, strict=True):
         expected = transformers.TopPLogitsWarper(SAMPLING["top_p"])(None, logits / SAMPLING["temperature"])
         assert torch.equal(scores, transformers.MinPLogitsWarper(SAMPLING["min_p"])(None, expected))
@@ -169,6 +168,16 @@ def test_a_trainer_saves_what_its_run_saved(original, tmp_path, is_loaded, has_a
         CHATS[0], add_generation_prompt=True, tokenize=False
     )
     assert (tmp_path / "saved/Modelfile").exists() != has_adapter
+
+
+def test_a_supervised_trainer_leaves_the_models_sampling_as_it_was(tmp_path):
+    model = transformers.AutoModelForCausalLM.from_pretrained(TINY_MODELS / "qwen3")
+    own = model.generation_config.to_dict()
+    args = SFTConfig(str(tmp_path / "run"), max_steps=1, bf16=False, use_cpu=True)
+    trainer = SFTTrainer(model, args, train_dataset=[{"messages": CHATS[2][:2]}])
+    trainer.train()
+    assert trainer.model.generation_config.to_dict() == own
+    assert not transformers.GenerationConfig.from_pretrained(tmp_path / "run/model").do_sample
 
 
 def command(start):

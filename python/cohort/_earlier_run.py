@@ -24,6 +24,7 @@ RUN_FILES = [
     "adapter",
     "checkpoints",
     "report.html",
+    "status.json",
     "tensorboard",
     "wandb",
     "metrics.jsonl",

@@ -3,13 +3,20 @@
 //! A wrong hint costs the reader more than none, so names are judged by the part in which they differ. A long common
 //! beginning does not make `rollout.stop` a misspelling of `rollout.top_p`.
 
-/// Shorter names that differ at all are other names: `ppo` and `cppo`.
+/// In shorter names, few slips can be told from other names.
 const SHORTEST_SLIP: usize = 4;
-/// So are shorter ones with a letter replaced: `gmpo` and `grpo`, `top_a` and `top_k`.
+/// The same for a letter that is replaced: `top_a` and `top_k`, `text` and `test`.
 const SHORTEST_WITH_WRONG_LETTER: usize = 5;
+/// A word of this length may still have a letter too few or too many, or be the larger part of another.
+const SHORTEST_WORD: usize = 3;
+/// Policy optimisation. Such a name is an acronym, in which any other letter makes another method: `dpo` and `dapo`.
+const END_OF_ACRONYM: &str = "po";
+const KEYBOARD_ROWS: [&str; 3] = ["qwertyuiop", "asdfghjkl", "zxcvbnm"];
 /// The letters that the differing words need before two edits are a slip. `min` in `min_tokens` is not one of `max`.
 const SHORTEST_WITH_TWO_EDITS: usize = 7;
 const SHORTEST_ABBREVIATION: usize = 4;
+/// A name must have this many letters to be known with an ending or a word added, and those may have no more.
+const STEM_LETTERS: usize = 5;
 /// More names than this are a list, and no hint.
 const MOST_SUGGESTIONS: usize = 4;
 
@@ -20,6 +27,8 @@ pub enum Gap {
     Slip(usize),
     /// The name was cut short: `temp` for `temperature`.
     Abbreviation,
+    /// The name was drawn out: `distillation` for `distill`.
+    Extension,
 }
 
 impl Gap {
@@ -41,18 +50,34 @@ pub fn gap(typed: &str, known: &str) -> Option<Gap> {
     let letters = typed.chars().count();
     let missing = known.chars().count().abs_diff(letters);
 
+    let is_word = !typed.ends_with(END_OF_ACRONYM);
+
     let is_slip = |edits: &usize| match edits {
         0 => true,
+        1 if missing == 0 && strsim::hamming(&typed, &known) == Ok(2) => is_word || letters >= SHORTEST_SLIP,
         _ if has_other_short_word => false,
-        1 if missing == 0 && strsim::hamming(&typed, &known) == Ok(1) => {
+        1 if missing == 0 => {
             letters >= SHORTEST_WITH_WRONG_LETTER
+                || is_word && letters >= SHORTEST_SLIP && is_next_key(&typed, &known)
         }
-        1 => letters >= SHORTEST_SLIP,
+        1 => letters >= if is_word { SHORTEST_WORD } else { SHORTEST_SLIP },
         2 => word_letters >= SHORTEST_WITH_TWO_EDITS,
         _ => false,
     };
     let slip = (missing <= 2).then(|| strsim::osa_distance(&typed, &known)).filter(is_slip).map(Gap::Slip);
-    slip.or((letters >= SHORTEST_ABBREVIATION && known.starts_with(&typed)).then_some(Gap::Abbreviation))
+    let is_telling = letters >= SHORTEST_ABBREVIATION || letters >= SHORTEST_WORD && missing <= letters;
+    let has_stem = missing <= STEM_LETTERS && letters >= missing + STEM_LETTERS;
+    slip.or((is_telling && known.starts_with(&typed)).then_some(Gap::Abbreviation))
+        .or((has_stem && typed.starts_with(&known)).then_some(Gap::Extension))
+}
+
+/// Whether the letter in which two names differ lies beside the other in a row of the keyboard.
+fn is_next_key(typed: &str, known: &str) -> bool {
+    let are_neighbours = |(a, b)| {
+        let pairs = [String::from_iter([a, b]), String::from_iter([b, a])];
+        KEYBOARD_ROWS.iter().any(|row| pairs.iter().any(|pair| row.contains(pair)))
+    };
+    typed.chars().zip(known.chars()).any(are_neighbours)
 }
 
 /// Both names, cut at `separators`, without the parts with which both begin or end.
@@ -103,6 +128,11 @@ mod tests {
             ("tempreture", "temperature", Gap::Slip(2)),
             ("réponce", "réponse", Gap::Slip(1)),
             ("rollout.temp", "rollout.temperature", Gap::Abbreviation),
+            ("sed", "seed", Gap::Slip(1)),
+            ("lora.ranl", "lora.rank", Gap::Slip(1)),
+            ("optimizer.rl", "optimizer.lr", Gap::Slip(1)),
+            ("box", "boxed", Gap::Abbreviation),
+            ("exact_match", "exact", Gap::Extension),
         ] {
             assert_eq!(gap(typed, known), Some(expected), "{typed}");
         }
@@ -118,6 +148,9 @@ mod tests {
             ("ppo-gsm8k", "cppo-gsm8k"),
             ("dpo", "dapo"),
             ("gmpo", "grpo"),
+            ("gtpo", "grpo"),
+            ("rollout.stop_token_ids", "rollout.stop"),
+            ("reinforce_plus_plus", "reinforce"),
             ("data.text", "data.test"),
             ("", "a"),
         ] {

@@ -31,8 +31,8 @@ pub use example::{Example, LossOn, Passage, TooLong};
 pub use policy::{Call, Drawn, Event, Limits, Policy};
 pub use rewards::{Logs, RewardOptions, RewardSpec, Rewards};
 pub use text::{
-    ChatOptions, FILES_WITH_SETTINGS, Generation, PROCESSOR_FILES, TOKENIZER_FILES, TokenCounter, Tokenizer,
-    TokenizerFiles,
+    ChatOptions, FILES_WITH_SETTINGS, Generation, PROCESSOR_FILES, Preamble, SYSTEM_PROMPT, Sampling,
+    TEMPLATE_OPTIONS, TOKENIZER_FILES, TokenCounter, Tokenizer, TokenizerFiles,
 };
 pub use workflow::{
     AgentSpec, Chain, EPISODES_IN_FLIGHT, EnvSpec, Jobs, Playing, SingleTurn, ToolsSpec, Workflow,

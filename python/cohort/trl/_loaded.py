@@ -170,9 +170,14 @@ def read_generation_config(model: Any, folder: Path) -> None:
     """So that the model samples and ends its replies as it did in the run that saved `folder`."""
     import transformers
 
-    if (folder / GENERATION_CONFIG).is_file():
-        base = model.get_base_model() if is_peft(model) else model
+    file = folder / GENERATION_CONFIG
+    saved = json.loads(file.read_bytes()) if file.is_file() else {}
+    base = model.get_base_model() if is_peft(model) else model
+    if saved.get("saved_by") == "cohort":
         base.generation_config = transformers.GenerationConfig.from_pretrained(folder)
+    elif saved.get("eos_token_id") is not None:
+        # Supervised steps sample nothing, but the token that ends a turn may have become an end token.
+        base.generation_config.eos_token_id = saved["eos_token_id"]
 
 
 def trained_weights(model: Any, folder: Path, names: Set[str]) -> Iterator[tuple[str, Any]]:

@@ -115,18 +115,18 @@ fn describe_score(episode: &Episode, verdict: &Part, judge: &Judge) -> String {
         text += &format!("  {name}: {}\n", outcome(part));
     }
     for (name, value) in &episode.ending.parts {
-        text += &format!("  {name}: {value}\n");
+        text += &format!("  {name}: {}\n", short(*value));
     }
     // The usual metric is one of the rewards, and says nothing new.
     if judge.metric.is_some() && !episode.score.parts.contains(verdict) {
         text += &format!("  eval.metric: {}\n", outcome(verdict));
     }
-    text + &format!("  reward: {}\n", episode.score.total.map_or("unscored".to_owned(), |r| r.to_string()))
+    text + &format!("  reward: {}\n", episode.score.total.map_or("unscored".to_owned(), short))
 }
 
 fn outcome(part: &Part) -> String {
     let value = match part.outcome {
-        Outcome::Value(value) => value.to_string(),
+        Outcome::Value(value) => short(value),
         Outcome::NoOpinion => "no opinion".to_owned(),
         Outcome::Failed => "failed".to_owned(),
     };
@@ -135,6 +135,11 @@ fn outcome(part: &Part) -> String {
         (None, Some(_)) => format!("{value} (no answer extracted)"),
         (None, None) => value,
     }
+}
+
+/// To six significant digits, without zeros at the end.
+fn short(reward: f64) -> String {
+    format!("{reward:.5e}").parse().unwrap_or(reward).to_string()
 }
 
 /// Sets text apart, so that its ends show and it cannot pass for one of our lines.

@@ -22,6 +22,8 @@ pub struct CheckpointModel {
     path: PathBuf,
     steps: usize,
     start: Model,
+    /// Such a checkpoint is a model without its run's prompt, like the one that its run saved.
+    predates_saved_settings: bool,
 }
 
 /// The part of a checkpoint's state that is about its model.
@@ -54,7 +56,12 @@ impl CheckpointModel {
             }
             other => other,
         })?;
-        Ok(Self { path: checkpoint.path, steps, start })
+        Ok(Self {
+            path: checkpoint.path,
+            steps,
+            start,
+            predates_saved_settings: ground.predates_saved_settings(),
+        })
     }
 
     /// With any adapter merged.
@@ -63,7 +70,7 @@ impl CheckpointModel {
         // Saving is what settles the config and the tokenizer's files, so they are saved and read back.
         let description = self.scratch_folder()?;
         export.write_config(description.path())?;
-        self.start.tokenizer.save(description.path())?;
+        self.save_tokenizer(description.path())?;
         let mut config = ModelConfig::read(description.path())?;
         let merged = if export.config.adapter.is_some() { ", with its adapter merged" } else { "" };
         config.start = Start::Export(Box::new(export));
@@ -79,7 +86,7 @@ impl CheckpointModel {
     pub fn as_adapter(&self) -> Result<Option<StoredAdapter>> {
         let Some(adapter) = self.start.config.adapter.clone() else { return Ok(None) };
         let tokenizer = self.scratch_folder()?;
-        self.start.tokenizer.save_beside_adapter(tokenizer.path())?;
+        self.save_tokenizer(tokenizer.path())?;
         Ok(Some(StoredAdapter {
             adapter: Adapter {
                 start: AdapterStart::Checkpoint(self.path.clone()),
@@ -90,6 +97,13 @@ impl CheckpointModel {
             tokenizer: OwnTokenizer::Scratch(tokenizer),
             provenance: Some(format!("the adapter in the checkpoint of step {}", self.steps)),
         }))
+    }
+
+    fn save_tokenizer(&self, folder: &Path) -> Result<()> {
+        Ok(match self.predates_saved_settings {
+            true => self.start.tokenizer.save_without_settings(folder),
+            false => self.start.tokenizer.save_beside_adapter(folder),
+        }?)
     }
 
     fn scratch_folder(&self) -> Result<TempDir> {

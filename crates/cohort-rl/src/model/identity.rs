@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use cohort_tasks::FILES_WITH_SETTINGS;
 use serde::{Deserialize, Serialize};
 
-use super::{Model, Opening};
+use super::{Model, Opening, checksums};
 use crate::support::error::{Error, Result};
 
 /// Stored runs depend on these names.
@@ -13,7 +13,8 @@ use crate::support::error::{Error, Result};
 pub struct Identity {
     /// The checksum of its weights.
     pub model: u32,
-    /// Those of its config, tokenizer and template, by file. The first release recorded none.
+    /// Those of its config, tokenizer and template, by file, without the settings that a run has saved in them. The
+    /// first release recorded none, and the others that [predate those](Self::predates_saved_settings) took whole files.
     model_files: Option<BTreeMap<String, u32>>,
     #[serde(flatten)]
     opening: Opening,
@@ -23,8 +24,8 @@ impl Identity {
     pub fn of(model: &Model) -> Result<Self> {
         Ok(Self {
             model: model.checksum()?,
-            model_files: Some(model.description_checksums()),
-            opening: model.opening,
+            model_files: Some(checksums(&model.tokenizer.files_without_settings()?)),
+            opening: model.opening.clone(),
         })
     }
 
@@ -32,9 +33,15 @@ impl Identity {
         self.model_files.is_none()
     }
 
+    /// Whether the release that wrote it saved no prompt and no sampling settings with a model.
+    pub fn predates_saved_settings(&self) -> bool {
+        self.opening.inherited_prompt.is_none()
+    }
+
     pub fn opening(&self) -> Opening {
         let keeps_wrong_tie = self.opening.keeps_wrong_tie || self.is_of_first_release();
-        Opening { keeps_wrong_tie, ..self.opening }
+        let inherited_prompt = Some(self.opening.inherited_prompt.clone().unwrap_or_default());
+        Opening { keeps_wrong_tie, inherited_prompt, ..self.opening }
     }
 
     pub fn check_weights(&self, model: &Model) -> Result<()> {
@@ -49,10 +56,19 @@ impl Identity {
 
     pub fn check_description(&self, model: &Model) -> Result<()> {
         let Some(recorded) = &self.model_files else { return Ok(()) };
-        let files = model.description_checksums();
-        // Such a run started from a checkpoint, and recorded its files as they were saved then.
-        let is_saved_anew =
-            self.opening.ignores_saved_prompt && model.tokenizer.files().carry_a_runs_settings();
+        if model.opening.inherited_prompt != self.opening().inherited_prompt {
+            return Err(Error::input(
+                "the run uses the prompt that was saved with its model, and null or drop_saved would drop some of \
+                 that. Leave that setting out",
+            ));
+        }
+        let tokenizer = &model.tokenizer;
+        let files = match self.predates_saved_settings() {
+            true => checksums(tokenizer.files()),
+            false => checksums(&tokenizer.files_without_settings()?),
+        };
+        // The model's own run has saved it again since, and what these files were before cannot be told.
+        let is_saved_anew = self.predates_saved_settings() && tokenizer.files().carry_a_runs_settings();
         let is_comparable = |name: &&String| !(is_saved_anew && FILES_WITH_SETTINGS.contains(&name.as_str()));
         let mut names = files.keys().chain(recorded.keys()).filter(is_comparable);
         let changed = names.find(|&name| files.get(name) != recorded.get(name));

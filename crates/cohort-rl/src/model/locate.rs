@@ -173,7 +173,7 @@ fn find(name: &str, is_adapter_wanted: bool, lookup: &Lookup) -> Result<Found> {
         }
         Some(Saved::Run(run)) => find_in_run(run, is_adapter_wanted, lookup),
         Some(Saved::Checkpoint(path)) => match checkpoint::run_of(path) {
-            // A run's description is the same at every step, so it outlives the checkpoint.
+            // But for its saved settings, a run's description is the same at every step. So it outlives the checkpoint.
             Some(run) if lookup.is_description_enough => find_in_run(&run, is_adapter_wanted, lookup),
             _ => find_in_checkpoint(path, is_adapter_wanted, lookup),
         },

@@ -16,7 +16,7 @@ use cohort_engine::{
     Adapter, AdapterStart, CHECKPOINT_WEIGHTS, Engine, Export, MemoryPlan, ModelConfig, Start, Vocabulary,
     Workload,
 };
-use cohort_tasks::{ChatOptions, Generation, Tokenizer};
+use cohort_tasks::{ChatOptions, Generation, Preamble, Sampling, Tokenizer, TokenizerFiles};
 use serde::{Deserialize, Serialize};
 
 pub use self::adapter::targets as adapter_targets;
@@ -50,7 +50,7 @@ pub struct Model {
 
 /// What a model's files leave open. A run settles it when it begins, and keeps to that. Stored runs depend on these
 /// names.
-#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Opening {
     /// Whether a tied config wins over a stored output layer, as it did in the first release.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
@@ -61,14 +61,9 @@ pub struct Opening {
     /// Whether it takes supervised steps, or branched off a run that did. Those may amend the tokenizer's files.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub has_examples: bool,
-    /// Whether it began before saved models held their run's system prompt. If it started from a checkpoint, that
-    /// would now bring one.
-    #[serde(default = "when_unrecorded")]
-    pub ignores_saved_prompt: bool,
-}
-
-fn when_unrecorded() -> bool {
-    true
+    /// The system prompt and the template options that it takes from its model. The model's folder may have others
+    /// later, once its own run has saved it again. Releases that saved no settings with a model recorded nothing.
+    pub inherited_prompt: Option<Preamble>,
 }
 
 impl Model {
@@ -100,11 +95,16 @@ impl Model {
         }
         let now = team.follow("the time", || Ok(earlier.template_time.unwrap_or_else(SystemTime::now)))?;
         let has_examples = earlier.has_examples || settings.supervised().is_some();
+        if let Some(template) = &settings.chat_template {
+            files = with_template(files, template, team)?;
+        }
+        let saved_prompt = earlier.inherited_prompt.map_or_else(|| files.preamble(), Ok)?;
+        let inherited_prompt = Some(saved_prompt.without(settings.drop_saved.as_deref().unwrap_or_default()));
         let options = ChatOptions {
             chat: (settings.data.chat != Chat::Auto).then_some(settings.data.chat == Chat::True),
             system_prompt: settings.system_prompt.clone(),
             template_kwargs: settings.chat_template_kwargs.clone(),
-            ignores_saved_prompt: earlier.ignores_saved_prompt,
+            inherited: inherited_prompt.clone(),
             generation: Some(generation(settings)),
             now: Some(now),
             may_train_on_tools: settings.workflow.agent.is_some()
@@ -114,12 +114,9 @@ impl Model {
             // Notes come from any thread, and only this one knows whether its rank speaks.
             tell: speaks.then_some(|note| tell(format!("note: {note}"))),
         };
-        if let Some(template) = &settings.chat_template {
-            files = with_template(files, template, team)?;
-        }
         let tokenizer = Tokenizer::new(files, options)?;
         let template_time = tokenizer.reads_clock().then_some(now);
-        let opening = Opening { keeps_wrong_tie, template_time, has_examples, ..earlier };
+        let opening = Opening { keeps_wrong_tie, template_time, has_examples, inherited_prompt };
         Self {
             folder,
             provenance,
@@ -136,22 +133,13 @@ impl Model {
     /// The weights are compared later, since reading them is slow.
     fn checked_across_ranks(self) -> Result<Self> {
         if self.device.team.count() > 1 {
-            let checksums = self.description_checksums().into_iter();
+            let checksums = checksums(self.tokenizer.files()).into_iter();
             self.device.team.check_same(
                 "the model's files",
                 checksums.map(|(name, sum)| (format!("the checksum of {name}"), sum)),
             )?;
         }
         Ok(self)
-    }
-
-    /// Of its config, tokenizer and chat template as they are used, by file name.
-    pub fn description_checksums(&self) -> BTreeMap<String, u32> {
-        self.tokenizer
-            .files()
-            .in_use()
-            .map(|(name, bytes)| (name.to_owned(), crc32fast::hash(bytes)))
-            .collect()
     }
 
     pub fn plan(&self, workload: &Workload) -> Result<MemoryPlan> {
@@ -181,14 +169,7 @@ impl Model {
             self.device
         ));
         self.notes().for_each(tell);
-        let inherited = self.tokenizer.inherited_settings().join(" and ");
-        // A teacher reads the student's prompts.
-        if !inherited.is_empty() && self.named_by == "model" {
-            tell(format!(
-                "note: the model was saved with the {inherited} that it was trained with, and is prompted in the \
-                 same way here. To change that, set your own, or give chat_template= the original model."
-            ));
-        }
+        self.note_of_saved_prompt(settings).into_iter().for_each(tell);
         if settings.quantize.is_some() && !self.config.is_quantized() && !plan.training {
             tell(
                 "note: with a teacher, `quantize` is for the teacher alone. To quantise this model, name it as model=RUN",
@@ -199,6 +180,25 @@ impl Model {
         let backend = self.device.start(settings, plan.training)?;
         let ranks = self.device.team.ranks;
         Ok((Engine::load(backend, &self.folder, self.config, plan, vocabulary, ranks)?, self.tokenizer))
+    }
+
+    fn note_of_saved_prompt(&self, settings: &Settings) -> Option<String> {
+        let inherited = self.tokenizer.inherited_settings();
+        // A teacher reads the student's prompts.
+        let first = inherited.first().filter(|_| self.named_by == "model")?;
+        let effect = if settings.data.chat == Chat::False {
+            "but that does not apply to plain text (data.chat=false). To put a system prompt before the text, give \
+             system_prompt=TEXT"
+                .to_owned()
+        } else {
+            format!(
+                "and is prompted in the same way here. To change that, set your own, or give {first}=null"
+            )
+        };
+        Some(format!(
+            "note: the model was saved with the {} that it was trained with, {effect}.",
+            inherited.join(" and ")
+        ))
     }
 
     /// What is unusual about the weights that are about to load.
@@ -262,6 +262,8 @@ impl Model {
         if self.config.adapter.is_some() {
             self.tokenizer.save_beside_adapter(&adapter_folder)?;
         }
+        // A model that is opened for a checkpoint tells no notes by itself.
+        self.tokenizer.note_of_stop_strings().into_iter().for_each(|note| tell(format!("note: {note}")));
         Ok(self.tokenizer.save(folder)?)
     }
 
@@ -327,15 +329,23 @@ impl Model {
 
 fn generation(settings: &Settings) -> Generation {
     let rollout = &settings.rollout;
-    Generation {
+    let sampling = Sampling {
         temperature: rollout.temperature,
         top_p: rollout.top_p,
         top_k: rollout.top_k,
         min_p: rollout.min_p,
-        // Examples may be far longer than this limit, which then had no part in training.
-        max_tokens: (!settings.algorithm.is_supervised()).then_some(rollout.max_tokens),
+        repetition_penalty: 1.0,
+        max_tokens: Some(rollout.max_tokens),
+    };
+    Generation {
+        sampling: (!settings.algorithm.is_supervised()).then_some(sampling),
         stop: rollout.stop.clone(),
     }
+}
+
+/// Of a model's config, tokenizer and chat template, by file name.
+fn checksums(files: &TokenizerFiles) -> BTreeMap<String, u32> {
+    files.in_use().map(|(name, bytes)| (name.to_owned(), crc32fast::hash(bytes))).collect()
 }
 
 fn weights_checksum(folder: &Path) -> Result<u32> {

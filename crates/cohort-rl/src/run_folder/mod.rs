@@ -15,7 +15,7 @@ use std::path::{Path, PathBuf};
 use serde::Serialize;
 use tempfile::TempDir;
 
-use self::status::Status;
+use self::status::{Stage, Status};
 use crate::ranks::Team;
 pub use crate::settings::run_layout::{ADAPTER, BEST, CHECKPOINTS, CONFIG, METRICS, MODEL, PLAN, is_cohorts};
 use crate::support::console::tell;
@@ -194,6 +194,10 @@ impl RunFolder {
         written.map_err(|error| unwritable(&path, error))
     }
 
+    fn write_status(&self, status: &Status) -> Result<()> {
+        self.write(STATUS, &(serde_json::to_string(status).map_err(Error::failure)? + "\n"))
+    }
+
     /// Replaces the folder `name` with the one that `fill` writes.
     pub fn replace(&self, name: impl AsRef<Path>, fill: impl FnOnce(&Sink) -> Result<()>) -> Result<()> {
         if self.lock.is_none() {
@@ -239,11 +243,14 @@ impl RunFolder {
         })
     }
 
-    /// Takes away what was logged after the logs had these `lengths`, and whatever a killed process left.
-    pub fn rewind(&self, lengths: &LogLengths) -> Result<()> {
+    /// Takes away what was logged after `step`, when the logs had these `lengths`, and whatever a killed process left.
+    pub fn rewind(&self, step: usize, lengths: &LogLengths) -> Result<()> {
         self.tidy(|folder| {
-            // How the run ended before no longer holds.
+            // How the run ended before no longer holds. A lasting fault is told when the status is next written.
             fs::remove_file(folder.join(STATUS)).ok();
+            if self.has_started {
+                self.write_status(&Status::new(Stage::Running, step, None)).ok();
+            }
             for (name, found) in self.log_lengths() {
                 cut_log(&folder.join(&name), found, lengths.get(&name).copied().unwrap_or(0))?;
             }

@@ -65,12 +65,15 @@ impl Status {
         let Some(stored) = Self::stored_in(folder).filter(is_current) else {
             return Self::infer(folder, settings, logged);
         };
+        let is_claimed = is_claimed(folder);
         if stored.state != Stage::Running {
-            return stored;
+            // A resumed run records nothing until its model has loaded, and may have been given more steps.
+            let resumed = || Self::new(Stage::Running, stored.step, None);
+            return if is_claimed == Some(true) { resumed() } else { stored };
         }
         let is_recent = now().saturating_sub(stored.time) < LONGEST_SILENCE.as_secs();
         // A lock on a shared file system may not show on another machine.
-        let is_alive = match is_claimed(folder) {
+        let is_alive = match is_claimed {
             Some(true) => true,
             Some(false) if stored.host == sysinfo::System::host_name() => false,
             _ => is_recent,

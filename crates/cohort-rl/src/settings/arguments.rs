@@ -9,6 +9,7 @@ use super::resolved::Resolved;
 use super::run_layout::{
     ADAPTER, CONFIG as RUN_CONFIG, MODEL, Saved, checkpoint, current, is_run, nothing_saved,
 };
+use super::saved_prompt::{DROP_SAVED, saved_by_run};
 use super::schema::is_setting;
 use crate::settings::dialects;
 use crate::support::console::tell;
@@ -229,6 +230,8 @@ fn run_layers(saved: &Saved, names_model: bool) -> Result<Vec<Layer>> {
         let TrainedWeights { folder, keys } = TrainedWeights::of(saved, &config)?;
         let folder = Path::new(".").join(folder).display().to_string();
         entries.extend(keys.iter().map(|key| entry(key, folder.as_str().into())));
+        // The config speaks for the run's own prompt. What the run has inherited is only in the model.
+        entries.push(entry(DROP_SAVED, saved_by_run(as_written(&saved.recorded_config()?)?)));
     }
     Ok([Layer::stored(&config)?, vec![Layer { source, entries }]].concat())
 }

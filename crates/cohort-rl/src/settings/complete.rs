@@ -54,6 +54,7 @@ impl Merged {
             self.derive(GROUP_BY, "prompt_role".into(), "a role is compared only with itself");
         }
         self.settle_tools()?;
+        self.drop_what_is_null(layers)?;
         self.drop_stale_weights(notes);
         self.choose_metric(layers);
         self.require(purpose)

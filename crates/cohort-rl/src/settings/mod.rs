@@ -19,6 +19,7 @@ mod recipes;
 mod record;
 mod resolved;
 pub mod run_layout;
+mod saved_prompt;
 mod schema;
 mod yaml;
 

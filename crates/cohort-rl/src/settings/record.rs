@@ -48,6 +48,8 @@ record! {
         chat_template: Option<String> = "null", Location;
         /// Options for the chat template, such as `enable_thinking`.
         chat_template_kwargs: Map<String, Value> = "{}", Options;
+        /// Settings saved with the model that should not apply. `system_prompt=null` adds that name here, as does null for a template option.
+        drop_saved: Option<Vec<String>> = "null", Texts;
         /// One reward or a list: a built-in's name, `file.py:function`, `module.function`, or a command.
         reward: Vec<Value> = "[]", Rewards;
         /// Seconds that one call of your own reward may take.

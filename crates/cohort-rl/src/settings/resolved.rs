@@ -24,9 +24,9 @@ const COMMENT_COLUMN: usize = 34;
 const LOCAL: &str = "model from teacher chat_template lora.adapter device devices output threads memory python \
                      data.train data.test warm_start.data workflow.workers workflow.episodes_per_worker \
                      reward_workers";
-/// The others that may change when a run is resumed.
+/// The others that may change when a run is resumed. What `drop_saved` leaves of the prompt is checked with the model.
 const FREE_ON_RESUME: &str = "steps epochs reward_timeout reward_concurrency reward_retries workflow.timeout \
-                              eval.every save.every save.keep save.rollouts report_to";
+                              eval.every save.every save.keep save.rollouts report_to drop_saved";
 
 pub struct Resolved {
     pub settings: Settings,

@@ -3,6 +3,7 @@
 use std::sync::LazyLock;
 
 use cohort_spelling::{Gap, gap, hint, hint_among};
+pub use cohort_tasks::TEMPLATE_OPTIONS;
 use serde_json::Value;
 
 use super::kind::Kind;
@@ -12,7 +13,6 @@ use super::yaml;
 use crate::support::error::Error;
 
 pub const PRESET: &str = "algorithm.preset";
-pub const TEMPLATE_OPTIONS: &str = "chat_template_kwargs";
 
 /// One field of the record.
 pub struct Field {
@@ -148,12 +148,15 @@ fn spelling_hint<'a>(typed: &str, other_names: impl Iterator<Item = &'a str>) ->
             keys().filter_map(|key| Some((gap(leaf(typed), leaf(key)).filter(is_near)?, key.to_owned()))),
         )
     };
-    hint(typed, own())
+    // `reward_clip` is `algorithm.reward_clip`, though it begins as `reward` does.
+    let not_extended = |name: &&str| gap(typed, name) != Some(Gap::Extension);
+    hint(typed, own().filter(not_extended))
         .or_else(|| by_leaf(|gap| *gap == Gap::Slip(0)))
         .or_else(|| hint_among(other_names.iter().copied().filter_map(slip)))
         // `algorithm.beta` is TRL's `beta`, however close `optimizer.beta1` is.
         .or_else(|| hint(leaf(typed), other_names.iter().copied().filter(|name| *name == leaf(typed))))
         .or_else(|| by_leaf(Gap::is_slip))
+        .or_else(|| hint(typed, own()))
 }
 
 #[cfg(test)]

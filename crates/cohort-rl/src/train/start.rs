@@ -83,7 +83,7 @@ pub fn train(
     let teacher = teacher.map(Teacher::load).transpose()?;
     // Not before every rank has loaded, and no rank goes on before it is done.
     team.gather("the models to load", ())?;
-    team.follow("the logs to be rewound", || folder.rewind(&state.logs))?;
+    team.follow("the logs to be rewound", || folder.rewind(state.steps, &state.logs))?;
     folder.write(CONFIG, folder.config())?;
     folder.write(PLAN, &plan_json)?;
 
@@ -108,8 +108,11 @@ pub fn train(
     let mut run = Run { settings, team, progress, engine, teacher, state, terms: None, source, recorder };
     if let Some((resumed, checkpoint)) = resumed.zip(own_checkpoint) {
         announce(&resumed, settings);
-        run.restore(&checkpoint)?;
-        resumed.remove_damaged(run.recorder.folder())?;
+        let restored = run.restore(&checkpoint).and_then(|_| resumed.remove_damaged(run.recorder.folder()));
+        if restored.is_err() {
+            run.recorder.finish_report(&restored);
+        }
+        restored?;
     } else if let Some(parent) = parent {
         run.branch_off(&parent.checkpoint)?;
     }

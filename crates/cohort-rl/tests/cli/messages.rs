@@ -12,6 +12,7 @@ fn another_name_gets_no_hint_of_a_misspelling() {
         "quickstart rollout.top_a=1",
         "quickstart rollout.min_tokens=1",
         "quickstart algorithm=ppo",
+        "quickstart algorithm=dpo",
         "quickstart algorithm=gmpo",
         "quickstart algorithm.adv_estimator=ppo",
         "quickstart reward=bleu",
@@ -29,6 +30,16 @@ fn a_mistake_is_answered_with_what_to_type() {
     for (line, fix) in [
         ("max_tokens=3", "rollout.max_tokens, sft.max_tokens or eval.max_tokens?"),
         ("rollout.temp=1", "did you mean rollout.temperature?"),
+        ("lora.rnk=4", "did you mean lora.rank?"),
+        ("lora.ranl=4", "did you mean lora.rank?"),
+        ("save.kep=2", "did you mean save.keep?"),
+        ("optimizer.rl=1", "did you mean optimizer.lr?"),
+        ("sed=1", "did you mean seed?"),
+        ("reward_clip=1", "did you mean algorithm.reward_clip?"),
+        ("algorithm=distillation", "did you mean distill?"),
+        ("reward=exact_match", "did you mean `exact`?"),
+        ("reward=box", "did you mean `boxed`?"),
+        ("reward=mth", "did you mean `math`?"),
         ("temp=1", "rollout.temperature"),
         ("dataset=d.jsonl", "data.train"),
         ("batch_size=4", "rollout.prompts"),
@@ -42,10 +53,19 @@ fn a_mistake_is_answered_with_what_to_type() {
     ] {
         refused(&format!("quickstart {line}"), &[fix]);
     }
+    refused("mth", &["did you mean math?"]);
     let scratch = workspace(3, 0);
     scratch.run(&["generate", "quickstart", "What is 2 + 2?"]).refused(&["standard input"]);
     scratch.try_train("run", "model=small.gguf").refused(&["GGUF", "safetensors"]);
     scratch.run(&["export", "absent", "out"]).refused(&["absent does not exist"]);
+}
+
+#[test]
+fn a_preview_rounds_its_rewards() {
+    let scratch = workspace(3, 0);
+    scratch.write("third.sh", "while read -r line; do echo 0.3333333333333333; done");
+    let shown = scratch.try_train_with("run", "--preview", &["reward={command: [sh, third.sh]}"]).ok().stdout;
+    assert!(shown.contains("reward: 0.333333\n") && !shown.contains("3333333"), "{shown}");
 }
 
 #[test]

@@ -29,7 +29,7 @@ impl Scratch {
         column(&self.try_score(words).exits(0, &[said]).lines(), "logprobs")
     }
 
-    fn json(&self, name: &str) -> Value {
+    pub fn json(&self, name: &str) -> Value {
         serde_json::from_slice(&self.read(name)).unwrap()
     }
 

@@ -29,7 +29,7 @@ fn built_ins() -> Vec<String> {
         names.extend(first_words(&cohort(&[listing]).ok().stdout).map(|name| format!("{listing}: {name}")));
     }
     let refusal = cohort(&["train", "quickstart", "reward=unheard_of", "--dry-run"]).refused(&[]).stderr;
-    let rewards = refusal.split_once("one of").unwrap().1.split('`').skip(1).step_by(2);
+    let rewards = refusal.split_once("built-in rewards are").unwrap().1.split('`').skip(1).step_by(2);
     names.extend(rewards.map(|name| format!("rewards: {name}")));
     names
 }

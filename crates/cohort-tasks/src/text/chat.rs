@@ -1,7 +1,5 @@
 //! A model's chat template, given the variables that transformers gives it.
 
-use std::collections::HashSet;
-
 use cohort_verify::{CallSyntax, THINK};
 use minijinja::Environment;
 use minijinja::syntax::SyntaxConfig;
@@ -28,12 +26,10 @@ pub(super) const PLACEHOLDER: &str = "\u{e000}";
 
 pub(super) struct ChatTemplate {
     environment: Environment<'static>,
-    /// What an earlier run put in front of the template.
+    /// What an earlier run put in front of the template, as far as it is in force.
     pub inherited: Preamble,
-    /// The templates without that.
+    /// The templates without any such.
     sources: Templates,
-    /// The variables that they read.
-    variables: HashSet<String>,
     /// The whole template with our tool prompt in front, if it needs that.
     pub with_tool_prompt: Option<String>,
     pub reads_clock: bool,
@@ -58,10 +54,7 @@ impl ChatTemplate {
         options: &ChatOptions,
     ) -> Result<Option<Self>> {
         let Some(stored) = files.templates()? else { return Ok(None) };
-        let inherited = match options.ignores_saved_prompt {
-            true => Preamble::default(),
-            false => Preamble::split(&stored.default).0,
-        };
+        let inherited = options.inherited.clone().unwrap_or_else(|| stored.preamble());
         let sources = stored.without_preambles();
         let Templates { default, tool_use } = sources.clone();
         let mut environment = jinja::environment();
@@ -82,15 +75,14 @@ impl ChatTemplate {
                 Error::input(format!("cannot read the {name} of {}: {cause}", files.folder.display()))
             })
         };
-        let mut variables = add(&mut environment, USUAL, &default)?;
-        let knows_tools = variables.contains("tools");
+        let knows_tools = add(&mut environment, USUAL, &default)?.contains("tools");
         let reads_clock = [&default].into_iter().chain(&tool_use).any(|source| source.contains(jinja::CLOCK));
         let with_tool_prompt = (!knows_tools && tool_use.is_none()).then(|| {
             let joining = if makes_roles_take_turns(&environment) { JOINED_RESULTS } else { "" };
             format!("{joining}{TOOL_PROMPT}{default}")
         });
         let for_tools = tool_use.as_ref().or(with_tool_prompt.as_ref()).unwrap_or(&default);
-        variables.extend(add(&mut environment, WITH_TOOLS, for_tools)?);
+        add(&mut environment, WITH_TOOLS, for_tools)?;
         let call_syntax = if for_tools.contains("<parameter=") { CallSyntax::Xml } else { CallSyntax::Json };
         // Not under other templates: stored runs have the checksum of the examples that those gave.
         let needs_thinking_in_field = call_syntax == CallSyntax::Xml && default.contains(THINKING_FIELD);
@@ -98,7 +90,6 @@ impl ChatTemplate {
             environment,
             inherited,
             sources,
-            variables,
             with_tool_prompt,
             reads_clock,
             call_syntax,
@@ -108,10 +99,18 @@ impl ChatTemplate {
         Ok(Some(Self { marks: template.find_marks(), ..template }))
     }
 
+    /// The templates that a run under `options` has trained with.
+    pub fn trained_with(&self, options: &ChatOptions) -> Templates {
+        let with_tool_prompt = self.with_tool_prompt.clone().filter(|_| options.may_train_on_tools);
+        let sources = self.sources.clone();
+        Templates { default: with_tool_prompt.unwrap_or(sources.default), ..sources }
+    }
+
     /// The templates with which another program, given only messages, prompts as this does under `options`.
     pub fn to_save(&self, options: &ChatOptions) -> Templates {
+        let sources = self.trained_with(options);
         let mut preamble = self.inherited.clone();
-        let read = options.template_kwargs.iter().filter(|(name, _)| self.variables.contains(*name));
+        let read = options.template_kwargs.iter().filter(|(name, _)| sources.may_read(name));
         let mut outcomes =
             Vec::from_iter(options.system_prompt.iter().map(|text| preamble.set_system_prompt(text)));
         outcomes.extend(
@@ -123,10 +122,7 @@ impl ChatTemplate {
                 "the saved chat template cannot hold all of system_prompt and chat_template_kwargs: {cause}"
             ));
         }
-        let with_tool_prompt = self.with_tool_prompt.clone().filter(|_| options.may_train_on_tools);
-        let sources = self.sources.clone();
-        Templates { default: with_tool_prompt.unwrap_or(sources.default), ..sources }
-            .map(|source| preamble.before(source))
+        sources.map(|source| preamble.before(source))
     }
 
     pub fn render(&self, messages: &[Message], framing: &Framing) -> Result<String> {

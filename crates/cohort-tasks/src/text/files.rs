@@ -1,6 +1,6 @@
 //! The files that say how a model reads and ends text. They are read once, so what is saved is what was used.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
@@ -50,6 +50,8 @@ pub const TOKENIZER_FILES: &[&str] = &[
 
 /// The files into which a run writes its system prompt and its sampling settings.
 pub const FILES_WITH_SETTINGS: [&str; 4] = [CONFIG, TEMPLATE, TOOL_TEMPLATE, GENERATION_CONFIG];
+/// The entry that marks a config as written here.
+pub(super) const SAVED_BY: (&str, &str) = ("saved_by", "cohort");
 
 #[derive(Clone)]
 pub struct TokenizerFiles {
@@ -81,6 +83,17 @@ impl Templates {
 
     pub fn without_preambles(&self) -> Self {
         self.map(|source| Preamble::split(source).1.to_owned())
+    }
+
+    pub fn preamble(&self) -> Preamble {
+        Preamble::split(&self.default).0
+    }
+
+    /// Whether `name` could be a variable of theirs. Jinja's own list lacks those that a template gives a default.
+    pub fn may_read(&self, name: &str) -> bool {
+        let is_separator = |character: char| !(character.is_ascii_alphanumeric() || character == '_');
+        let mut words = self.tool_use.iter().chain([&self.default]).flat_map(|text| text.split(is_separator));
+        name.starts_with(|first: char| !first.is_ascii_digit()) && words.any(|word| word == name)
     }
 }
 
@@ -184,6 +197,7 @@ impl TokenizerFiles {
         };
         if let Some(stale) = config.get_mut("chat_template").filter(|stored| **stored != in_config) {
             *stale = in_config;
+            config.insert(SAVED_BY.0.to_owned(), SAVED_BY.1.into());
             self.set_json(CONFIG, config);
         }
         self.set_templates(templates);
@@ -214,6 +228,35 @@ impl TokenizerFiles {
         read.map(|(&name, file)| {
             (name, file.bytes.strip_prefix(JOINED_RESULTS.as_bytes()).unwrap_or(&file.bytes))
         })
+    }
+
+    /// What an earlier run has put in front of the chat template.
+    pub fn preamble(&self) -> Result<Preamble> {
+        Ok(self.templates()?.map(|templates| templates.preamble()).unwrap_or_default())
+    }
+
+    /// Whether a run has written into any of the [`FILES_WITH_SETTINGS`], as earlier releases did not.
+    pub fn carry_a_runs_settings(&self) -> bool {
+        let is_marked = |name| {
+            self.json(name).is_ok_and(|config| config.get(SAVED_BY.0).is_some_and(|by| by == SAVED_BY.1))
+        };
+        is_marked(GENERATION_CONFIG)
+            || is_marked(CONFIG)
+            || self.preamble().is_ok_and(|preamble| preamble != Preamble::default())
+    }
+
+    /// The same in one form, whichever run has saved them and with whatever settings.
+    pub(super) fn without_settings(&self, end_tokens: &[u32]) -> Result<Self> {
+        let mut files = self.clone();
+        if let Some(templates) = self.templates()? {
+            files.set_templates(templates.without_preambles());
+        }
+        let mut config = self.json(CONFIG)?;
+        config.retain(|key, _| key != "chat_template" && key != SAVED_BY.0);
+        files.set_json(CONFIG, config);
+        files.by_name.remove(GENERATION_CONFIG);
+        files.set_end_tokens(&Vec::from_iter(BTreeSet::from_iter(end_tokens.iter().copied())))?;
+        Ok(files)
     }
 
     /// The part of the model's config that is about text. Only a model with a vision tower has one.

@@ -32,9 +32,10 @@ use chat::ChatTemplate;
 use count::Shortcuts;
 pub use count::TokenCounter;
 pub use files::{FILES_WITH_SETTINGS, PROCESSOR_FILES, TOKENIZER_FILES, TokenizerFiles};
-pub use generation::Generation;
+pub use generation::{Generation, Sampling};
 pub(crate) use json::dumps;
 use notes::Notes;
+pub use preamble::{Preamble, SYSTEM_PROMPT, TEMPLATE_OPTIONS};
 pub(crate) use template::PromptTemplate;
 pub(crate) use transcript::Transcript;
 use vocabulary::Vocabulary;
@@ -52,8 +53,8 @@ pub struct ChatOptions {
     /// For prompts that have no system message of their own.
     pub system_prompt: Option<String>,
     pub template_kwargs: Map<String, Value>,
-    /// Whether to do without the system prompt and the options that an earlier run saved in the template.
-    pub ignores_saved_prompt: bool,
+    /// The system prompt and the options of an earlier run; `None`: those that it saved in the template.
+    pub inherited: Option<Preamble>,
     /// How replies are sampled, for the saved model to tell. `None` saves the model's own settings.
     pub generation: Option<Generation>,
     /// For a template that prints the date; `None`: when the tokenizer is made.
@@ -284,11 +285,12 @@ impl Tokenizer {
     /// The settings that an earlier run saved in the chat template, and that the present ones leave in force.
     pub fn inherited_settings(&self) -> Vec<String> {
         let ChatOptions { system_prompt, template_kwargs, .. } = &self.options;
-        let setting = |variable| match variable {
-            preamble::MESSAGES => system_prompt.is_none().then(|| "system_prompt".to_owned()),
-            name => (!template_kwargs.contains_key(name)).then(|| format!("chat_template_kwargs.{name}")),
+        let is_given = |key: &String| match key.split_once('.') {
+            Some((_, option)) => template_kwargs.contains_key(option),
+            None => system_prompt.is_some(),
         };
-        self.template.iter().flat_map(|template| template.inherited.variables()).filter_map(setting).collect()
+        let saved = self.template.iter().flat_map(|template| template.inherited.settings());
+        saved.filter(|key| !is_given(key)).collect()
     }
 
     /// Whether text prompts go through the chat template. Messages always do.

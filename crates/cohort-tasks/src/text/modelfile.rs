@@ -1,6 +1,6 @@
 //! Ollama's `Modelfile`. Ollama reads neither Jinja nor `generation_config.json`, so it is told the same in its own terms.
 
-use super::generation::Generation;
+use super::generation::Sampling;
 use super::{Framing, Tokenizer};
 use crate::episode::{Message, Prompt};
 
@@ -22,8 +22,8 @@ struct Seams {
 }
 
 /// `None` if the chat template does not show where a question goes.
-pub(super) fn modelfile(tokenizer: &Tokenizer, generation: &Generation) -> Option<String> {
-    let Generation { temperature, top_p, top_k, min_p, max_tokens, stop } = generation;
+pub(super) fn modelfile(tokenizer: &Tokenizer, sampling: Sampling, stop: &[String]) -> Option<String> {
+    let Sampling { temperature, top_p, top_k, min_p, repetition_penalty, max_tokens } = sampling;
     let mut lines = vec![
         "# For Ollama: ollama create NAME --file Modelfile".to_owned(),
         "FROM ./model.gguf".to_owned(),
@@ -32,7 +32,7 @@ pub(super) fn modelfile(tokenizer: &Tokenizer, generation: &Generation) -> Optio
         format!("PARAMETER top_k {top_k}"),
         format!("PARAMETER top_p {top_p}"),
         format!("PARAMETER min_p {min_p}"),
-        "PARAMETER repeat_penalty 1".to_owned(),
+        format!("PARAMETER repeat_penalty {repetition_penalty}"),
     ];
     lines.extend(max_tokens.map(|count| format!("PARAMETER num_predict {count}")));
     let end_tokens = tokenizer.end_tokens().iter().filter_map(|&id| tokenizer.spell(&[id]).ok());

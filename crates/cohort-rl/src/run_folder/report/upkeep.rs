@@ -10,7 +10,7 @@ use cohort_tasks::explain_spawn_failure;
 use super::digest::Digest;
 use super::render;
 use crate::run_folder::status::{LONGEST_SILENCE, Status};
-use crate::run_folder::{LogLengths, REPORT, RunFolder, STATUS, unwritable};
+use crate::run_folder::{LogLengths, REPORT, RunFolder, unwritable};
 use crate::support::error::{Error, Result};
 
 const SHORTEST_REST: Duration = Duration::from_secs(5);
@@ -117,8 +117,7 @@ impl Writer {
         let status = self.latest.status.renewed();
         let page = render(std::slice::from_ref(&self.digest), Some(&status))?;
         self.folder.check()?;
-        let noted =
-            self.folder.write(STATUS, &(serde_json::to_string(&status).map_err(Error::failure)? + "\n"));
+        let noted = self.folder.write_status(&status);
         self.folder.write(REPORT, &page).and(noted)
     }
 }

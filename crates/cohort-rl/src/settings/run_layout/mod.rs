@@ -54,6 +54,15 @@ impl<'a> Saved<'a> {
             Self::Checkpoint(path) => checkpoint::present_settings(path),
         }
     }
+
+    /// The same as Cohort last wrote them, if that is known.
+    pub fn recorded_config(&self) -> Result<PathBuf> {
+        let run = match *self {
+            Self::Run(run) => Some(run.to_owned()),
+            Self::Checkpoint(path) => checkpoint::run_of(path),
+        };
+        run.map_or_else(|| self.config(), |run| Ok(checkpoint::recorded_settings(&run)))
+    }
 }
 
 pub fn is_run(path: &Path) -> bool {

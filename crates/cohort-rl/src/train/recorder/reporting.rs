@@ -49,7 +49,7 @@ impl Recorder<'_> {
         }
     }
 
-    pub(super) fn finish_report(&mut self, verdict: &Result<()>) {
+    pub fn finish_report(&mut self, verdict: &Result<()>) {
         if !self.folder.has_started() {
             return;
         }

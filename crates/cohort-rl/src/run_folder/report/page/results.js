@@ -79,12 +79,15 @@ function certainty(point, figure) {
   return [span && `95% interval ${span}`, count].filter(Boolean).join(", ");
 }
 
+/** For a result that is older than its runs' latest step. */
 function untestedNotice(runs, milestones) {
   const { step } = milestones.at(-1);
-  return (
-    runs.some((run) => run.status.step > step) &&
-    element("div", "untested", `Not tested since step ${whole(step)}`)
-  );
+  const lastTest = highest(runs.map((run) => run.tests.steps.at(-1) ?? step));
+  const sentences = [
+    lastTest > step && `The test at step ${whole(lastTest)} gave no figure`,
+    runs.some((run) => run.status.step > lastTest) && `Not tested since step ${whole(lastTest)}`,
+  ].filter(Boolean);
+  return sentences.length > 0 && element("div", "untested", sentences.join(". "));
 }
 
 /** The reward stands for accuracy in training, since it is what the run learns from. */
