@@ -2,9 +2,13 @@
 
 use std::ops::Range;
 
+use cohort_ops::PAGE_TOKENS;
+
 use super::Heads;
 use crate::grid::{Grid, GridMut, pieces};
 use crate::memory::{LINE, odd_lines};
+use crate::tile::pages::Pages;
+use crate::tile::{Factor, Sum};
 
 /// Tokens in a run that is gathered from a tree.
 pub const RUN_TOKENS: usize = 128;
@@ -18,23 +22,91 @@ pub struct Run<'a> {
     pub values: Grid<'a>,
 }
 
-/// Some of a block's queries, and the stretch of their context that the same runs hold.
+/// Where a stretch of a context lies.
+#[derive(Clone, Copy)]
+pub enum Held<'a> {
+    InRuns(&'a [Run<'a>]),
+    InPages(Pages<'a>),
+}
+
+/// Some of a block's queries, and a stretch of their context.
 pub struct Strand<'a> {
     /// Counted in tokens of the block.
     pub rows: Range<usize>,
     pub context: Range<usize>,
-    pub runs: &'a [Run<'a>],
+    pub held: Held<'a>,
+}
+
+impl<'a> Strand<'a> {
+    /// Its tokens from position `first` on, which begins a line.
+    fn tokens_from(&self, first: usize) -> Range<usize> {
+        self.context.start.max(first)..self.context.end
+    }
+
+    /// Those of its `pages` that hold some of its `tokens`.
+    fn pages_of(&self, pages: Pages<'a>, tokens: &Range<usize>) -> Pages<'a> {
+        let first = (tokens.start - self.context.start) / PAGE_TOKENS;
+        Pages { table: &pages.table[first..][..tokens.len().div_ceil(PAGE_TOKENS)], ..pages }
+    }
 }
 
 impl Heads<'_> {
-    /// Each of a strand's runs that holds some of the `wanted` tokens, with those, and without any tokens before them.
-    pub(super) fn spans<'a>(
+    /// Writes a strand's columns of the `scores`, in whole lines. The first column is for position `first`.
+    pub(super) fn score(&self, queries: Grid, strand: &Strand, first: usize, mut scores: GridMut) {
+        let tokens = strand.tokens_from(first);
+        if tokens.is_empty() {
+            return;
+        }
+        let lines = tokens.start..tokens.end.next_multiple_of(LINE);
+        let columns = |tokens: Range<usize>| tokens.start - first..tokens.end - first;
+        match strand.held {
+            Held::InPages(pages) => {
+                let scores = scores.part(0..queries.rows(), columns(lines));
+                self.multiplier.multiply_by_keys(queries, strand.pages_of(pages, &tokens), scores);
+            }
+            Held::InRuns(runs) => {
+                for (tokens, run) in self.spans(runs, strand.context.start, lines) {
+                    let keys = run.keys.columns(0..tokens.len());
+                    let scores = scores.part(0..queries.rows(), columns(tokens));
+                    self.multiplier.multiply(Factor::Plain(queries), keys, Sum::Alone, scores);
+                }
+            }
+        }
+    }
+
+    /// Sums a strand's values by their `weights`, which begin at position `first`. A strand that begins later goes on
+    /// from what the earlier ones left in `mixed`.
+    pub(super) fn mix(&self, weights: Grid, strand: &Strand, first: usize, mut mixed: GridMut) {
+        let tokens = strand.tokens_from(first);
+        if tokens.is_empty() {
+            return;
+        }
+        let weights_of = |tokens: &Range<usize>| weights.columns(self.words_of(tokens.start - first..tokens.end - first));
+        match strand.held {
+            Held::InPages(pages) => {
+                let pages = strand.pages_of(pages, &tokens);
+                self.multiplier.multiply_by_values(weights_of(&tokens), pages, tokens.start > first, mixed);
+            }
+            Held::InRuns(runs) => {
+                for (tokens, run) in self.spans(runs, strand.context.start, tokens) {
+                    let sum = if tokens.start > first { Sum::Continued } else { Sum::Alone };
+                    let weights = weights_of(&tokens);
+                    let values = run.values.row_range(0..weights.cols());
+                    self.multiplier.multiply(Factor::Plain(weights), values, sum, mixed.reborrow());
+                }
+            }
+        }
+    }
+
+    /// Each of the `runs` that holds some of the `wanted` tokens, with those, and without any tokens before them. The
+    /// runs begin at position `start`.
+    fn spans<'a>(
         &self,
-        strand: &Strand<'a>,
+        runs: &[Run<'a>],
+        start: usize,
         wanted: Range<usize>,
     ) -> impl Iterator<Item = (Range<usize>, Run<'a>)> {
-        let run_tokens = strand.runs.first().map_or(1, |run| run.keys.cols());
-        let held = pieces(strand.context.start..wanted.end, run_tokens).zip(strand.runs);
+        let held = pieces(start..wanted.end, RUN_TOKENS).zip(runs);
         held.filter(move |(held, _)| held.end > wanted.start).map(move |(held, run)| {
             let skipped = wanted.start.saturating_sub(held.start);
             let keys = run.keys.columns(skipped..run.keys.cols());

@@ -14,13 +14,13 @@ use std::ops::Range;
 use cohort_ops::{Precision, Qkv};
 
 pub use self::backward::Backward;
-use self::context::{Run, Strand};
+use self::context::{Held, Strand};
 use crate::grid::{Grid, GridMut, pieces};
 use crate::isa::{Isa, vectorised};
 use crate::math;
 use crate::memory::{LINE, odd_lines};
 use crate::tile::softmax::{self, Scores, Softmax};
-use crate::tile::{Factor, Multiplier, Sum};
+use crate::tile::Multiplier;
 
 /// Queries, over all the heads of a group, that are scored together.
 const BLOCK_QUERIES: usize = 48;
@@ -172,12 +172,12 @@ impl<'a> Heads<'a> {
         Grid::new(space, x.cols())
     }
 
-    /// Writes the task's part of the output, and of the `log_sums` if they are wanted. The runs begin with the task's
-    /// first key.
+    /// Writes the task's part of the output, and of the `log_sums` if they are wanted. What is `held` begins with the
+    /// task's first key.
     fn attend(
         &self,
         task: &Task,
-        runs: &[Run],
+        held: Held,
         space: &mut BlockSpace,
         mut out: GridMut,
         mut log_sums: Option<GridMut>,
@@ -186,7 +186,7 @@ impl<'a> Heads<'a> {
             let rows = block.rows.start - task.rows.start..block.rows.end - task.rows.start;
             let seen = Vec::from_iter(block.position + 1..=block.context());
             let strand =
-                Strand { rows: 0..rows.len(), context: self.first_key(task.position)..block.context(), runs };
+                Strand { rows: 0..rows.len(), context: self.first_key(task.position)..block.context(), held };
             let softmaxes =
                 self.attend_block(&block, &seen, &[strand], space, out.part(rows.clone(), 0..out.cols()));
             if let Some(log_sums) = &mut log_sums {
@@ -213,18 +213,13 @@ impl<'a> Heads<'a> {
         let count = queries.rows();
         let queries_of = |strand: &Strand| strand.rows.start * group..strand.rows.end * group;
         let first = seen.iter().map(|seen| self.first_key(seen - 1)).min().unwrap_or(0);
-        let from_first = |tokens: Range<usize>| tokens.start - first..tokens.end - first;
         let width = (seen.iter().max().unwrap_or(&0) - first).next_multiple_of(LINE);
         let mut scores = GridMut::new(space.scores, odd_lines(width));
         let mut scores = scores.part(0..count, 0..width);
 
         for strand in strands {
-            let left = Factor::Plain(queries.row_range(queries_of(strand)));
-            for (tokens, run) in self.spans(strand, first..strand.context.end.next_multiple_of(LINE)) {
-                let keys = run.keys.columns(0..tokens.len());
-                let scores = scores.part(queries_of(strand), from_first(tokens));
-                self.multiplier.multiply_fetching(left, keys, Sum::Alone, scores, run.values.records());
-            }
+            let own = queries_of(strand);
+            self.score(queries.row_range(own.clone()), strand, first, scores.part(own, 0..width));
         }
         let mut softmaxes = vec![Softmax::default(); count];
         let pairs_stride = odd_lines(width / 2);
@@ -244,13 +239,8 @@ impl<'a> Heads<'a> {
 
         let mut mixed = GridMut::new(space.mixed, head_dim);
         for strand in strands {
-            for (tokens, run) in self.spans(strand, first..strand.context.end) {
-                let sum = if tokens.start == first { Sum::Alone } else { Sum::Continued };
-                let words = self.words_of(from_first(tokens));
-                let values = run.values.row_range(0..words.len());
-                let weights = Factor::Plain(weights.part(queries_of(strand), words));
-                self.multiplier.multiply(weights, values, sum, mixed.part(queries_of(strand), 0..head_dim));
-            }
+            let own = queries_of(strand);
+            self.mix(weights.row_range(own.clone()), strand, first, mixed.part(own, 0..head_dim));
         }
         vectorised!(self.isa, {
             for (row, softmaxes) in softmaxes.chunks_exact(group).enumerate() {

@@ -1,16 +1,17 @@
-//! The sampler's attention: each page of the cache is a run, read where it lies. Neighbours that each add one token
+//! The sampler's attention: each page of the cache is read where it lies. Neighbours that each add one token
 //! are a family if they begin alike, and read the pages that they share once for all.
 //!
-//! A page holds, for each key head, the keys and then the values of a run. With pairs, these fill half of it.
+//! A page holds, for each key head, the keys and then the values of its tokens. With pairs, these fill half of it.
 
 use cohort_ops::{PAGE_TOKENS, Span};
 
-use super::{Heads, Run, Strand, Task};
+use super::{Heads, Held, Strand, Task};
 use crate::bf16;
-use crate::grid::{Grid, GridMut};
+use crate::grid::{GridMut, piece};
 use crate::isa::vectorised;
 use crate::memory::Scratch;
 use crate::pool::Pool;
+use crate::tile::pages::Pages;
 
 const TASK_TOKENS: usize = 48;
 /// Siblings are parted, if that is what it takes to give each thread this many tasks.
@@ -25,7 +26,6 @@ impl Heads<'_> {
         mut pages: GridMut,
         out: GridMut,
     ) {
-        let head_dim = self.shape.head_dim;
         let half = PAGE_TOKENS * self.head_words;
         let kv_heads = self.shape.kv_heads();
         pool.column_blocks(
@@ -54,11 +54,8 @@ impl Heads<'_> {
         }
         pool.run(tasks.len(), |index| {
             let (task, family) = &tasks[index];
-            let run = |&page: &u32| {
-                let (keys, values) =
-                    pages.row(page as usize)[task.kv_head * 2 * half..][..2 * half].split_at(half);
-                Run { keys: Grid::new(keys, PAGE_TOKENS), values: Grid::new(values, head_dim) }
-            };
+            let [keys, values] = [0, 1].map(|i| pages.columns(piece(2 * task.kv_head + i, half, pages.cols())));
+            let held = |table, upcoming| Held::InPages(Pages { keys, values, table, upcoming });
             let table =
                 |span: &Span, context: usize| &tables[span.table as usize..][..context.div_ceil(PAGE_TOKENS)];
             // SAFETY: no two tasks have the same row and key head.
@@ -67,18 +64,17 @@ impl Heads<'_> {
                 let space = &mut scratch.take(self.block_space(task)).into();
                 if let [span] = family {
                     let pages = &table(span, task.context())[self.first_key(task.position) / PAGE_TOKENS..];
-                    let runs = Vec::from_iter(pages.iter().map(run));
-                    return self.attend(task, &runs, space, out, None);
+                    return self.attend(task, held(pages, &[]), space, out, None);
                 }
                 let seen = Vec::from_iter(family.iter().map(|span| span.position as usize + 1));
                 let tables = Vec::from_iter(family.iter().zip(&seen).map(|(span, &seen)| table(span, seen)));
                 let shared = shared_pages(&tables);
-                let runs_of = |pages: &[u32]| Vec::from_iter(pages.iter().map(run));
-                let common = runs_of(&tables[0][..shared]);
                 let fork = shared * PAGE_TOKENS;
-                let own = Vec::from_iter(tables.iter().map(|table| runs_of(&table[shared..])));
-                let mut strands = vec![Strand { rows: 0..family.len(), context: 0..fork, runs: &common }];
-                let strand = |row| Strand { rows: row..row + 1, context: fork..seen[row], runs: &own[row] };
+                let own = |row: usize| tables.get(row).map_or(&[][..], |table| &table[shared..]);
+                let common = held(&tables[0][..shared], own(0));
+                let mut strands = vec![Strand { rows: 0..family.len(), context: 0..fork, held: common }];
+                let strand =
+                    |row| Strand { rows: row..row + 1, context: fork..seen[row], held: held(own(row), own(row + 1)) };
                 strands.extend((0..family.len()).map(strand));
                 self.attend_block(task, &seen, &strands, space, out);
             });

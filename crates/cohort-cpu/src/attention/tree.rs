@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use cohort_ops::Branch;
 
-use super::context::{RUN_TOKENS, Run};
+use super::context::{Held, RUN_TOKENS, Run};
 use super::{Heads, Task};
 use crate::grid::GridMut;
 use crate::memory::Scratch;
@@ -87,7 +87,7 @@ impl Heads<'_> {
                     let keys = self.gather_as_keys(k, rows, keys, work);
                     runs.push(Run { keys, values: self.gather_as_values(v, rows, values, work) });
                 }
-                self.attend(task, &runs, &mut block.into(), out, Some(log_sums));
+                self.attend(task, Held::InRuns(&runs), &mut block.into(), out, Some(log_sums));
             });
         });
     }

@@ -4,7 +4,7 @@ use std::array;
 use std::hint::black_box;
 
 use super::vector::{Step, Vector};
-use super::{Format, softmax};
+use super::{Format, pages, softmax};
 use crate::grid::{Grid, GridMut};
 use crate::memory::LINE;
 
@@ -24,7 +24,9 @@ pub struct Kernel {
     pub run_nf4: Option<unsafe fn(&Tile)>,
     /// Needs the instruction set. Only a kernel that is slow to widen pairs as it goes has one.
     pub widen: Option<Convert>,
-    /// These three need the instruction set.
+    /// These five need the instruction set.
+    pub by_keys: unsafe fn(pages::Product),
+    pub by_values: unsafe fn(pages::Product),
     pub softmax: unsafe fn(softmax::Forward),
     pub softmax_backward: unsafe fn(softmax::Backward),
     pub mean: unsafe fn(&[f32], &[f32]) -> f32,
@@ -264,7 +266,7 @@ macro_rules! kernel {
     ($vector:ty, $step:ty $(, $features:literal)?) => {{
         use $crate::tile::kernel::{self, Kernel, Shuffles, Tile};
         use $crate::tile::vector::{Step, Vector};
-        use $crate::tile::{nf4, softmax};
+        use $crate::tile::{nf4, pages, softmax};
 
         $(#[target_feature(enable = $features)])?
         unsafe fn run(tile: &Tile) {
@@ -297,6 +299,18 @@ macro_rules! kernel {
         }
 
         $(#[target_feature(enable = $features)])?
+        unsafe fn by_keys(product: pages::Product) {
+            // SAFETY: as above.
+            unsafe { pages::by_keys::<$vector, $step>(product) }
+        }
+
+        $(#[target_feature(enable = $features)])?
+        unsafe fn by_values(product: pages::Product) {
+            // SAFETY: as above.
+            unsafe { pages::by_values::<$vector, $step>(product) }
+        }
+
+        $(#[target_feature(enable = $features)])?
         unsafe fn softmax(operands: softmax::Forward) {
             // SAFETY: as above.
             unsafe { softmax::forward::<$vector, $step>(operands) }
@@ -324,6 +338,8 @@ macro_rules! kernel {
             expand,
             run_nf4: Some(run_nf4),
             widen: if is_slow_to_widen { Some(widen) } else { None },
+            by_keys,
+            by_values,
             softmax,
             softmax_backward,
             mean,

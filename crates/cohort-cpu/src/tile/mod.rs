@@ -11,6 +11,7 @@ mod amx_stand_in;
 mod arm;
 mod kernel;
 mod nf4;
+pub mod pages;
 mod portable;
 pub mod softmax;
 mod vector;
@@ -21,10 +22,11 @@ mod x86_shuffles;
 
 use std::ops::Range;
 
-use cohort_ops::Precision;
+use cohort_ops::{PAGE_TOKENS, Precision};
 
 pub use self::kernel::Shuffles;
 use self::kernel::{Kernel, Tile};
+use self::pages::Pages;
 use crate::grid::{Grid, GridMut, pieces};
 use crate::isa::{Isa, Level};
 use crate::memory::LINE;
@@ -190,6 +192,32 @@ impl Multiplier {
         };
         // SAFETY: the kernel came from an `Isa`, the shapes are checked above, and the output is ours.
         unsafe { run.expect("the caller has asked")(&tile) }
+    }
+
+    /// `out = left · keys`, with a column for each token of the pages.
+    pub fn multiply_by_keys(&self, left: Grid, pages: Pages, out: GridMut) {
+        // SAFETY: the kernel came from an `Isa`.
+        unsafe { (self.kernel.by_keys)(pages::Product { left, pages, continues: false, out }) }
+    }
+
+    /// `out = left · values`, or with `continues` as [`Sum::Continued`]. `left` may end within the last page.
+    pub fn multiply_by_values(&self, left: Grid, pages: Pages, continues: bool, mut out: GridMut) {
+        let rows = 0..out.rows();
+        let head_dim = out.cols();
+        let whole = head_dim / self.kernel.lanes * self.kernel.lanes;
+        let product = pages::Product { left, pages, continues, out: out.part(rows.clone(), 0..whole) };
+        // SAFETY: the kernel came from an `Isa`.
+        unsafe { (self.kernel.by_values)(product) }
+        if whole == head_dim {
+            return;
+        }
+        // Ordinary tiles take the columns that fill no vector.
+        let page_steps = PAGE_TOKENS / self.format().left_values();
+        for (steps, &page) in pieces(0..left.cols(), page_steps).zip(pages.table) {
+            let sum = if continues || steps.start > 0 { Sum::Continued } else { Sum::Alone };
+            let values = Grid::new(pages.values.row(page as usize), head_dim).part(0..steps.len(), whole..head_dim);
+            self.multiply(Factor::Plain(left.columns(steps)), values, sum, out.part(rows.clone(), whole..head_dim));
+        }
     }
 
     pub fn softmax(&self, operands: softmax::Forward) {
