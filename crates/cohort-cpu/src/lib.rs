@@ -62,7 +62,7 @@ impl Cpu {
     /// Kernels that no real processor has run are first compared with the reference.
     pub fn checked(precision: Precision, threads: usize, isa: Isa) -> Result<Self> {
         if isa.is_untried() {
-            Self::with_isa(precision, threads, isa).check_products()?;
+            Self::with_isa(precision, threads, isa).check_kernels()?;
         }
         Ok(Self::with_isa(precision, threads, isa))
     }
@@ -77,9 +77,9 @@ impl Cpu {
         self.workers.isa
     }
 
-    fn check_products(mut self) -> Result<()> {
+    fn check_kernels(mut self) -> Result<()> {
         let mismatch =
-            conformance::check_products(&mut self)?.into_iter().find(|agreement| !agreement.holds());
+            conformance::check_at_start(&mut self)?.into_iter().find(|agreement| !agreement.holds());
         mismatch.map_or(Ok(()), |mismatch| Err(self.isa().is_wrong(mismatch)))
     }
 }

@@ -39,8 +39,11 @@ struct Shared {
 #[repr(align(128))]
 struct Cursor(AtomicUsize);
 
+/// The tasks that one thread gets, one at a time.
+pub type Claims<'a> = &'a mut dyn Iterator<Item = usize>;
+
 struct Job<'a> {
-    work: &'a (dyn Fn(usize) + Sync),
+    work: &'a (dyn Fn(Claims) + Sync),
     tasks: usize,
     panic: Mutex<Option<Box<dyn Any + Send>>>,
 }
@@ -53,13 +56,12 @@ impl Shared {
 
     /// Runs the thread's own share, then what is left of the others'.
     fn work(&self, thread: usize, job: &Job) {
-        let outcome = panic::catch_unwind(AssertUnwindSafe(|| {
-            for owner in (thread..self.cursors.len()).chain(0..thread) {
-                let end = self.share(owner, job.tasks).end;
-                let claims = std::iter::repeat_with(|| self.cursors[owner].0.fetch_add(1, Relaxed));
-                claims.take_while(|&task| task < end).for_each(job.work);
-            }
-        }));
+        let mut claims = (thread..self.cursors.len()).chain(0..thread).flat_map(|owner| {
+            let end = self.share(owner, job.tasks).end;
+            let claims = std::iter::repeat_with(move || self.cursors[owner].0.fetch_add(1, Relaxed));
+            claims.take_while(move |&task| task < end)
+        });
+        let outcome = panic::catch_unwind(AssertUnwindSafe(|| (job.work)(&mut claims)));
         if let Err(cause) = outcome
             && let Ok(mut panic) = job.panic.lock()
         {
@@ -120,8 +122,13 @@ impl Pool {
 
     /// Calls `work` once for each of `0..tasks`, and returns when all are done.
     pub fn run(&mut self, tasks: usize, work: impl Fn(usize) + Sync) {
+        self.share_out(tasks, |claims| claims.for_each(&work));
+    }
+
+    /// The same for work that keeps something from one task to the next. It must take all of its claims.
+    pub fn share_out(&mut self, tasks: usize, work: impl Fn(Claims) + Sync) {
         if tasks <= 1 || self.workers.is_empty() {
-            return (0..tasks).for_each(work);
+            return work(&mut (0..tasks));
         }
         let shared = &*self.shared;
         let job = Job { work: &work, tasks, panic: Mutex::default() };

@@ -7,22 +7,21 @@ use cohort_ops::{Encoding, Precision, nf4};
 use crate::Workers;
 use crate::grid::{Grid, GridMut, piece, pieces};
 use crate::isa::vectorised;
-use crate::memory::{LINE, Scratch, odd_lines};
+use crate::memory::{Scratch, odd_lines};
 use crate::panels::Panels;
 use crate::pool::Pool;
 use crate::tile::{Factor, Multiplier, Sum};
 
 /// Rows of the left factor that stay in the second cache while panels stream past, before rounding up to tiles.
 const BLOCK_ROWS: usize = 144;
-/// Blocks that are packed at once.
-const SLAB_BLOCKS: usize = 16;
 /// The most steps that are summed before the output is written.
 const SLAB_STEPS: usize = 512;
-/// What one task packs.
-const PACKED_ROWS: usize = 16;
+/// What one task packs of a right factor.
 const PACKED_COLUMNS: usize = 96;
 /// Rows that lie further apart than this crowd into a few sets of the second cache, unless they are packed.
 const WIDEST_STRIDE: usize = 2048;
+/// The next block's rows are fetched during this many of a block's last panels.
+const FETCHING_PANELS: usize = 16;
 /// From this many tiles on, widening a panel once is cheaper than widening it in each.
 const WIDENING_TILES: usize = 5;
 
@@ -52,12 +51,12 @@ struct Slab {
 
 /// One block of a slab's rows, by one of its panels.
 struct Task<'a> {
-    /// All the packed rows.
+    /// The block, packed.
     left: Factor<'a>,
-    first_row: usize,
     panel: &'a [f32],
-    /// The next panel, which is fetched meanwhile.
-    upcoming: &'a [f32],
+    /// What is fetched meanwhile: the next panel, and a part of the next block.
+    upcoming_panel: &'a [f32],
+    upcoming_left: Option<Grid<'a>>,
     sum: Sum<'a>,
 }
 
@@ -79,17 +78,11 @@ impl Workers {
         let unit = if encoding == Encoding::Nf4 { nf4::BLOCK } else { width };
         for depth in pieces(0..depth, depth.div_ceil(slabs).next_multiple_of(unit).max(1)) {
             let slab = Slab { steps: depth.len().div_ceil(values), depth, multiplier, encoding };
-            let slab_rows = SLAB_BLOCKS * slab.block_rows();
             let right_words =
                 if let Right::Forward(..) = right { 0 } else { cols.next_multiple_of(width) * slab.steps };
-            let left_words = rows.min(slab_rows).next_multiple_of(slab.block_rows()) * slab.left_stride();
-            let [right_space, left_space] = self.scratch.take([right_words, left_words]);
+            let [right_space] = self.scratch.take([right_words]);
             let panels = slab.pack_right(&mut self.pool, &right, right_space);
-            for rows in pieces(0..rows, slab_rows) {
-                let packed = slab.pack_left(&mut self.pool, left, rows.clone(), left_space);
-                let sum = sum.part(rows.clone(), 0..cols);
-                slab.multiply(&mut self.pool, packed, panels, sum, out.part(rows, 0..cols));
-            }
+            slab.multiply(&mut self.pool, left, panels, sum, out.reborrow());
             sum = Sum::AddedToOutput;
         }
     }
@@ -178,88 +171,108 @@ impl Slab {
         Grid::new(space, words)
     }
 
-    /// Gives the rows as they are, or for a transposed factor one `[words, tile rows]` block after another.
-    fn pack_left<'a>(
-        &self,
-        pool: &mut Pool,
-        left: Factor<'a>,
-        rows: Range<usize>,
-        space: &'a mut [f32],
-    ) -> Factor<'a> {
-        let words = self.left_words();
-        let values = self.multiplier.format().left_values();
+    /// The slab's part of some `rows` of the left factor, as it lies in memory.
+    fn block_of<'a>(&self, left: Factor<'a>, rows: Range<usize>) -> Grid<'a> {
         match left {
-            Factor::Plain(grid)
-                if values == 1 && words == self.depth.len() && grid.stride() <= WIDEST_STRIDE =>
-            {
-                Factor::Plain(grid.part(rows, self.depth.clone()))
-            }
-            Factor::Plain(grid) => {
-                let from = grid.part(rows, self.depth.clone());
-                let mut to = GridMut::new(space, self.left_stride());
-                pool.row_blocks([to.part(0..from.rows(), 0..words)], PACKED_ROWS, |rows, [to]| {
-                    self.multiplier.pack_rows(from.row_range(rows), to);
-                });
-                Factor::Plain(Grid::new(space, self.left_stride()).columns(0..words))
-            }
-            Factor::Transposed(grid) if self.multiplier.reads_transposed() => {
-                let from = grid.part(self.depth.clone(), rows);
-                let height = self.multiplier.height();
-                let block_rows = self.block_rows();
-                let to = &mut space[..from.cols().next_multiple_of(block_rows) * words];
-                pool.each_row(GridMut::new(to, block_rows * words), |block, to| {
-                    let from = from.columns(piece(block, block_rows, from.cols()));
-                    self.multiplier.pack_strips(from, values, height, GridMut::new(to, words * height));
-                });
-                Factor::Transposed(Grid::new(space, height))
-            }
-            Factor::Transposed(grid) => {
-                let from = grid.part(self.depth.clone(), rows);
-                let mut to = GridMut::new(space, self.left_stride());
-                pool.row_blocks([to.part(0..from.cols(), 0..words)], self.block_rows(), |rows, [to]| {
-                    Scratch::of_thread(|scratch| {
-                        let [strip] = scratch.take([words * rows.len()]);
-                        let whole = GridMut::new(strip, words * rows.len());
-                        self.multiplier.pack_strips(from.columns(rows.clone()), values, rows.len(), whole);
-                        self.multiplier.transpose(Grid::new(strip, rows.len()), to);
-                    });
-                });
-                Factor::Plain(Grid::new(space, self.left_stride()).columns(0..words))
-            }
+            Factor::Plain(grid) => grid.part(rows, self.depth.clone()),
+            Factor::Transposed(grid) => grid.part(self.depth.clone(), rows),
         }
     }
 
-    /// A task is one block of rows by one panel.
+    /// Gives the rows as they are, or for a transposed factor one `[words, tile rows]` strip after another. `work` is
+    /// as long as `space` if a transposed factor is to become a plain one.
+    fn pack_left<'a>(
+        &self,
+        left: Factor<'a>,
+        rows: Range<usize>,
+        space: &'a mut [f32],
+        work: &mut [f32],
+    ) -> Factor<'a> {
+        let multiplier = &self.multiplier;
+        let words = self.left_words();
+        let values = multiplier.format().left_values();
+        let count = rows.len();
+        let block = self.block_of(left, rows);
+        match left {
+            Factor::Plain(_)
+                if values == 1 && words == self.depth.len() && block.stride() <= WIDEST_STRIDE =>
+            {
+                return Factor::Plain(block);
+            }
+            Factor::Transposed(_) if multiplier.reads_transposed() => {
+                let height = multiplier.height();
+                multiplier.pack_strips(block, values, height, GridMut::new(space, words * height));
+                return Factor::Transposed(Grid::new(space, height));
+            }
+            Factor::Plain(_) => {
+                multiplier.pack_rows(block, GridMut::new(space, self.left_stride()).part(0..count, 0..words));
+            }
+            Factor::Transposed(_) => {
+                let strip = &mut work[..words * count];
+                multiplier.pack_strips(block, values, count, GridMut::new(strip, words * count));
+                let mut to = GridMut::new(space, self.left_stride());
+                multiplier.transpose(Grid::new(strip, count), to.part(0..count, 0..words));
+            }
+        }
+        Factor::Plain(Grid::new(space, self.left_stride()).columns(0..words))
+    }
+
+    /// A task is one block of rows by one panel. Each thread packs the blocks that it meets for itself, so that they
+    /// stay in its own cache.
     fn multiply(&self, pool: &mut Pool, left: Factor, panels: Grid, sum: Sum, out: GridMut) {
         let block_rows = self.block_rows();
-        pool.run(out.rows().div_ceil(block_rows) * panels.rows(), |task| {
-            let panel = task % panels.rows();
-            let rows = piece(task / panels.rows(), block_rows, out.rows());
-            let cols = piece(panel, self.multiplier.width(), out.cols());
-            let own = Task {
-                left,
-                first_row: rows.start,
-                panel: panels.row(panel),
-                upcoming: panels.row((panel + 1) % panels.rows()),
-                sum: sum.part(rows.clone(), cols.clone()),
-            };
-            // SAFETY: each task has its own block and panel.
-            let out = unsafe { out.claim(rows, cols) };
-            Scratch::of_thread(|scratch| self.multiply_block(own, scratch, out));
+        let width = self.multiplier.width();
+        let rows_of = |block: usize| piece(block, block_rows, out.rows());
+        let blocks = out.rows().div_ceil(block_rows);
+        let packed_len = block_rows * self.left_stride();
+        let work_len = packed_len.max(3 * self.steps * width);
+        pool.share_out(blocks * panels.rows(), |claims| {
+            Scratch::of_thread(|scratch| {
+                let [space, work] = scratch.take([packed_len, work_len]);
+                let mut claimed = claims.next();
+                if let Some(first) = claimed.map(|task| task % panels.rows()) {
+                    self.multiplier.fetch(panels.row_range(first..first + 1));
+                }
+                while let Some(block) = claimed.map(|task| task / panels.rows()) {
+                    let packed = self.pack_left(left, rows_of(block), space, work);
+                    let next_block = (block + 1 < blocks).then(|| self.block_of(left, rows_of(block + 1)));
+                    while let Some(task) = claimed.filter(|task| task / panels.rows() == block) {
+                        let panel = task % panels.rows();
+                        let cols = piece(panel, width, out.cols());
+                        let task = Task {
+                            left: packed,
+                            panel: panels.row(panel),
+                            upcoming_panel: panels.row((panel + 1) % panels.rows()),
+                            upcoming_left: next_block
+                                .and_then(|next| fetched_with(panel, panels.rows(), next)),
+                            sum: sum.part(rows_of(block), cols.clone()),
+                        };
+                        // SAFETY: each task has its own block and panel.
+                        self.multiply_block(task, work, unsafe { out.claim(rows_of(block), cols) });
+                        claimed = claims.next();
+                    }
+                }
+            });
         });
     }
 
-    fn multiply_block(&self, task: Task, scratch: &mut Scratch, mut out: GridMut) {
-        let Task { left, first_row, mut panel, upcoming, sum } = task;
+    /// `work` has room for the panel expanded, and for that widened.
+    fn multiply_block(&self, task: Task, work: &mut [f32], mut out: GridMut) {
+        let Task { left, mut panel, upcoming_panel, upcoming_left, sum } = task;
         let mut multiplier = self.multiplier;
         let width = multiplier.width();
         let height = multiplier.height();
-        let [plain, wide] = scratch.take([self.steps * width, 2 * self.steps * width]);
+        let (plain, wide) = work.split_at_mut(self.steps * width);
         if self.encoding == Encoding::Nf4 {
             match left {
                 Factor::Plain(left) if multiplier.takes_nf4(out.rows(), out.cols()) => {
-                    let left = left.row_range(first_row..first_row + out.rows());
-                    return multiplier.multiply_nf4(left, panel, sum, out, upcoming);
+                    return multiplier.multiply_nf4(
+                        left.row_range(0..out.rows()),
+                        panel,
+                        sum,
+                        out,
+                        upcoming_panel,
+                    );
                 }
                 _ => panel = multiplier.expanded(panel, plain),
             }
@@ -272,19 +285,33 @@ impl Slab {
         }
         let cols = 0..out.cols();
         let right = Grid::new(panel, width).columns(cols.clone());
-        let mut upcoming = upcoming.chunks(right.rows().max(1) * LINE);
+        let height = if let Factor::Plain(_) = left { multiplier.even_height(out.rows()) } else { height };
         for rows in pieces(0..out.rows(), height) {
-            let first = first_row + rows.start;
             let left = match left {
-                Factor::Plain(grid) => Factor::Plain(grid.row_range(first..first + rows.len())),
+                Factor::Plain(grid) => Factor::Plain(grid.row_range(rows.clone())),
                 Factor::Transposed(grid) => {
-                    let steps = piece(first / height, self.left_words(), usize::MAX);
+                    let steps = piece(rows.start / height, self.left_words(), usize::MAX);
                     Factor::Transposed(grid.part(steps, 0..rows.len()))
                 }
             };
+            if let Some(upcoming) = upcoming_left {
+                multiplier.fetch(upcoming.row_range(share(upcoming.rows(), &rows, out.rows())));
+            }
+            let upcoming = &upcoming_panel[share(upcoming_panel.len(), &rows, out.rows())];
             let sum = sum.part(rows.clone(), cols.clone());
-            let out = out.part(rows, cols.clone());
-            multiplier.multiply_fetching(left, right, sum, out, upcoming.next().unwrap_or_default());
+            multiplier.multiply_fetching(left, right, sum, out.part(rows, cols.clone()), upcoming);
         }
     }
+}
+
+/// The part of the `next` block that is fetched while one of the `panels` is multiplied.
+fn fetched_with(panel: usize, panels: usize, next: Grid) -> Option<Grid> {
+    let fetching = panels.min(FETCHING_PANELS);
+    let turn = (panel + fetching).checked_sub(panels)?;
+    Some(next.row_range(share(next.rows(), &(turn..turn + 1), fetching)))
+}
+
+/// What is to `0..len` as `part` is to `0..whole`.
+fn share(len: usize, part: &Range<usize>, whole: usize) -> Range<usize> {
+    len * part.start / whole..len * part.end / whole
 }

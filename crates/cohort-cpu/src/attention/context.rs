@@ -43,10 +43,10 @@ impl<'a> Strand<'a> {
         self.context.start.max(first)..self.context.end
     }
 
-    /// Those of its `pages` that hold some of its `tokens`.
+    /// Its `pages`, from the one where these `tokens` begin.
     fn pages_of(&self, pages: Pages<'a>, tokens: &Range<usize>) -> Pages<'a> {
         let first = (tokens.start - self.context.start) / PAGE_TOKENS;
-        Pages { table: &pages.table[first..][..tokens.len().div_ceil(PAGE_TOKENS)], ..pages }
+        Pages { table: &pages.table[first..], ..pages }
     }
 }
 
@@ -81,7 +81,8 @@ impl Heads<'_> {
         if tokens.is_empty() {
             return;
         }
-        let weights_of = |tokens: &Range<usize>| weights.columns(self.words_of(tokens.start - first..tokens.end - first));
+        let weights_of =
+            |tokens: &Range<usize>| weights.columns(self.words_of(tokens.start - first..tokens.end - first));
         match strand.held {
             Held::InPages(pages) => {
                 let pages = strand.pages_of(pages, &tokens);

@@ -19,8 +19,8 @@ use crate::grid::{Grid, GridMut, pieces};
 use crate::isa::{Isa, vectorised};
 use crate::math;
 use crate::memory::{LINE, odd_lines};
-use crate::tile::softmax::{self, Scores, Softmax};
 use crate::tile::Multiplier;
+use crate::tile::softmax::{self, Scores, Softmax};
 
 /// Queries, over all the heads of a group, that are scored together.
 const BLOCK_QUERIES: usize = 48;

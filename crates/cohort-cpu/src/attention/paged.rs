@@ -3,6 +3,8 @@
 //!
 //! A page holds, for each key head, the keys and then the values of its tokens. With pairs, these fill half of it.
 
+use std::ops::Range;
+
 use cohort_ops::{PAGE_TOKENS, Span};
 
 use super::{Heads, Held, Strand, Task};
@@ -11,7 +13,7 @@ use crate::grid::{GridMut, piece};
 use crate::isa::vectorised;
 use crate::memory::Scratch;
 use crate::pool::Pool;
-use crate::tile::pages::Pages;
+use crate::tile::pages::{PAGES_AHEAD, Pages};
 
 const TASK_TOKENS: usize = 48;
 /// Siblings are parted, if that is what it takes to give each thread this many tasks.
@@ -54,28 +56,41 @@ impl Heads<'_> {
         }
         pool.run(tasks.len(), |index| {
             let (task, family) = &tasks[index];
-            let [keys, values] = [0, 1].map(|i| pages.columns(piece(2 * task.kv_head + i, half, pages.cols())));
-            let held = |table, upcoming| Held::InPages(Pages { keys, values, table, upcoming });
-            let table =
+            let [keys, values] =
+                [0, 1].map(|i| pages.columns(piece(2 * task.kv_head + i, half, pages.cols())));
+            let fetch_first = |table: &[u32]| {
+                for page in table.iter().take(PAGES_AHEAD).map(|&page| page as usize) {
+                    [keys, values].iter().for_each(|x| self.multiplier.fetch(x.row_range(page..page + 1)));
+                }
+            };
+            let table_of =
                 |span: &Span, context: usize| &tables[span.table as usize..][..context.div_ceil(PAGE_TOKENS)];
             // SAFETY: no two tasks have the same row and key head.
             let out = unsafe { out.claim(task.rows.clone(), self.group_columns(task.kv_head)) };
             Scratch::of_thread(|scratch| {
                 let space = &mut scratch.take(self.block_space(task)).into();
                 if let [span] = family {
-                    let pages = &table(span, task.context())[self.first_key(task.position) / PAGE_TOKENS..];
-                    return self.attend(task, held(pages, &[]), space, out, None);
+                    let table =
+                        &table_of(span, task.context())[self.first_key(task.position) / PAGE_TOKENS..];
+                    fetch_first(table);
+                    return self.attend(task, Held::InPages(Pages { keys, values, table }), space, out, None);
                 }
                 let seen = Vec::from_iter(family.iter().map(|span| span.position as usize + 1));
-                let tables = Vec::from_iter(family.iter().zip(&seen).map(|(span, &seen)| table(span, seen)));
+                let tables =
+                    Vec::from_iter(family.iter().zip(&seen).map(|(span, &seen)| table_of(span, seen)));
                 let shared = shared_pages(&tables);
                 let fork = shared * PAGE_TOKENS;
-                let own = |row: usize| tables.get(row).map_or(&[][..], |table| &table[shared..]);
-                let common = held(&tables[0][..shared], own(0));
-                let mut strands = vec![Strand { rows: 0..family.len(), context: 0..fork, held: common }];
-                let strand =
-                    |row| Strand { rows: row..row + 1, context: fork..seen[row], held: held(own(row), own(row + 1)) };
-                strands.extend((0..family.len()).map(strand));
+                let own_pages = tables.iter().flat_map(|table| &table[shared..]);
+                let in_order = Vec::from_iter(tables[0][..shared].iter().chain(own_pages).copied());
+                fetch_first(&in_order);
+                let mut unread = &in_order[..];
+                let mut strand = |rows, context: Range<usize>| {
+                    let held = Held::InPages(Pages { keys, values, table: unread });
+                    unread = &unread[context.len().div_ceil(PAGE_TOKENS)..];
+                    Strand { rows, context, held }
+                };
+                let mut strands = vec![strand(0..family.len(), 0..fork)];
+                strands.extend((0..family.len()).map(|row| strand(row..row + 1, fork..seen[row])));
                 self.attend_block(task, &seen, &strands, space, out);
             });
         });

@@ -27,7 +27,7 @@ const RIGHT_SECOND: usize = 7;
 
 /// A kernel of AMX's shape, with the packing of `vectors`.
 pub(super) const fn around(vectors: Kernel) -> Kernel {
-    Kernel { rows: 2 * LINE, run_nf4: None, reads_transposed: false, ..vectors }
+    Kernel { rows: 2 * LINE, row_multiple: LINE, run_nf4: None, reads_transposed: false, ..vectors }
 }
 
 /// The registers' shapes, as `ldtilecfg` reads them.
@@ -186,7 +186,7 @@ pub(super) unsafe fn run<U: MatrixUnit>(tile: &Tile) {
         U::clear::<LOWER_FIRST>();
         U::clear::<LOWER_SECOND>();
         for steps in pieces(0..right.rows(), LINE) {
-            steps.clone().for_each(|step| __m512::fetch(tile.fetch.wrapping_add(step * LINE)));
+            steps.clone().for_each(|step| __m512::fetch(tile.fetch.wrapping_add(step * tile.fetch_step)));
             let left = left.columns(steps.clone());
             let right = right.row_range(steps);
             if right.rows() == LINE && right.cols().is_multiple_of(LINE) {

@@ -116,10 +116,10 @@ fn a_row_has_the_same_bits_alone_as_among_others() {
 
 #[test]
 fn a_wrong_kernel_fails_the_check_at_start_up() {
-    cpu().check_products().unwrap();
+    cpu().check_kernels().unwrap();
     let mut broken = cpu();
     let kernel = Kernel { run: |_| (), ..pairs() };
     broken.workers.weights = Multiplier { kernel, ..broken.workers.weights };
-    let message = broken.check_products().unwrap_err().to_string();
+    let message = broken.check_kernels().unwrap_err().to_string();
     assert!(message.contains("linear is off by") && message.contains("COHORT_CPU="), "{message}");
 }

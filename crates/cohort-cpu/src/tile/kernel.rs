@@ -14,6 +14,8 @@ pub struct Kernel {
     pub format: Format,
     pub lanes: usize,
     pub rows: usize,
+    /// A tile is quickest with a multiple of this many rows.
+    pub row_multiple: usize,
     /// Needs the instruction set, and a [`Tile`] that is as described there.
     pub run: unsafe fn(&Tile),
     /// Needs the instruction set. See [`spin`].
@@ -24,7 +26,8 @@ pub struct Kernel {
     pub run_nf4: Option<unsafe fn(&Tile)>,
     /// Needs the instruction set. Only a kernel that is slow to widen pairs as it goes has one.
     pub widen: Option<Convert>,
-    /// These five need the instruction set.
+    /// These six need the instruction set.
+    pub fetch: unsafe fn(Grid),
     pub by_keys: unsafe fn(pages::Product),
     pub by_values: unsafe fn(pages::Product),
     pub softmax: unsafe fn(softmax::Forward),
@@ -69,8 +72,10 @@ pub struct Tile<'a> {
     pub addend: Option<Grid<'a>>,
     /// Written, although it is a `Grid`: the two above may be the same memory.
     pub out: Grid<'a>,
-    /// Each step fetches one more cache line from here on. Any address will do.
+    /// Step `i` fetches the cache line at `fetch + i * fetch_step`, and the next one too if the tile is low, and so
+    /// waits for memory. Any address will do.
     pub fetch: *const f32,
+    pub fetch_step: usize,
 }
 
 /// Runs the loop that is unrolled for this tile's shape.
@@ -178,7 +183,7 @@ unsafe fn add_products<
     const ADJACENT: bool,
 >(
     sums: &mut [[V; VECTORS]; ROWS],
-    &Tile { left, right, fetch, .. }: &Tile,
+    &Tile { left, right, mut fetch, fetch_step, .. }: &Tile,
     left_row: usize,
     left_step: usize,
 ) {
@@ -207,12 +212,28 @@ unsafe fn add_products<
     for round in 0..right.rows() / UNROLL {
         for i in 0..UNROLL {
             // SAFETY: any address will do.
-            unsafe { V::fetch(fetch.wrapping_add((round * UNROLL + i) * LINE)) };
+            unsafe {
+                V::fetch(fetch);
+                if ROWS < V::TILE_ROWS {
+                    V::fetch(fetch.wrapping_add(LINE));
+                }
+            }
+            fetch = fetch.wrapping_add(fetch_step);
             take!(round * UNROLL + i);
         }
     }
     for step in right.rows() / UNROLL * UNROLL..right.rows() {
         take!(step);
+    }
+}
+
+#[inline(always)]
+pub unsafe fn fetch<V: Vector>(upcoming: Grid) {
+    for row in 0..upcoming.rows() {
+        for line in upcoming.row(row).chunks(LINE) {
+            // SAFETY: the caller has the instruction set.
+            unsafe { V::fetch(line.as_ptr()) }
+        }
     }
 }
 
@@ -299,6 +320,12 @@ macro_rules! kernel {
         }
 
         $(#[target_feature(enable = $features)])?
+        unsafe fn fetch(upcoming: $crate::grid::Grid) {
+            // SAFETY: as above.
+            unsafe { kernel::fetch::<$vector>(upcoming) }
+        }
+
+        $(#[target_feature(enable = $features)])?
         unsafe fn by_keys(product: pages::Product) {
             // SAFETY: as above.
             unsafe { pages::by_keys::<$vector, $step>(product) }
@@ -333,11 +360,13 @@ macro_rules! kernel {
             format: <$step as Step<$vector>>::FORMAT,
             lanes: <$vector as Vector>::LANES,
             rows: <$vector as Vector>::TILE_ROWS,
+            row_multiple: 2,
             run,
             spin,
             expand,
             run_nf4: Some(run_nf4),
             widen: if is_slow_to_widen { Some(widen) } else { None },
+            fetch,
             by_keys,
             by_values,
             softmax,

@@ -152,6 +152,11 @@ impl Multiplier {
         self.kernel.rows
     }
 
+    /// The height of tiles that share some `rows` evenly. A last tile of very few rows would wait for its own sums.
+    pub fn even_height(&self, rows: usize) -> usize {
+        rows.div_ceil(rows.div_ceil(self.height())).next_multiple_of(self.kernel.row_multiple)
+    }
+
     /// The panel in f32, if this multiplier is slow to widen it in every tile.
     pub fn widened<'a>(&self, panel: &[f32], space: &'a mut [f32]) -> Option<&'a [f32]> {
         let widen = self.kernel.widen?;
@@ -189,12 +194,13 @@ impl Multiplier {
             addend: sum.addend(out),
             out,
             fetch: upcoming.as_ptr(),
+            fetch_step: self.width(),
         };
         // SAFETY: the kernel came from an `Isa`, the shapes are checked above, and the output is ours.
         unsafe { run.expect("the caller has asked")(&tile) }
     }
 
-    /// `out = left · keys`, with a column for each token of the pages.
+    /// `out = left · keys`, with a column for each token of some whole pages.
     pub fn multiply_by_keys(&self, left: Grid, pages: Pages, out: GridMut) {
         // SAFETY: the kernel came from an `Isa`.
         unsafe { (self.kernel.by_keys)(pages::Product { left, pages, continues: false, out }) }
@@ -215,8 +221,14 @@ impl Multiplier {
         let page_steps = PAGE_TOKENS / self.format().left_values();
         for (steps, &page) in pieces(0..left.cols(), page_steps).zip(pages.table) {
             let sum = if continues || steps.start > 0 { Sum::Continued } else { Sum::Alone };
-            let values = Grid::new(pages.values.row(page as usize), head_dim).part(0..steps.len(), whole..head_dim);
-            self.multiply(Factor::Plain(left.columns(steps)), values, sum, out.part(rows.clone(), whole..head_dim));
+            let values =
+                Grid::new(pages.values.row(page as usize), head_dim).part(0..steps.len(), whole..head_dim);
+            self.multiply(
+                Factor::Plain(left.columns(steps)),
+                values,
+                sum,
+                out.part(rows.clone(), whole..head_dim),
+            );
         }
     }
 
@@ -228,6 +240,12 @@ impl Multiplier {
     pub fn softmax_backward(&self, operands: softmax::Backward) {
         // SAFETY: the kernel came from an `Isa`.
         unsafe { (self.kernel.softmax_backward)(operands) }
+    }
+
+    /// Asks for memory that will be needed soon.
+    pub fn fetch(&self, upcoming: Grid) {
+        // SAFETY: the kernel came from an `Isa`.
+        unsafe { (self.kernel.fetch)(upcoming) }
     }
 
     /// See [`softmax::mean`].
@@ -248,7 +266,8 @@ impl Multiplier {
         self.multiply_fetching(left, right, sum, out, &[]);
     }
 
-    /// The same, and meanwhile fetches `upcoming` into the cache.
+    /// The same, while each tile fetches `upcoming` into the cache: evenly, and at most two lines in a step.
+    #[inline]
     pub fn multiply_fetching(&self, left: Factor, right: Grid, sum: Sum, out: GridMut, upcoming: &[f32]) {
         let Kernel { format, lanes, rows: tile_rows, run, .. } = self.kernel;
         let out = out.as_grid();
@@ -260,7 +279,8 @@ impl Multiplier {
         assert!(depth * format.left_values() == steps * format.right_values());
         assert!(rows == out.rows() && right.cols() == out.cols());
 
-        let mut upcoming = upcoming.chunks((steps * LINE).max(1));
+        let fetch = if upcoming.is_empty() { right.as_ptr() } else { upcoming.as_ptr() };
+        let fetch_step = if upcoming.is_empty() { 0 } else { upcoming.len().div_ceil(steps).min(2 * LINE) };
         let whole = out.cols() / (2 * lanes) * (2 * lanes);
         for cols in pieces(0..whole, 2 * lanes).chain(pieces(whole..out.cols(), lanes)) {
             for rows in pieces(0..rows, tile_rows) {
@@ -273,7 +293,8 @@ impl Multiplier {
                     start: sum.start(out),
                     addend: sum.part(rows, cols.clone()).addend(out),
                     out,
-                    fetch: upcoming.next().map_or(right.as_ptr(), <[f32]>::as_ptr),
+                    fetch,
+                    fetch_step,
                 };
                 // SAFETY: the kernel came from an `Isa`, the shapes are checked above, and the output is ours.
                 unsafe { run(&tile) }

@@ -10,11 +10,12 @@ use cohort_ops::PAGE_TOKENS;
 
 use super::vector::{Step, Vector};
 use crate::grid::{Grid, GridMut, pieces};
+use crate::memory::LINE;
 
 /// Vectors in a row of a tile.
 const VECTORS: usize = 4;
 /// How many pages ahead the loops fetch.
-const PAGES_AHEAD: usize = 4;
+pub const PAGES_AHEAD: usize = 4;
 
 /// Some consecutive pages of one sequence, for one key head.
 #[derive(Clone, Copy)]
@@ -22,9 +23,8 @@ pub struct Pages<'a> {
     /// A row for each page of the cache: `[head words, PAGE_TOKENS]`, and `[token words, head_dim]`.
     pub keys: Grid<'a>,
     pub values: Grid<'a>,
+    /// It may go on with the pages that will be read after these, which are then fetched in time.
     pub table: &'a [u32],
-    /// The pages that will be read after these.
-    pub upcoming: &'a [u32],
 }
 
 pub struct Product<'a> {
@@ -35,12 +35,20 @@ pub struct Product<'a> {
     pub out: GridMut<'a>,
 }
 
+/// Some steps of a tile's right factor.
+struct Steps {
+    /// Those of the first step. The next ones lie `stride` further on.
+    vectors: [*const f32; VECTORS],
+    stride: usize,
+    /// Each step fetches as much as it reads, from here on.
+    fetched: *const f32,
+    fetched_stride: usize,
+}
+
 impl Pages<'_> {
     /// The page to fetch while number `index` is read.
     fn ahead_of(&self, index: usize) -> usize {
-        let ahead = index + PAGES_AHEAD;
-        let page = self.table.get(ahead).or_else(|| self.upcoming.get(ahead - self.table.len()));
-        *page.unwrap_or(&self.table[index]) as usize
+        self.table[(index + PAGES_AHEAD).min(self.table.len() - 1)] as usize
     }
 }
 
@@ -57,10 +65,10 @@ macro_rules! for_height {
     };
 }
 
-/// `out = left · keys`, with a column for each token of the pages.
+/// `out = left · keys`, with a column for each token of some whole pages.
 #[inline(always)]
 pub unsafe fn by_keys<V: Vector, S: Step<V>>(Product { left, pages, mut out, .. }: Product) {
-    assert!(left.rows() == out.rows() && out.cols() == pages.table.len() * PAGE_TOKENS);
+    assert!(left.rows() == out.rows() && out.cols().is_multiple_of(PAGE_TOKENS));
     assert!(pages.keys.cols() == left.cols() * PAGE_TOKENS);
     for tokens in pieces(0..out.cols(), VECTORS * V::LANES) {
         for rows in pieces(0..out.rows(), V::TILE_ROWS / 2) {
@@ -76,7 +84,7 @@ pub unsafe fn by_keys<V: Vector, S: Step<V>>(Product { left, pages, mut out, .. 
 #[inline(always)]
 pub unsafe fn by_values<V: Vector, S: Step<V>>(Product { left, pages, continues, mut out }: Product) {
     let page_steps = PAGE_TOKENS / S::FORMAT.left_values();
-    assert!(left.rows() == out.rows() && left.cols().div_ceil(page_steps) == pages.table.len());
+    assert!(left.rows() == out.rows());
     assert!(out.cols().is_multiple_of(V::LANES) && out.cols() * page_steps <= pages.values.cols());
     for rows in pieces(0..out.rows(), V::TILE_ROWS / 2) {
         for cols in pieces(0..out.cols(), VECTORS * V::LANES) {
@@ -102,18 +110,26 @@ unsafe fn keys_tile<V: Vector, S: Step<V>, const ROWS: usize>(
     out: GridMut,
 ) {
     let mut keys = [left.as_ptr(); VECTORS];
-    let mut fetched = [keys; 2];
+    let mut fetched = keys;
     for (vector, offset) in offsets::<V>(out.cols()).into_iter().enumerate() {
         let index = (first_token + offset) / PAGE_TOKENS;
         let slot = (first_token + offset) % PAGE_TOKENS;
         keys[vector] = pages.keys.row(pages.table[index] as usize)[slot..].as_ptr();
-        fetched[0][vector] = pages.keys.row(pages.ahead_of(index)).as_ptr();
-        fetched[1][vector] = pages.values.row(pages.table[index] as usize).as_ptr();
+        fetched[vector] = pages.keys.row(pages.ahead_of(index))[slot * left.cols()..].as_ptr();
     }
     // SAFETY: the caller has the instruction set, and a page has a step of keys for each word of `left`.
     unsafe {
         let mut sums = [[V::splat(0.0); VECTORS]; ROWS];
-        add_products::<V, S, ROWS>(&mut sums, left, 0..left.cols(), keys, PAGE_TOKENS, &fetched);
+        // Memory is quickest when it is asked for one page after another.
+        for (steps, fetched) in pieces(0..left.cols(), left.cols().div_ceil(VECTORS)).zip(fetched) {
+            let right = Steps {
+                vectors: keys.map(|keys| keys.wrapping_add(steps.start * PAGE_TOKENS)),
+                stride: PAGE_TOKENS,
+                fetched,
+                fetched_stride: VECTORS * V::LANES,
+            };
+            add_products::<V, S, ROWS>(&mut sums, left, steps, right);
+        }
         store(sums, out);
     }
 }
@@ -130,10 +146,6 @@ unsafe fn values_tile<V: Vector, S: Step<V>, const ROWS: usize>(
     let page_steps = PAGE_TOKENS / S::FORMAT.left_values();
     let head_dim = pages.values.cols() / page_steps;
     let offsets = offsets::<V>(out.cols());
-    let vectors_of = |page: usize| {
-        let values = pages.values.row(page).as_ptr();
-        offsets.map(|offset| values.wrapping_add(first_col + offset))
-    };
     // SAFETY: the caller has the instruction set, and the offsets keep within the rows of `out` and of the values.
     unsafe {
         let mut sums = [[V::splat(0.0); VECTORS]; ROWS];
@@ -145,34 +157,37 @@ unsafe fn values_tile<V: Vector, S: Step<V>, const ROWS: usize>(
             }
         }
         for (index, steps) in pieces(0..left.cols(), page_steps).enumerate() {
-            let values = vectors_of(pages.table[index] as usize);
-            let fetched = [vectors_of(pages.ahead_of(index))];
-            add_products::<V, S, ROWS>(&mut sums, left, steps, values, head_dim, &fetched);
+            let values = pages.values.row(pages.table[index] as usize)[first_col..].as_ptr();
+            let right = Steps {
+                vectors: offsets.map(|offset| values.wrapping_add(offset)),
+                stride: head_dim,
+                fetched: pages.values.row(pages.ahead_of(index))[first_col..].as_ptr(),
+                fetched_stride: head_dim,
+            };
+            add_products::<V, S, ROWS>(&mut sums, left, steps, right);
         }
         store(sums, out);
     }
 }
 
-/// Adds some `steps` of `left` times as many of `right`, which lie `stride` apart. Those of `fetched` do too.
+/// Adds some `steps` of `left` times as many of `right`.
 #[inline(always)]
 #[expect(clippy::needless_range_loop, reason = "as in `values_tile`")]
 unsafe fn add_products<V: Vector, S: Step<V>, const ROWS: usize>(
     sums: &mut [[V; VECTORS]; ROWS],
     left: Grid,
     steps: Range<usize>,
-    right: [*const f32; VECTORS],
-    stride: usize,
-    fetched: &[[*const f32; VECTORS]],
+    right: Steps,
 ) {
     for (own, step) in steps.enumerate() {
         // SAFETY: the caller has the instruction set, and vouches for the steps. Any address may be fetched.
         unsafe {
             let mut words = [V::splat(0.0); VECTORS];
             for vector in 0..VECTORS {
-                words[vector] = V::load(right[vector].add(own * stride));
-                for fetched in fetched {
-                    V::fetch(fetched[vector].wrapping_add(own * stride));
-                }
+                words[vector] = V::load(right.vectors[vector].add(own * right.stride));
+            }
+            for line in (0..VECTORS * V::LANES).step_by(LINE) {
+                V::fetch(right.fetched.wrapping_add(own * right.fetched_stride + line));
             }
             for row in 0..ROWS {
                 let value = V::splat(*left.as_ptr().add(row * left.stride() + step));

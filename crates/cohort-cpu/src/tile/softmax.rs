@@ -5,8 +5,8 @@
 use std::f32::consts::LOG2_E;
 use std::ops::Range;
 
-use super::Format;
 use super::vector::{Step, Vector};
+use super::{Format, kernel};
 use crate::grid::{Grid, GridMut};
 use crate::memory::LINE;
 
@@ -88,7 +88,7 @@ impl Scores<'_> {
     unsafe fn fetch<V: Vector>(&self, token: usize) {
         for grid in self.upcoming.iter().filter(|grid| token < grid.rows()) {
             // SAFETY: the caller has the instruction set.
-            grid.row(token).chunks(LINE).for_each(|line| unsafe { V::fetch(line.as_ptr()) });
+            unsafe { kernel::fetch::<V>(grid.row_range(token..token + 1)) };
         }
     }
 

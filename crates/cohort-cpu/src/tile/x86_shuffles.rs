@@ -70,37 +70,51 @@ unsafe fn pack_rows(from: Grid, mut to: GridMut) {
 
 #[target_feature(enable = "avx512f,avx512bw,avx512bf16")]
 unsafe fn pack_strips(from: Grid, width: usize, to: GridMut) {
+    // With a constant width, so are the masks.
+    // SAFETY: the caller has the instruction set.
+    unsafe {
+        match width {
+            12 => pack_strips_of(from, 12, to),
+            32 => pack_strips_of(from, 32, to),
+            64 => pack_strips_of(from, 64, to),
+            _ => pack_strips_of(from, width, to),
+        }
+    }
+}
+
+#[inline(always)]
+unsafe fn pack_strips_of(from: Grid, width: usize, to: GridMut) {
     let steps = from.rows().div_ceil(2);
     assert!(to.rows() * width >= from.cols() && to.cols() >= steps * width);
     let to = to.as_grid();
+    let whole_strips = from.cols() / width;
     for step in 0..steps {
         let first = from.row(2 * step).as_ptr();
-        let second = first.wrapping_add(from.stride());
         let of_second = if 2 * step + 1 < from.rows() { !0 } else { 0 };
-        let mut strip = to.as_ptr().cast_mut().wrapping_add(step * width);
-        let mut within = 0;
-        let mut col = 0;
-        while col < from.cols() {
-            let count = LINE.min(width - within).min(from.cols() - col);
-            let lanes = first_lanes(count);
-            // SAFETY: the masks keep within the rows of `from`, and within the strips, which are ours to write.
-            unsafe {
-                for row in [first, second] {
-                    _mm_prefetch::<_MM_HINT_T0>(
-                        row.wrapping_add(2 * STEPS_AHEAD * from.stride() + col).cast(),
-                    );
+        macro_rules! pack {
+            ($strip:expr, $cols:expr) => {
+                let words = to.as_ptr().cast_mut().wrapping_add($strip * to.stride() + step * width);
+                for line in 0..($cols).div_ceil(LINE) {
+                    let lanes = first_lanes(LINE.min($cols - line * LINE));
+                    let first = first.wrapping_add($strip * width + line * LINE);
+                    let second = first.wrapping_add(from.stride());
+                    // SAFETY: the caller has the instruction set. The masks keep within the rows of `from`, and
+                    // within the strips, which are ours to write.
+                    unsafe {
+                        for row in [first, second] {
+                            _mm_prefetch::<_MM_HINT_T0>(row.wrapping_add(2 * STEPS_AHEAD * from.stride()).cast());
+                        }
+                        let first = _mm512_maskz_loadu_ps(lanes, first);
+                        let second = _mm512_maskz_loadu_ps(lanes & of_second, second);
+                        _mm512_mask_storeu_ps(words.add(line * LINE), lanes, pair(first, second));
+                    }
                 }
-                let first = _mm512_maskz_loadu_ps(lanes, first.add(col));
-                let second = _mm512_maskz_loadu_ps(lanes & of_second, second.wrapping_add(col));
-                _mm512_mask_storeu_ps(strip.add(within), lanes, pair(first, second));
-            }
-            col += count;
-            within += count;
-            if within == width {
-                strip = strip.wrapping_add(to.stride());
-                within = 0;
-            }
+            };
         }
+        for strip in 0..whole_strips {
+            pack!(strip, width);
+        }
+        pack!(whole_strips, from.cols() % width);
     }
 }
 

@@ -73,6 +73,10 @@ pub fn paged_attention(t: &mut Trial) -> Result<()> {
     long_sequences(t)
 }
 
+pub fn small_paged_attention(t: &mut Trial) -> Result<()> {
+    decoding_groups(t, Some(20))
+}
+
 /// Groups of seven sequences share two pages, and all share the first. One pass fills them, and one decodes.
 fn decoding_groups(t: &mut Trial, window: Option<usize>) -> Result<()> {
     let (sequences, shape @ [heads, kv_heads, head_dim]) = (32, [4, 2, 64]);

@@ -77,10 +77,10 @@ pub fn check_briefly(backend: &mut dyn Backend) -> Result<Vec<Agreement>> {
     compare(CASES, &[backend.profile().stride], backend)
 }
 
-/// Only linear layers and one shape of attention, which takes a moment.
-pub fn check_products(backend: &mut dyn Backend) -> Result<Vec<Agreement>> {
+/// Only linear layers and one shape of each kind of attention, which takes a moment.
+pub fn check_at_start(backend: &mut dyn Backend) -> Result<Vec<Agreement>> {
     compare(
-        &[cases::linear, nf4::linear, attention::small_tree_attention],
+        &[cases::linear, nf4::linear, attention::small_tree_attention, attention::small_paged_attention],
         &[backend.profile().stride],
         backend,
     )

@@ -1,7 +1,7 @@
 //! Times the blocks that only some families have: Qwen3.5-0.8B's recurrent layer, and Granite 3.1 1B's experts.
 
 use super::{Bench, Work};
-use crate::{Delta, Groups, Past, Result, Routing, Span, Start, StateCache, StateSlots};
+use crate::{Delta, Encoding, Groups, Past, Result, Routing, Span, Start, StateCache, StateSlots};
 
 const RECURRENT_HEADS: usize = 16;
 const RECURRENT_HEAD_DIM: usize = 128;
@@ -59,7 +59,7 @@ impl Bench<'_> {
     }
 
     pub(super) fn experts(&mut self) -> Result<()> {
-        let weight = self.expert_matrices(EXPERTS, EXPERT_WIDTH, EXPERT_WIDTH)?;
+        let weight = self.matrices(EXPERTS, EXPERT_WIDTH, EXPERT_WIDTH, Encoding::Plain)?;
         let d_weight = self.floats(weight.rows, weight.cols)?;
         for (name, tokens) in [("experts", self.shape.tokens()), ("experts, decoding", self.shape.sequences)]
         {

@@ -137,20 +137,10 @@ impl Bench<'_> {
     }
 
     fn matrix(&mut self, rows: usize, cols: usize) -> Result<Matrix> {
-        self.expert_matrices(1, rows, cols)
+        self.matrices(1, rows, cols, Encoding::Plain)
     }
 
-    fn expert_matrices(&mut self, experts: usize, height: usize, cols: usize) -> Result<Matrix> {
-        self.encoded_matrices(experts, height, cols, Encoding::Plain)
-    }
-
-    fn encoded_matrices(
-        &mut self,
-        experts: usize,
-        height: usize,
-        cols: usize,
-        encoding: Encoding,
-    ) -> Result<Matrix> {
+    fn matrices(&mut self, experts: usize, height: usize, cols: usize, encoding: Encoding) -> Result<Matrix> {
         let rows = experts * height;
         let piece = self.floats(PACK_ROWS, cols)?;
         let matrix = self.backend.alloc_matrix(rows, cols, experts, encoding)?;
@@ -257,7 +247,7 @@ impl Bench<'_> {
         let logits = self.activations(rows, vocabulary)?;
         let weights = Work::Bytes(vocabulary * hidden * self.backend.profile().precision.bytes());
         self.time("head, 1 row", weights, |b| b.linear(x.top(1), head, Start::Zero, logits.top(1)))?;
-        let small = self.encoded_matrices(1, vocabulary, hidden, Encoding::Nf4)?;
+        let small = self.matrices(1, vocabulary, hidden, Encoding::Nf4)?;
         let codes = Work::Bytes(small.encoding.bytes(vocabulary * hidden, self.backend.profile().precision));
         self.time("head in nf4, 1 row", codes, |b| b.linear(x.top(1), small, Start::Zero, logits.top(1)))?;
         let work = Work::Flops(2 * rows * vocabulary * hidden);
