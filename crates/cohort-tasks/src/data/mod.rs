@@ -2,6 +2,7 @@
 
 mod answer;
 mod arrow;
+mod batches;
 mod choices;
 mod columns;
 mod conversation;
@@ -39,6 +40,7 @@ use crate::error::{Error, Result};
 use crate::example::Demonstration;
 use crate::hash::stable_hash;
 use crate::text::PromptTemplate;
+use batches::{ReadRow, UnreadRow, batches};
 pub use columns::Columns;
 use demonstrations::{Plan, Read};
 pub use examples::{Encoding, Examples};
@@ -46,8 +48,8 @@ pub use games::Games;
 use layout::Layout;
 pub use media::refuse_media;
 pub use notation::Notation;
+use parallel::in_parallel;
 pub use prepare::Prepared;
-use remarks::Remark;
 pub use remarks::{Remarks, Skipped};
 use rows::{Location, Rows};
 pub use shape::ExampleOptions;
@@ -263,29 +265,34 @@ impl Dataset {
         if let Some(plan) = options.examples.as_ref().map(detect).transpose()?.flatten() {
             let mut reader = plan.reader(&mut rows)?;
             self.most_options = self.most_options.max(reader.most_options());
-            return self.add_rows(rows, |index, row, mut remark| reader.read(index, row, &mut remark));
+            // An example may go on from the row before it, so they are read in order.
+            return self.add_rows(rows, |batch| {
+                let read =
+                    |row: UnreadRow| row.read(|index, row, mut remark| reader.read(index, row, &mut remark));
+                batch.into_iter().map(read).collect()
+            });
         }
         let layout = Layout::detect(&mut rows, options, template)?;
         self.most_options = self.most_options.max(layout.most_options);
-        self.add_rows(rows, |index, row, mut remark| {
-            Ok(layout.task(index, row, &mut remark)?.map_or(Read::NoPrompt, Read::Task))
-        })
+        let read = |(): &mut (), row: UnreadRow| {
+            row.read(|index, row, mut remark| {
+                Ok(layout.task(index, row, &mut remark)?.map_or(Read::NoPrompt, Read::Task))
+            })
+        };
+        self.add_rows(rows, |batch| in_parallel(batch, options.threads, || (), read))
     }
 
-    fn add_rows(
-        &mut self,
-        mut rows: Rows,
-        mut read: impl FnMut(usize, Columns, &mut dyn FnMut(Remark)) -> Result<Read>,
-    ) -> Result<()> {
+    fn add_rows(&mut self, mut rows: Rows, read: impl FnMut(Vec<UnreadRow>) -> Vec<ReadRow>) -> Result<()> {
         let count = rows.len();
         let locations = Arc::make_mut(&mut self.locations);
         let mut faults = Vec::new();
-        for (position, row) in rows.take() {
+        for ReadRow { position, bytes: row_bytes, remarks, outcome } in
+            batches(rows.take(), locations.len()).flat_map(read)
+        {
             let location = rows.location(position);
-            let row_bytes = row.as_ref().map_or(0, Columns::bytes);
             self.bytes += TASK_OVERHEAD_BYTES + row_bytes;
-            let mut remark = |remark| rows.remarks.add(remark, &location);
-            match row.and_then(|row| read(locations.len(), row, &mut remark)) {
+            remarks.into_iter().for_each(|remark| rows.remarks.add(remark, &location));
+            match outcome {
                 Ok(Read::Task(task)) => {
                     self.bytes += text_bytes(&task);
                     self.tasks.push(task);
