@@ -91,13 +91,13 @@ pub static PRESETS: &[Preset] = &[
     },
     Preset {
         name: "bnpo",
-        summary: "GRPO in which every token weighs the same, whatever its row's length",
+        summary: "GRPO in which every token weighs the same, whatever its sample's length",
         source: "TRL v1.20.0",
         build: token_mean,
     },
     Preset {
         name: "dr_grpo",
-        summary: "GRPO that divides neither by the group's spread nor by the row's length",
+        summary: "GRPO that divides neither by the group's spread nor by the sample's length",
         source: "Dr. GRPO, arXiv 2503.20783",
         build: || Settings { scale: Scale::None, aggregate: Aggregate::FixedLen, ..grpo() },
     },
@@ -109,7 +109,7 @@ pub static PRESETS: &[Preset] = &[
     },
     Preset {
         name: "gspo",
-        summary: "One ratio per row, the geometric mean of its tokens', clipped tightly",
+        summary: "One ratio per sample, the geometric mean of its tokens', clipped tightly",
         source: "GSPO, arXiv 2507.18071",
         build: || Settings { ratio_level: RatioLevel::SeqMean, clip_low: 3e-4, clip_high: 4e-4, ..grpo() },
     },
@@ -132,7 +132,7 @@ pub static PRESETS: &[Preset] = &[
     },
     Preset {
         name: "rloo",
-        summary: "Each row is compared with the mean of the others, and has one ratio",
+        summary: "Each sample is compared with the mean of the others, and has one ratio",
         source: "RLOO, arXiv 2402.14740",
         build: || Settings {
             baseline: Baseline::LeaveOneOut,
@@ -167,7 +167,7 @@ pub static PRESETS: &[Preset] = &[
     },
     Preset {
         name: "mc_dr_grpo",
-        summary: "mc_grpo divided by the completion limit, not by the row's length",
+        summary: "mc_grpo divided by the completion limit, not by the sample's length",
         source: MC_GRPO,
         build: || Settings { aggregate: Aggregate::FixedLen, ..median_centred() },
     },
@@ -185,7 +185,7 @@ pub static PRESETS: &[Preset] = &[
     },
     Preset {
         name: "cppo",
-        summary: "Prunes the rows with the smallest advantages, and takes more prompts instead",
+        summary: "Prunes the samples with the smallest advantages, and takes more prompts instead",
         source: "CPPO, arXiv 2503.22342",
         build: || Settings { select: Select::Prune, prune_rate: 0.5, allocation: true, ..token_mean() },
     },
@@ -256,19 +256,19 @@ pub static PRESETS: &[Preset] = &[
     },
     Preset {
         name: "red_drop",
-        summary: "REINFORCE that drops bad rows until they no longer outnumber the good",
+        summary: "REINFORCE that drops bad samples until they no longer outnumber the good",
         source: REC,
         build: || Settings { select: Select::Balance, dropped: Dropped::Zero, ..reinforce() },
     },
     Preset {
         name: "red_weight",
-        summary: "REINFORCE with rows weighted by the exponential of their advantage",
+        summary: "REINFORCE with samples weighted by the exponential of their advantage",
         source: REC,
         build: || Settings { weight: Weight::ExpAdv, ..reinforce() },
     },
     Preset {
         name: "raft",
-        summary: "Rejection sampling: with 0/1 rewards, imitates the correct rows",
+        summary: "Rejection sampling: with 0/1 rewards, imitates the correct samples",
         source: MINIMAL_RL,
         build: || Settings { baseline: Baseline::None, adv_min: Some(0.0), kl: Kl::K3Capped, ..reinforce() },
     },
@@ -292,7 +292,7 @@ pub static PRESETS: &[Preset] = &[
     },
     Preset {
         name: "raft_weighted",
-        summary: "Imitates every row, weighted from 0 for the batch's worst to 1 for its best",
+        summary: "Imitates every sample, weighted from 0 for the batch's worst to 1 for its best",
         source: CPPO_FORK,
         build: raft_weighted,
     },
