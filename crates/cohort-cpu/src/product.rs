@@ -180,7 +180,7 @@ impl Slab {
     }
 
     /// Gives the rows as they are, or for a transposed factor one `[words, tile rows]` strip after another. `work` is
-    /// as long as `space` if a transposed factor is to become a plain one.
+    /// at least as long as `space` if the multiplier reads no transposed factor.
     fn pack_left<'a>(
         &self,
         left: Factor<'a>,
@@ -214,7 +214,7 @@ impl Slab {
                 multiplier.transpose(Grid::new(strip, count), to.part(0..count, 0..words));
             }
         }
-        Factor::Plain(Grid::new(space, self.left_stride()).columns(0..words))
+        Factor::Plain(Grid::new(space, self.left_stride()).part(0..count, 0..words))
     }
 
     /// A task is one block of rows by one panel. Each thread packs the blocks that it meets for itself, so that they
@@ -225,7 +225,8 @@ impl Slab {
         let rows_of = |block: usize| piece(block, block_rows, out.rows());
         let blocks = out.rows().div_ceil(block_rows);
         let packed_len = block_rows * self.left_stride();
-        let work_len = packed_len.max(3 * self.steps * width);
+        let transposing_len = if self.multiplier.reads_transposed() { 0 } else { packed_len };
+        let work_len = transposing_len.max(3 * self.steps * width);
         pool.share_out(blocks * panels.rows(), |claims| {
             Scratch::of_thread(|scratch| {
                 let [space, work] = scratch.take([packed_len, work_len]);
@@ -236,8 +237,8 @@ impl Slab {
                 while let Some(block) = claimed.map(|task| task / panels.rows()) {
                     let packed = self.pack_left(left, rows_of(block), space, work);
                     let next_block = (block + 1 < blocks).then(|| self.block_of(left, rows_of(block + 1)));
-                    while let Some(task) = claimed.filter(|task| task / panels.rows() == block) {
-                        let panel = task % panels.rows();
+                    while let Some(index) = claimed.filter(|task| task / panels.rows() == block) {
+                        let panel = index % panels.rows();
                         let cols = piece(panel, width, out.cols());
                         let task = Task {
                             left: packed,
@@ -266,13 +267,7 @@ impl Slab {
         if self.encoding == Encoding::Nf4 {
             match left {
                 Factor::Plain(left) if multiplier.takes_nf4(out.rows(), out.cols()) => {
-                    return multiplier.multiply_nf4(
-                        left.row_range(0..out.rows()),
-                        panel,
-                        sum,
-                        out,
-                        upcoming_panel,
-                    );
+                    return multiplier.multiply_nf4(left, panel, sum, out, upcoming_panel);
                 }
                 _ => panel = multiplier.expanded(panel, plain),
             }

@@ -14,6 +14,9 @@ use crate::tile::{Factor, Sum};
 pub const RUN_TOKENS: usize = 128;
 const RUN_STRIDE: usize = odd_lines(RUN_TOKENS);
 
+// A context begins and ends with a line, and so with a page.
+const _: () = assert!(PAGE_TOKENS == LINE);
+
 /// Consecutive tokens of a context: keys `[head words, tokens]` and values `[token words, head_dim]`.
 /// The keys' columns come in whole lines; those past the context may hold anything.
 #[derive(Clone, Copy)]

@@ -186,7 +186,8 @@ pub(super) unsafe fn run<U: MatrixUnit>(tile: &Tile) {
         U::clear::<LOWER_FIRST>();
         U::clear::<LOWER_SECOND>();
         for steps in pieces(0..right.rows(), LINE) {
-            steps.clone().for_each(|step| __m512::fetch(tile.fetch.wrapping_add(step * tile.fetch_step)));
+            let upcoming = steps.start * tile.fetch_step..steps.end * tile.fetch_step;
+            upcoming.step_by(LINE).for_each(|line| __m512::fetch(tile.fetch.wrapping_add(line)));
             let left = left.columns(steps.clone());
             let right = right.row_range(steps);
             if right.rows() == LINE && right.cols().is_multiple_of(LINE) {

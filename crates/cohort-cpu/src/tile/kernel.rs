@@ -72,8 +72,8 @@ pub struct Tile<'a> {
     pub addend: Option<Grid<'a>>,
     /// Written, although it is a `Grid`: the two above may be the same memory.
     pub out: Grid<'a>,
-    /// Step `i` fetches the cache line at `fetch + i * fetch_step`, and the next one too if the tile is low, and so
-    /// waits for memory. Any address will do.
+    /// Step `i` fetches the cache line at `fetch + i * fetch_step`. A tile with fewer rows than a whole one has less
+    /// arithmetic to hide the wait behind, and fetches the following line too. Any address will do.
     pub fetch: *const f32,
     pub fetch_step: usize,
 }

@@ -194,7 +194,8 @@ impl Multiplier {
             addend: sum.addend(out),
             out,
             fetch: upcoming.as_ptr(),
-            fetch_step: self.width(),
+            // Its loop knows the width of the blocks.
+            fetch_step: 0,
         };
         // SAFETY: the kernel came from an `Isa`, the shapes are checked above, and the output is ours.
         unsafe { run.expect("the caller has asked")(&tile) }
@@ -266,7 +267,7 @@ impl Multiplier {
         self.multiply_fetching(left, right, sum, out, &[]);
     }
 
-    /// The same, while each tile fetches `upcoming` into the cache: evenly, and at most two lines in a step.
+    /// The same, while each tile fetches `upcoming` into the cache: spread over its steps, as far as they reach.
     #[inline]
     pub fn multiply_fetching(&self, left: Factor, right: Grid, sum: Sum, out: GridMut, upcoming: &[f32]) {
         let Kernel { format, lanes, rows: tile_rows, run, .. } = self.kernel;
@@ -280,7 +281,8 @@ impl Multiplier {
         assert!(rows == out.rows() && right.cols() == out.cols());
 
         let fetch = if upcoming.is_empty() { right.as_ptr() } else { upcoming.as_ptr() };
-        let fetch_step = if upcoming.is_empty() { 0 } else { upcoming.len().div_ceil(steps).min(2 * LINE) };
+        let fetched_lines = if rows < tile_rows { 2 } else { 1 };
+        let fetch_step = upcoming.len().div_ceil(steps.max(1)).min(fetched_lines * LINE);
         let whole = out.cols() / (2 * lanes) * (2 * lanes);
         for cols in pieces(0..whole, 2 * lanes).chain(pieces(whole..out.cols(), lanes)) {
             for rows in pieces(0..rows, tile_rows) {

@@ -69,7 +69,7 @@ macro_rules! for_height {
 #[inline(always)]
 pub unsafe fn by_keys<V: Vector, S: Step<V>>(Product { left, pages, mut out, .. }: Product) {
     assert!(left.rows() == out.rows() && out.cols().is_multiple_of(PAGE_TOKENS));
-    assert!(pages.keys.cols() == left.cols() * PAGE_TOKENS);
+    assert!(S::LEFT_WORDS == 1 && pages.keys.cols() == left.cols() * PAGE_TOKENS);
     for tokens in pieces(0..out.cols(), VECTORS * V::LANES) {
         for rows in pieces(0..out.rows(), V::TILE_ROWS / 2) {
             let left = left.row_range(rows.clone());
@@ -84,7 +84,7 @@ pub unsafe fn by_keys<V: Vector, S: Step<V>>(Product { left, pages, mut out, .. 
 #[inline(always)]
 pub unsafe fn by_values<V: Vector, S: Step<V>>(Product { left, pages, continues, mut out }: Product) {
     let page_steps = PAGE_TOKENS / S::FORMAT.left_values();
-    assert!(left.rows() == out.rows());
+    assert!(S::LEFT_WORDS == 1 && left.rows() == out.rows());
     assert!(out.cols().is_multiple_of(V::LANES) && out.cols() * page_steps <= pages.values.cols());
     for rows in pieces(0..out.rows(), V::TILE_ROWS / 2) {
         for cols in pieces(0..out.cols(), VECTORS * V::LANES) {

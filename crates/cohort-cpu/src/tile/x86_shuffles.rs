@@ -70,7 +70,7 @@ unsafe fn pack_rows(from: Grid, mut to: GridMut) {
 
 #[target_feature(enable = "avx512f,avx512bw,avx512bf16")]
 unsafe fn pack_strips(from: Grid, width: usize, to: GridMut) {
-    // With a constant width, so are the masks.
+    // A constant width makes the masks constant. These are the height of a tile, its width, and the usual head.
     // SAFETY: the caller has the instruction set.
     unsafe {
         match width {
