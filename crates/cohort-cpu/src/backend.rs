@@ -90,6 +90,7 @@ impl Cpu {
             Start::Bias(bias) => bias.into(),
             Start::Residual(residual) => residual.into(),
         };
+        self.memory.populate(out.into(), &mut self.workers.pool);
         borrow!(self, [x, stored, addend] -> [out]);
         let sum = match start {
             Start::Zero => Sum::Alone,

@@ -1,12 +1,14 @@
 //! The buffers behind views, and working space for kernels.
 
 use std::cell::RefCell;
+use std::mem;
 
 use bytemuck::{Pod, Zeroable, cast_slice_mut};
 use cohort_ops::{Error, Result, View};
 use memmap2::{MmapMut, MmapRaw};
 
 use crate::grid::{Grid, GridMut};
+use crate::pool::Pool;
 
 /// A view of any element type. All of them take four bytes here.
 #[derive(Clone, Copy)]
@@ -43,7 +45,13 @@ impl Region {
 #[derive(Default)]
 pub struct Memory {
     buffers: Vec<MmapRaw>,
+    /// For each huge page of each buffer, whether [`Self::populate`] has met it.
+    is_populated: Vec<Vec<bool>>,
 }
+
+const HUGE_PAGE_BYTES: usize = 2 << 20;
+/// With more, much memory would be taken that a short batch never uses.
+const MOST_PAGES_AHEAD: usize = 3;
 
 impl Memory {
     /// Zeros that take up no room until they are first touched.
@@ -55,7 +63,32 @@ impl Memory {
         #[cfg(target_os = "linux")]
         buffer.advise(memmap2::Advice::HugePage).ok();
         self.buffers.push(buffer.into());
+        self.is_populated.push(vec![false; bytes / HUGE_PAGE_BYTES + 2]);
         Ok(View::whole(self.buffers.len() - 1, len))
+    }
+
+    /// Has the system provide the memory of an output that is about to be written. Left to themselves, all threads
+    /// would wait for the same page, so each asks for another, some of them beyond the output's end.
+    pub fn populate(&mut self, output: Region, pool: &mut Pool) {
+        let buffer = &self.buffers[output.buffer];
+        // A buffer may begin and end within a page.
+        let before = buffer.as_ptr().addr() % HUGE_PAGE_BYTES;
+        let page_of = |offset: usize| (before + offset * size_of::<f32>()) / HUGE_PAGE_BYTES;
+        let start_of = |page: usize| (page * HUGE_PAGE_BYTES).saturating_sub(before).min(buffer.len());
+        let is_populated = &mut self.is_populated[output.buffer];
+        let [first, last] =
+            [output.offset, output.end()].map(|offset| page_of(offset).min(is_populated.len() - 1));
+        if is_populated[first..=last].iter().all(|&is_populated| is_populated) {
+            return;
+        }
+        let end = is_populated.len().min(last + 1 + MOST_PAGES_AHEAD.min(pool.threads() - 1));
+        let fresh = Vec::from_iter((first..end).filter(|&page| !mem::replace(&mut is_populated[page], true)));
+        // Advice only, as in `alloc`.
+        #[cfg(target_os = "linux")]
+        pool.run(fresh.len(), |index| {
+            let bytes = start_of(fresh[index])..start_of(fresh[index] + 1);
+            buffer.advise_range(memmap2::Advice::PopulateWrite, bytes.start, bytes.len()).ok();
+        });
     }
 
     /// An operation's operands. Panics if one leaves its buffer, or an output overlaps another operand.
