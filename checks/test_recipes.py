@@ -21,13 +21,15 @@ USUAL = ["alfworld", "cppo-math", "marti_gsm8k"]
 
 def pytest_generate_tests(metafunc):
     names = [line.split()[0] for line in cohort("recipes").splitlines()]
+    # It is supervised, and needs no real model.
+    names.remove("countdown_base")
     metafunc.parametrize(
         "recipe", [n if n in USUAL else pytest.param(n, marks=pytest.mark.long) for n in names]
     )
 
 
 def local_data(source, request):
-    if source in ("builtin:arithmetic", "builtin:orders", "builtin:seeds"):
+    if source in ("builtin:arithmetic", "builtin:orders", "builtin:seeds", "builtin:countdown5"):
         return []
     folder = request.getfixturevalue("shared_data")
     training, test = next(files for word, files in LOCAL_DATA.items() if word in source.lower())

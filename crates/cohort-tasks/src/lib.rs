@@ -5,6 +5,7 @@
 //! `episode` defines those nouns, `example` those of supervised steps, and `child` runs a user's code in another process.
 
 mod child;
+mod countdown;
 mod data;
 mod endpoint;
 mod episode;

@@ -1,5 +1,6 @@
 //! Models and data sets from the Hugging Face hub, in the cache that Python's libraries use.
 
+mod builtin;
 mod cache;
 mod environment;
 mod fault;
@@ -76,6 +77,9 @@ pub fn is_adapter(folder: &Path) -> bool {
 }
 
 fn download_model(hub: &Hub, id: &str) -> Result<PathBuf> {
+    if id.starts_with(builtin::PREFIX) {
+        return Err(builtin::no_weights(id));
+    }
     Repo::new(hub, MODEL, id)?.take(|snapshot| {
         if snapshot.has(ADAPTER_CONFIG) && !snapshot.has(WEIGHTS) && !snapshot.has(WEIGHTS_INDEX) {
             fetch_adapter(snapshot, hub.offline)?;
@@ -87,6 +91,9 @@ fn download_model(hub: &Hub, id: &str) -> Result<PathBuf> {
 }
 
 fn download_description(hub: &Hub, id: &str) -> Result<PathBuf> {
+    if id.starts_with(builtin::PREFIX) {
+        return builtin::description(hub, id);
+    }
     Repo::new(hub, MODEL, id)?.take(|snapshot| {
         snapshot.require(&[CONFIG, TOKENIZER])?;
         fetch_description(snapshot)?;

@@ -19,6 +19,8 @@ pub static RECIPES: &[Recipe] = recipes![
     "quickstart",
     "agent_quickstart",
     "extraction",
+    "countdown_base",
+    "countdown",
     "gsm8k",
     "math",
     "amc12",

@@ -5,6 +5,7 @@ mod algorithms;
 mod areal;
 mod branches;
 mod children;
+mod countdown;
 mod data;
 mod dialects;
 mod distillation;

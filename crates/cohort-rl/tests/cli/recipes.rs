@@ -53,8 +53,8 @@ fn recipes_that_extend_another_keep_only_what_they_share() {
 fn every_recipe_trains_offline_on_a_local_model_and_file() {
     let model = format!("model={}", model("llama"));
     let small = ["rollout.prompts=2", "rollout.max_tokens=4", "rollout.max_prompt_tokens=null", "steps=2"];
-    // ALFWorld needs Python, and its games.
-    for name in names().into_iter().filter(|name| name != "alfworld") {
+    // ALFWorld needs Python, and its games. Countdown's recipes have a test of their own.
+    for name in names().into_iter().filter(|name| name != "alfworld" && !name.starts_with("countdown")) {
         let scratch = Scratch::new();
         let answer = match name.as_str() {
             "extraction" => "{}",

@@ -35,6 +35,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
+use crate::countdown::puzzles;
 use crate::episode::{Prompt, Task};
 use crate::error::{Error, Result};
 use crate::example::Demonstration;
@@ -174,6 +175,10 @@ impl Dataset {
             Source::Seeds(split) => self.extend(Rows::seeds(*split, limit)?, options, template.as_ref())?,
             Source::Orders(split) => {
                 let rows = Rows::made("builtin:orders", orders::rows(*split).take(limit))?;
+                self.extend(rows, options, template.as_ref())?
+            }
+            Source::Countdown(size, split) => {
+                let rows = Rows::made(&source.to_string(), puzzles::rows(*size, *split).take(limit))?;
                 self.extend(rows, options, template.as_ref())?
             }
             Source::Games(games) => self.extend(games.rows(limit)?, options, template.as_ref())?,

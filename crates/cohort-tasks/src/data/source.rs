@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::rows::Format;
 use super::{Games, saved};
+use crate::countdown::puzzles;
 use crate::error::{Error, Result, listing};
 
 /// Files that the `datasets` library leaves beside the rows.
@@ -23,6 +24,8 @@ pub enum Source {
     /// Compiled in.
     Arithmetic(Split),
     Orders(Split),
+    /// Puzzles of this many numbers.
+    Countdown(usize, Split),
     /// Rows that hold only a `seed`, for environments that make up their own tasks.
     Seeds(Split),
     Games(Games),
@@ -36,8 +39,13 @@ impl Source {
         let path = Path::new(spec);
         let source = match spec.strip_prefix("builtin:") {
             Some(name) => builtin(name, split).ok_or_else(|| {
-                let known =
-                    listing(["builtin:arithmetic", "builtin:orders", "builtin:seeds", "builtin:alfworld"]);
+                let known = listing([
+                    "builtin:arithmetic",
+                    "builtin:orders",
+                    "builtin:countdown3", "builtin:countdown4", "builtin:countdown5", "builtin:countdown6",
+                    "builtin:seeds",
+                    "builtin:alfworld",
+                ]);
                 Error::input(format!("there is no `{spec}`; the built-in data sets are {known}"))
             })?,
             None if path.is_dir() => match Games::in_folder(path, split) {
@@ -70,7 +78,10 @@ fn builtin(spec: &str, split: Split) -> Option<Source> {
         "orders" => named_split.map(Source::Orders),
         "seeds" => named_split.map(Source::Seeds),
         "alfworld" => Some(Source::Games(Games::downloaded(part, split))),
-        _ => None,
+        _ => {
+            let size = puzzles::SIZES.into_iter().find(|size| name == format!("countdown{size}"))?;
+            named_split.map(|split| Source::Countdown(size, split))
+        }
     }
 }
 
@@ -79,6 +90,7 @@ impl fmt::Display for Source {
         match self {
             Self::Arithmetic(_) => f.write_str("builtin:arithmetic"),
             Self::Orders(_) => f.write_str("builtin:orders"),
+            Self::Countdown(size, _) => write!(f, "builtin:countdown{size}"),
             Self::Seeds(_) => f.write_str("builtin:seeds"),
             Self::Games(games) => games.folder.display().fmt(f),
             Self::Files(paths) => match paths.as_slice() {

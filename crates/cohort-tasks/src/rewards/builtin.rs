@@ -10,6 +10,7 @@ use regex::Regex;
 use super::lane::{Judgement, guarded};
 use super::spec::Options;
 use super::{ScoringRequest, json, published, stock};
+use crate::countdown;
 use crate::episode::{Episode, Outcome, Part, Task, Turn};
 use crate::error::{Error, Result};
 
@@ -21,6 +22,7 @@ pub(super) const ALL: &[(&str, Build)] = &[
     ("choice", choice),
     ("exact", |options| Ok(Builtin::Exact { ignore_case: options.switch("ignore_case")?.unwrap_or(false) })),
     ("json", |_| Ok(Builtin::Json)),
+    ("countdown", |options| Ok(Builtin::Countdown { is_graded: options.switch("graded")?.unwrap_or(false) })),
     ("think_answer", |_| Ok(Builtin::Shape(has_think_then_answer))),
     ("boxed", |_| Ok(Builtin::Shape(has_box))),
     ("regex", regex),
@@ -56,6 +58,9 @@ pub(crate) enum Builtin {
         ignore_case: bool,
     },
     Json,
+    Countdown {
+        is_graded: bool,
+    },
     /// An answer check with rules of its own, from the gold answer and the completion.
     Published(Kind, fn(&str, &str) -> Part),
     /// `math` on what follows the first of these that occurs, and wrong if none does.
@@ -172,6 +177,7 @@ impl Builtin {
                 Some(earned(1.0, Verdict { correct: self.same_answer(gold, stated), extracted }))
             }
             Self::Json => Some(earned(1.0, json::judge(gold, text))),
+            Self::Countdown { is_graded } => Some(countdown::check::judge(gold, text, *is_graded)),
             Self::AfterReasoning { delimiters } => {
                 let after = |mark: &String| text.split(mark.as_str()).skip(1).last();
                 Some(earned(
