@@ -17,8 +17,12 @@ fn the_two_recipes_train_from_random_weights_without_a_download() {
     let sample = &scratch.lines("rl/rollouts.jsonl")[0];
     assert_eq!(sample["answer"], "4 * 5 = 20 , 20 / 4 = 5 , 5 - 4 = 1 , 1 * 6 = 6");
 
-    let generate = |prompt| scratch.pipe(&["generate", "rl"], serde_json::json!({"prompt": prompt}).to_string());
-    assert_eq!(generate("make 9 from 5 8 8 6 2 :").ok().lines()[0]["prompt_ids"].as_array().unwrap().len(), 9);
+    let generate =
+        |prompt| scratch.pipe(&["generate", "rl"], serde_json::json!({"prompt": prompt}).to_string());
+    assert_eq!(
+        generate("make 9 from 5 8 8 6 2 :").ok().lines()[0]["prompt_ids"].as_array().unwrap().len(),
+        9
+    );
     generate("What is 7 + 8?").refused(&[]);
 }
 

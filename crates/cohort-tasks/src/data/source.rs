@@ -42,7 +42,10 @@ impl Source {
                 let known = listing([
                     "builtin:arithmetic",
                     "builtin:orders",
-                    "builtin:countdown3", "builtin:countdown4", "builtin:countdown5", "builtin:countdown6",
+                    "builtin:countdown3",
+                    "builtin:countdown4",
+                    "builtin:countdown5",
+                    "builtin:countdown6",
                     "builtin:seeds",
                     "builtin:alfworld",
                 ]);

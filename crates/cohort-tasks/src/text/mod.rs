@@ -404,8 +404,14 @@ impl Tokenizer {
 
     fn encode_text(&self, text: &str, adds_special_tokens: bool) -> Result<Vec<u32>> {
         let encoding = self.vocabulary.core.encode_fast(text, adds_special_tokens);
-        let ids =
-            encoding.map_err(|cause| Error::input(format!("cannot tokenise: {cause}")))?.get_ids().to_vec();
+        let ids = encoding
+            .map_err(|cause| {
+                Error::input(format!(
+                    "cannot tokenise it; the model may lack a token for one of its words ({cause})"
+                ))
+            })?
+            .get_ids()
+            .to_vec();
         if let Some(size) = self.embedded
             && let Some(&id) = ids.iter().find(|&&id| u64::from(id) >= size)
         {

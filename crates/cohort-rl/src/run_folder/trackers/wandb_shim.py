@@ -7,14 +7,14 @@ import uuid
 from pathlib import Path
 from typing import Any
 
-from cohort_child import HOST, Channel, MisuseError, Row, failure
+from cohort_child import HOST, Channel, MisuseError, Row, failure, missing_module
 
 
 def begin(run: Row) -> Any:
     try:
         import wandb
     except ImportError:
-        raise MisuseError("its client is missing; run: pip install wandb") from None
+        raise MisuseError(missing_module("wandb")) from None
     folder = Path(run["folder"]).absolute()
     # A resumed run goes on under its first id.
     stored = folder / "wandb" / "id"
