@@ -42,6 +42,7 @@ def bench(folder, *options, script='exec "$COHORT" "$@"', time_factor=20, variab
         return Outcome(status, json.loads((out / "results.json").read_text())["stages"], archive.getnames())
 
 
+@pytest.mark.long
 def test_every_stage_passes_on_the_cpu(tmp_path):
     pytest.importorskip("trl")
     outcome = bench(tmp_path, "--limits", "0.2", "0.04")

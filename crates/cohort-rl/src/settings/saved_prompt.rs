@@ -8,9 +8,9 @@ use std::collections::BTreeSet;
 use cohort_tasks::{SYSTEM_PROMPT, TEMPLATE_OPTIONS};
 use serde_json::{Map, Value};
 
-use super::layer::Layer;
+use super::layer::{Layer, Source};
 use super::merge::Merged;
-use super::schema::is_inside;
+use super::schema::{is_inside, is_setting};
 use crate::support::error::Result;
 
 pub(super) const DROP_SAVED: &str = "drop_saved";
@@ -23,6 +23,22 @@ fn is_saved_with_model(key: &str) -> bool {
 pub(super) fn saved_by_run(written: Map<String, Value>) -> Value {
     let saved = written.into_iter().filter(|(key, value)| is_saved_with_model(key) && !value.is_null());
     saved.map(|(key, _)| key).collect()
+}
+
+/// Another trainer's file writes null for what was not given. So there a null only undoes an earlier layer's value,
+/// and drops nothing that was saved with the model.
+pub(super) fn forget_idle_nulls(layers: &mut [Layer]) {
+    let mut given = BTreeSet::new();
+    for layer in layers {
+        let is_foreign = layer.entries.iter().any(|entry| !is_setting(&entry.key));
+        if is_foreign && matches!(layer.source, Source::File(_)) {
+            let undoes = |key: &str| given.iter().any(|earlier: &String| is_inside(earlier, key));
+            layer.entries.retain(|entry| {
+                !entry.value.is_null() || !is_saved_with_model(&entry.key) || undoes(&entry.key)
+            });
+        }
+        given.extend(layer.entries.iter().map(|entry| entry.key.clone()));
+    }
 }
 
 impl Merged {

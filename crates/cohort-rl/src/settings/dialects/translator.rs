@@ -6,6 +6,7 @@ use std::fmt::Display;
 use serde_json::Value;
 
 use super::Dialect;
+use crate::settings::saved_prompt::forget_idle_nulls;
 use crate::settings::{Entry, Layer, Merged, Origin, Source, is_setting};
 use crate::support::error::{Error, Result};
 
@@ -93,6 +94,7 @@ impl Given {
 
 impl Translator {
     pub fn new(mut layers: Vec<Layer>, dialect: Dialect, takes_defaults: bool) -> Result<Self> {
+        forget_idle_nulls(&mut layers);
         layers.insert(0, Layer::new(Source::Rule(format!("{}'s default", dialect.names().1))));
         let mut options: Vec<Given> = Vec::new();
         for (index, layer) in layers.iter_mut().enumerate() {
