@@ -128,6 +128,11 @@ impl<'a> Heads<'a> {
         self.shape.first_seen(position) / LINE * LINE
     }
 
+    /// The earliest of those, for tokens that are each the last of `seen`.
+    fn first_key_of_any(&self, seen: &[usize]) -> usize {
+        seen.iter().map(|seen| self.first_key(seen - 1)).min().unwrap_or(0)
+    }
+
     /// A task in pieces that are scored together.
     fn blocks(&self, task: &Task) -> impl Iterator<Item = Task> + use<> {
         Task::split(task.rows.clone(), task.position, self.block_tokens(), task.kv_head..task.kv_head + 1)
@@ -212,7 +217,7 @@ impl<'a> Heads<'a> {
         let queries = self.stack(self.q, block, space.queries);
         let count = queries.rows();
         let queries_of = |strand: &Strand| strand.rows.start * group..strand.rows.end * group;
-        let first = seen.iter().map(|seen| self.first_key(seen - 1)).min().unwrap_or(0);
+        let first = self.first_key_of_any(seen);
         let width = (seen.iter().max().unwrap_or(&0) - first).next_multiple_of(LINE);
         let mut scores = GridMut::new(space.scores, odd_lines(width));
         let mut scores = scores.part(0..count, 0..width);

@@ -82,8 +82,7 @@ impl Heads<'_> {
                 let fork = shared * PAGE_TOKENS;
                 let own_pages = tables.iter().flat_map(|table| &table[shared..]);
                 let in_order = Vec::from_iter(tables[0][..shared].iter().chain(own_pages).copied());
-                let first_key = seen.iter().map(|seen| self.first_key(seen - 1)).min().unwrap_or(0);
-                fetch_first(&in_order[first_key / PAGE_TOKENS..]);
+                fetch_first(&in_order[self.first_key_of_any(&seen) / PAGE_TOKENS..]);
                 let mut unread = &in_order[..];
                 let mut strand = |rows, context: Range<usize>| {
                     let held = Held::InPages(Pages { keys, values, table: unread });

@@ -52,6 +52,7 @@ pub use notation::Notation;
 use parallel::in_parallel;
 pub use prepare::Prepared;
 pub use remarks::{Remarks, Skipped};
+pub(crate) use rows::shortest_float;
 use rows::{Location, Rows};
 pub use shape::ExampleOptions;
 pub use source::{Source, Split};

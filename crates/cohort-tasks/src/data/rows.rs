@@ -329,7 +329,7 @@ fn depth(value: &Value) -> usize {
 }
 
 /// Widened as a number, an answer of 0.1 would become 0.10000000149.
-pub(super) fn shortest_float(number: f32) -> Value {
+pub(crate) fn shortest_float(number: f32) -> Value {
     number.to_string().parse::<f64>().map_or(Value::Null, Value::from)
 }
 

@@ -3,6 +3,7 @@
 use serde_json::{Map, Value, json};
 
 use super::files::{GENERATION_CONFIG, MODEL_CONFIG, SAVED_BY, TokenizerFiles};
+use crate::data::shortest_float;
 use crate::error::Result;
 
 /// What is kept of the starting model's config. Its penalties, beams and banned tokens had no part in training.
@@ -53,11 +54,11 @@ impl Sampling {
         let own = [
             ("eos_token_id", json!((!end_tokens.is_empty()).then_some(end_tokens))),
             ("do_sample", true.into()),
-            ("temperature", as_typed(temperature)),
+            ("temperature", shortest_float(temperature)),
             ("top_k", top_k.into()),
-            ("top_p", as_typed(self.top_p)),
-            ("min_p", as_typed(self.min_p)),
-            ("repetition_penalty", as_typed(self.repetition_penalty)),
+            ("top_p", shortest_float(self.top_p)),
+            ("min_p", shortest_float(self.min_p)),
+            ("repetition_penalty", shortest_float(self.repetition_penalty)),
             ("max_new_tokens", self.max_tokens.into()),
             (SAVED_BY.0, SAVED_BY.1.into()),
         ];
@@ -67,9 +68,4 @@ impl Sampling {
             .map(|(key, value)| (key.to_owned(), value))
             .collect())
     }
-}
-
-/// 0.7, and not the 0.699999988 that widening it gives.
-fn as_typed(number: f32) -> Value {
-    number.to_string().parse::<f64>().ok().into()
 }
