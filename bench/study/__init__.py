@@ -1,0 +1,1 @@
+"""The experiments of docs/results.md. `bench/experiments.py` runs them."""

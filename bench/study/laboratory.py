@@ -1,0 +1,100 @@
+"""Runs an experiment on the tiny model: first the search for each method's learning rate, then its arms."""
+
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from itertools import accumulate, product
+from statistics import fmean
+
+from .claims import Claim
+from .measures import Measures, train_and_measure
+from .store import Store
+from .training import Settings, Training
+
+SEEDS = range(10)
+TUNING_SEEDS = range(100, 102)
+RATES = [1e-4 * 2.0**doublings for doublings in range(-6, 7)]
+FIRST_RATES = [1e-4, 2e-4]
+
+
+@dataclass(frozen=True)
+class Arm:
+    # The learning rate is chosen on this run, so arms with the same method share their rate.
+    method: Training
+    changes: Settings = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Experiment:
+    arms: dict[str, Arm]
+    claims: Sequence[Claim] = ()
+    # Measures to show beside those of every experiment.
+    measures: Sequence[str] = ()
+    seeds: range = SEEDS
+
+
+def worst_fall(run: Measures) -> float:
+    """The most that a test lies below an earlier one."""
+    return max(best - now for best, now in zip(accumulate(run.curve, max), run.curve, strict=True))
+
+
+def gain(run: Measures) -> float:
+    return run.accuracy - run.curve[0]
+
+
+DERIVED = {"worst_fall": worst_fall, "gain": gain}
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """Of an arm."""
+
+    rate: float
+    # One for each seed.
+    runs: list[Measures]
+
+    def values(self, measure: str) -> list[float]:
+        return [DERIVED[measure](run) if measure in DERIVED else getattr(run, measure) for run in self.runs]
+
+
+def next_rates(accuracy: dict[float, float]) -> list[float]:
+    """The search is over when both neighbours of the best rate have been tried."""
+    if not accuracy:
+        return FIRST_RATES
+    at = RATES.index(best_rate(accuracy))
+    return [rate for rate in RATES[max(at - 1, 0) : at + 2] if rate not in accuracy]
+
+
+def best_rate(accuracy: dict[float, float]) -> float:
+    """The lowest, if several are equally good."""
+    return max(sorted(accuracy), key=accuracy.__getitem__)
+
+
+class Laboratory:
+    def __init__(self, store: Store, jobs: int) -> None:
+        self.store = store
+        self.pool = ThreadPoolExecutor(jobs)
+
+    def result(self, training: Training, seed: int) -> Measures:
+        return Measures(**self.store.recall_or_measure(train_and_measure, training, seed))
+
+    def results(self, trainings: list[Training], seeds: range) -> list[list[Measures]]:
+        """A list for each training. They run seed by seed, so that a machine's drift treats all alike."""
+        runs = list(self.pool.map(lambda job: self.result(job[1], job[0]), product(seeds, trainings)))
+        return [runs[at :: len(trainings)] for at in range(len(trainings))]
+
+    def tuned_rate(self, method: Training) -> float:
+        accuracy: dict[float, float] = {}
+        while rates := next_rates(accuracy):
+            tried = self.results([method | {"optimizer.lr": rate} for rate in rates], TUNING_SEEDS)
+            for rate, runs in zip(rates, tried, strict=True):
+                accuracy[rate] = fmean(run.accuracy for run in runs)
+        return best_rate(accuracy)
+
+    def run(self, experiment: Experiment) -> dict[str, Outcome]:
+        rates = {name: self.tuned_rate(arm.method) for name, arm in experiment.arms.items()}
+        trainings = [
+            arm.method | arm.changes | {"optimizer.lr": rates[name]} for name, arm in experiment.arms.items()
+        ]
+        runs = self.results(trainings, experiment.seeds)
+        return {name: Outcome(rates[name], of_arm) for name, of_arm in zip(rates, runs, strict=True)}
