@@ -1,8 +1,6 @@
-"""Train the quickstart with TRL, and test it as Cohort would. experiments.py and time_to_goal.py start this.
+"""Train the quickstart with TRL, test it after every step, and stop at an accuracy.
 
-usage: trl_learning.py SEED FOLDER [GOAL]
-
-With a goal, it tests after every step, and stops at that accuracy.
+time_to_goal.py starts this, as trl_learning.py SEED FOLDER GOAL
 """
 
 import json
@@ -16,27 +14,20 @@ from scoring import last_number
 from trl_side import Stopwatch, config, tasks, trainer
 from workloads import ARITHMETIC, MODEL, QUICKSTART
 
-TEST_EVERY = 5
-
 
 class Examiner(Stopwatch):
-    def __init__(self, goal: float | None) -> None:
+    def __init__(self, goal: float) -> None:
         super().__init__()
         self.goal = goal
         self.tasks = tasks(QUICKSTART, str(ARITHMETIC.with_name("arithmetic-test.jsonl")))[:]
         self.tests: list[dict[str, float]] = []
 
-    def on_train_begin(self, *_: Any, **parts: Any) -> None:
-        if self.goal is None:
-            self.test(parts["model"], parts["processing_class"])
-
     def on_step_end(
         self, _args: Any = None, _state: Any = None, control: Any = None, *_: Any, **parts: Any
     ) -> None:
         super().on_step_end()
-        if self.goal is not None or len(self.seconds) % TEST_EVERY == 0:
-            self.test(parts["model"], parts["processing_class"])
-        if self.goal is not None and self.tests[-1]["eval_accuracy"] >= self.goal:
+        self.test(parts["model"], parts["processing_class"])
+        if self.tests[-1]["eval_accuracy"] >= self.goal:
             control.should_training_stop = True
 
     def test(self, model: Any, tokenizer: Any) -> None:
@@ -56,10 +47,10 @@ class Examiner(Stopwatch):
         )
 
 
-def main(seed: int, folder: Path, goal: float | None) -> None:
+def main(seed: int, folder: Path, goal: float) -> None:
     examiner = Examiner(goal)
     # Its steps are quicker in mixed precision, but it then needs several times as many to reach a goal.
-    settings = config(QUICKSTART, QUICKSTART.steps, folder, seed, in_f32=goal is not None)
+    settings = config(QUICKSTART, QUICKSTART.steps, folder, seed, in_f32=True)
     # TRL's default is a mean over tokens, and `grpo` is one over rows.
     settings.loss_type = "grpo"
     trainer(QUICKSTART, MODEL, str(ARITHMETIC), settings, examiner).train()
@@ -68,4 +59,4 @@ def main(seed: int, folder: Path, goal: float | None) -> None:
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]), Path(sys.argv[2]), float(sys.argv[3]) if sys.argv[3:] else None)
+    main(int(sys.argv[1]), Path(sys.argv[2]), float(sys.argv[3]))

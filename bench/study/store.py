@@ -11,11 +11,13 @@ from measure import read_lines
 from .binary import ROOT
 from .training import Trainer, Training, describe, file_digest
 
+RESULTS = ROOT / "bench/results"
+
 
 class Store:
     def __init__(self, trainer: Trainer) -> None:
         self.trainer = trainer
-        self.path = ROOT / "bench/results" / f"{trainer.code.key}.jsonl"
+        self.path = RESULTS / f"{trainer.code.key}.jsonl"
         lines = read_lines(self.path) if self.path.exists() else []
         self.results: dict[str, dict[str, Any]] = {line["key"]: line["result"] for line in lines}
 

@@ -7,6 +7,7 @@ from measure import table
 
 from .claims import Claim, Difference
 from .laboratory import Experiment, Outcome
+from .long_run import LongRun
 
 
 @dataclass(frozen=True)
@@ -75,3 +76,19 @@ def print_experiment(experiment: Experiment, outcomes: dict[str, Outcome]) -> No
     print_arms(experiment, outcomes)
     if experiment.claims:
         print_claims(experiment, outcomes)
+
+
+def print_long_run(run: LongRun) -> None:
+    """Each test is compared with the one before it, task by task."""
+    print(f"\nIts steps took {run.seconds / 60:.0f} minutes.")
+    row = table("After step | Accuracy | 95% interval | Change | 95% interval")
+    earlier = None
+    for test in run.tests:
+        points = [100.0 * int(digit) for digit in test["correct"]]
+        low, high = test["eval_accuracy_interval"]
+        change = ["", ""]
+        if earlier:
+            difference = Difference.paired(points, earlier)
+            change = [f"{difference.mean:+.1f}", f"{difference.low:+.1f} to {difference.high:+.1f}"]
+        row(str(test["step"]), f"{fmean(points):.1f}", f"{100 * low:.1f} to {100 * high:.1f}", *change)
+        earlier = points

@@ -5,6 +5,7 @@ import inspect
 import json
 import os
 import subprocess
+import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -14,7 +15,7 @@ from typing import Any
 
 from .binary import Code, digest
 
-# A value is one that Cohort takes, or an instance of one of the four classes below, which stands for a path.
+# A value is one that Cohort takes, or an instance of one of the five classes below, which stands for a path.
 Settings = Mapping[str, Any]
 
 
@@ -50,6 +51,22 @@ class PythonClass:
     definition: type
 
 
+@dataclass(frozen=True)
+class Given:
+    """Data that the user brings: a file, or a folder of which the files that match `pattern` count."""
+
+    path: Path
+    pattern: str | None = None
+
+    def content_digest(self) -> str:
+        files = sorted(self.path.glob(self.pattern)) if self.pattern else [self.path]
+        if not (files and files[0].is_file()):
+            sys.exit(
+                f"there is no {self.path / (self.pattern or '')}; docs/results.md says what data is needed"
+            )
+        return digest(b"".join(file.read_bytes() for file in files))
+
+
 def file_digest(definition: Callable[..., Any]) -> str:
     return digest(Path(inspect.getfile(definition)).read_bytes())
 
@@ -65,6 +82,8 @@ def describe(value: Any) -> Any:
             return {"rows": rows.__name__, "file": file_digest(rows), **describe(arguments)}
         case PythonClass(definition):
             return {"class": definition.__name__, "file": file_digest(definition)}
+        case Given():
+            return {"content": value.content_digest()}
         case Mapping():
             return {name: describe(value[name]) for name in sorted(value)}
         case list():
@@ -112,7 +131,8 @@ class Trainer:
 
     def arguments(self, settings: Settings, seed: int) -> list[str]:
         # Sorted, as in the key. That also puts a section before the settings in it.
-        values = {name: self.resolve(settings[name], seed) for name in sorted(settings)} | {"seed": seed}
+        values = {name: self.resolve(settings[name], seed) for name in sorted(settings)}
+        values |= {"seed": seed, "python": sys.executable}
         return [
             f"{name}={value if isinstance(value, str) else json.dumps(value)}"
             for name, value in values.items()
@@ -126,6 +146,8 @@ class Trainer:
                 return str(self.written(value, seed))
             case PythonClass(definition):
                 return f"{inspect.getfile(definition)}:{definition.__name__}"
+            case Given(path):
+                return str(path.resolve())
             case list():
                 return [self.resolve(item, seed) for item in value]
         return value
