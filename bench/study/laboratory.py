@@ -13,6 +13,9 @@ from .training import Settings, Training
 
 SEEDS = range(10)
 TUNING_SEEDS = range(100, 102)
+# Two seeds cannot tell apart rates that end within so many points, so more seeds decide between them.
+CLOSE = 2
+DECIDING_SEEDS = range(100, 106)
 RATES = [1e-4 * 2.0**doublings for doublings in range(-6, 7)]
 FIRST_RATES = [1e-4, 2e-4]
 
@@ -83,12 +86,17 @@ class Laboratory:
         runs = list(self.pool.map(lambda job: self.result(job[1], job[0]), product(seeds, trainings)))
         return [runs[at :: len(trainings)] for at in range(len(trainings))]
 
+    def accuracy_at(self, method: Training, rates: list[float], seeds: range) -> dict[float, float]:
+        tried = self.results([method | {"optimizer.lr": rate} for rate in rates], seeds)
+        return {rate: fmean(run.accuracy for run in runs) for rate, runs in zip(rates, tried, strict=True)}
+
     def tuned_rate(self, method: Training) -> float:
         accuracy: dict[float, float] = {}
         while rates := next_rates(accuracy):
-            tried = self.results([method | {"optimizer.lr": rate} for rate in rates], TUNING_SEEDS)
-            for rate, runs in zip(rates, tried, strict=True):
-                accuracy[rate] = fmean(run.accuracy for run in runs)
+            accuracy |= self.accuracy_at(method, rates, TUNING_SEEDS)
+        second, best = sorted(accuracy, key=accuracy.__getitem__)[-2:]
+        if accuracy[best] - accuracy[second] < CLOSE:
+            accuracy = self.accuracy_at(method, [second, best], DECIDING_SEEDS)
         return best_rate(accuracy)
 
     def run(self, experiment: Experiment) -> dict[str, Outcome]:

@@ -30,11 +30,6 @@ def median(reward: Settings) -> Experiment:
         # The same groups of three, so that only the baseline differs.
         Claim("mc_grpo, G = 2", "grpo, G = 3"),
     ]
-    # Added after the first result, in which the two methods also differed in their rates.
-    for size in [2, 8]:
-        name = f"mc_grpo, G = {size}, rate of grpo"
-        mc[name] = Arm(preset("grpo"), {"algorithm": "mc_grpo", **groups(size, 1), **reward})
-        claims.append(Claim(name, f"grpo, G = {size}"))
     return Experiment(mean | mc, claims, ["no_signal_share"])
 
 
