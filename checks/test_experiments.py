@@ -1,0 +1,122 @@
+"""The experiments of docs/results.md: their statistics, their keys, and the tables on that page."""
+
+import re
+
+import pytest
+from driver import BINARY, ROOT, cohort
+from study import binary, chain, game, store, tasks
+from study.binary import Code
+from study.claims import Difference
+from study.laboratory import Laboratory, best_rate, next_rates
+from study.measures import train_and_measure
+from study.plan import EXPERIMENTS, every_preset
+from study.store import Store
+from study.tables import print_experiment
+from study.training import Data, Given, Replies, Trainer, Training
+
+
+@pytest.fixture
+def trainer(tmp_path, monkeypatch):
+    """Uses the binary under test, and stores into a folder of its own."""
+    monkeypatch.setattr(binary, "CACHE", tmp_path)
+    monkeypatch.setattr(store, "RESULTS", tmp_path)
+    code = Code("HEAD", "tested")
+    code.binary.parent.mkdir()
+    code.binary.symlink_to(BINARY)
+    return Trainer(code)
+
+
+def test_the_interval_is_that_of_students_paper():
+    # The hours of sleep that two drugs gave ten patients (Biometrika, 1908), and the interval of R's t.test.
+    first = [0.7, -1.6, -0.2, -1.2, -0.1, 3.4, 3.7, 0.8, 0.0, 2.0]
+    second = [1.9, 0.8, 1.1, 0.1, -0.1, 4.4, 5.5, 1.6, 4.6, 3.4]
+    gain = Difference.paired(second, first)
+    loss = Difference.paired(first, second)
+    assert [gain.mean, gain.low, gain.high] == pytest.approx([1.58, 0.7001142, 2.4598858])
+    assert gain.verdict(margin=0) == "seen"
+    assert [loss.verdict(margin) for margin in [0, 1, 3]] == ["contradicted", "not resolved", "seen"]
+
+
+@pytest.mark.parametrize("best", [2.5e-5, 1e-4, 2e-4, 8e-4])
+def test_the_search_ends_at_a_rate_with_two_worse_neighbours(best):
+    accuracy = {}
+    while rates := next_rates(accuracy):
+        accuracy |= {rate: -max(rate / best, best / rate) for rate in rates}
+    assert best_rate(accuracy) == best
+    assert {best / 2, best * 2} <= accuracy.keys()
+
+
+def test_a_key_follows_the_settings_the_seed_the_code_and_the_data(tmp_path):
+    def key(code="a", seed=0, base_steps=1, text="1", name="data.jsonl"):
+        (tmp_path / name).write_text(text)
+        start = Training("countdown_base", {"steps": base_steps})
+        training = Training("countdown", {"model": start, "data.train": Given(tmp_path / name)})
+        return Trainer(Code("HEAD", code)).key(training, seed)
+
+    assert key(name="moved.jsonl") == key()
+    assert len({key(), key(code="b"), key(seed=1), key(base_steps=2), key(text="2")}) == 5
+
+
+def test_the_game_pays_for_its_last_puzzle_and_restarts_one_that_misses():
+    play = game.Puzzles()
+    assert play.reset({"puzzles": ["make 5 from 6 3 3 :", "make 4 from 2 2 :"]}) == "make 5 from 6 3 3 :"
+    for forbidden in ["6 + 6", "3 - 6", "3 / 6", "6 + 4", "6 + 3 = 9", ""]:
+        assert play.step(forbidden) == ("make 5 from 6 3 3 :", 0, False, {"invalid": True})
+    assert [play.step(move)[:3] for move in ["3 * 3", "9 - 6", "3 / 3", "6 - 1", "2 * 2"]] == [
+        ("make 5 from 9 6 :", 0, False),
+        ("make 5 from 6 3 3 :", 0, False),
+        ("make 5 from 1 6 :", 0, False),
+        ("make 4 from 2 2 :", 0, False),
+        ("", 1, True),
+    ]
+
+
+def shrunk(value):
+    """The same runs and files, with a few tasks and steps."""
+    match value:
+        case Training(recipe, settings):
+            few = {"steps": 2, "data.limit": 8, "rollout.prompts": 2, "eval.every": None, "eval.limit": 2}
+            return Training(recipe, {**shrunk(settings), **few, "rollout.max_tokens": 100})
+        case Replies(recipe, settings):
+            return Replies(recipe, {**shrunk(settings), "data.limit": 8})
+        case Data(rows, arguments):
+            return Data(rows, shrunk(arguments))
+        case dict():
+            return {name: shrunk(item) for name, item in value.items()}
+    return value
+
+
+@pytest.mark.parametrize(
+    ("training", "turns"),
+    [
+        (tasks.GAME | {"workflow.max_turns": 2}, 2),
+        (tasks.ROLES_LEARNT | {"workflow.roles": chain.ROLES}, 3),
+    ],
+    ids=["game", "chain"],
+)
+def test_a_run_is_made_with_all_that_it_starts_from_and_only_once(trainer, training, turns):
+    training = shrunk(training) | {"rollout.max_tokens": 4}
+    result = Store(trainer).recall_or_measure(train_and_measure, training, seed=0)
+    assert result["turns"] == turns
+    assert result["samples"] == 2 * 2 * training.settings["rollout.group_size"]
+    assert len(result["curve"]) == 2
+
+    trainer.code.binary.unlink()
+    trainer.code.binary.write_text("not a program")
+    assert Store(trainer).recall_or_measure(train_and_measure, training, seed=0) == result
+
+
+def test_the_page_has_the_tables_that_the_stored_results_give(capsys, monkeypatch):
+    page = (ROOT / "docs/results.md").read_text()
+    (code_key,) = re.findall(r"bench/results/(\w+)\.jsonl", page)
+    monkeypatch.setattr(Trainer, "run", lambda *_: pytest.fail("a result that the page needs is not stored"))
+    laboratory = Laboratory(Store(Trainer(Code("HEAD", code_key))), jobs=1)
+    presets = every_preset([line.split()[0] for line in cohort("algorithms").splitlines()])
+    experiments = {**EXPERIMENTS, "presets": presets}
+
+    names = re.findall(r"^Experiment `(\w+)`", page, re.MULTILINE)
+    assert names
+    for name in experiments.keys() & set(names):
+        print_experiment(experiments[name], laboratory.run(experiments[name]))
+        for table in re.findall(r"(?:^\|.*\n)+", capsys.readouterr().out, re.MULTILINE):
+            assert table in page
