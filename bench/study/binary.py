@@ -9,7 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-ROOT = Path(__file__).resolve().parents[2]
+from workloads import ROOT
+
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "cohort/experiments"
 # All that goes into the binary. A commit that changes only docs or benchmarks keeps its results.
 SOURCES = ["Cargo.lock", "Cargo.toml", "crates"]

@@ -7,8 +7,8 @@ from dataclasses import asdict
 from typing import Any
 
 from measure import read_lines
+from workloads import ROOT
 
-from .binary import ROOT
 from .training import Trainer, Training, describe, file_digest
 
 RESULTS = ROOT / "bench/results"

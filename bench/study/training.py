@@ -148,8 +148,6 @@ class Trainer:
                 return f"{inspect.getfile(definition)}:{definition.__name__}"
             case Given(path):
                 return str(path.resolve())
-            case list():
-                return [self.resolve(item, seed) for item in value]
         return value
 
     def train(self, training: Training, seed: int, folder: Path) -> Finished:
