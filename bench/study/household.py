@@ -8,7 +8,8 @@ import random
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -20,9 +21,15 @@ MOST_DETOURS = 3
 @cache
 def shared_engine(is_planning: bool) -> Any:
     """A process keeps its engine, since each new one takes memory that is never given back."""
+    import fast_downward
     from alfworld.agents.environment.alfred_tw_env import AlfredDemangler
     from textworld import EnvInfos
     from textworld.envs import PddlEnv
+
+    # `load` and `reset` each translate the game twice, once for the planner alone. That would double
+    # the time that the games take.
+    translate = lru_cache(2)(fast_downward.interface.pddl2sas)
+    fast_downward.pddl2sas = translate if is_planning else lambda *game, **_: translate(*game)
 
     wanted = EnvInfos(won=True, extras=["walkthrough"] if is_planning else [])
     return AlfredDemangler(PddlEnv(wanted), shuffle=False)
@@ -60,6 +67,15 @@ def sought(plan: list[str]) -> str | None:
     return found[1] if found else None
 
 
+def with_places_in_sight(plan: list[str]) -> list[str]:
+    """Places can share a spot, and the planner goes to any of them. This goes to the one it then uses."""
+    commands = []
+    for command, following in pairwise([*plan, ""]):
+        used = re.search(r"(?:^open|^(?:take|move|clean|heat|cool) .+) (\w+ \d+)$", following)
+        commands.append(f"go to {used[1]}" if used and command.startswith("go to") else command)
+    return commands
+
+
 def look_in_vain(engine: Any, place: str, thing: str) -> list[Move]:
     """No moves if `thing` is there, since walking past it would be a bad example."""
     moves = [play(engine, f"go to {place}")]
@@ -71,7 +87,7 @@ def look_in_vain(engine: Any, place: str, thing: str) -> list[Move]:
 def planners_game(engine: Any, draws: random.Random) -> list[dict[str, str]]:
     """The planner knows where everything is. So that its game teaches searching, it first looks elsewhere."""
     start = engine.reset()
-    plan = start["extra.walkthrough"]
+    plan = with_places_in_sight(start["extra.walkthrough"])
     places = re.findall(r"\ba (\w+ \d+)", start.feedback)
     elsewhere = [place for place in places if not any(place in command for command in plan)]
     draws.shuffle(elsewhere)
@@ -98,4 +114,7 @@ def example_games(games: str, repeats: int) -> Iterator[dict[str, Any]]:
     for game in sorted(Path(games).glob("*/*/game.tw-pddl")):
         engine.load(str(game))
         for _ in range(repeats):
-            yield {"messages": planners_game(engine, draws)}
+            messages = planners_game(engine, draws)
+            # The game refuses a walk between two places that share a spot.
+            if all(message["content"] != REFUSAL for message in messages):
+                yield {"messages": messages}
