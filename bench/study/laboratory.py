@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from itertools import accumulate, product
+from math import log
 from statistics import fmean
 
 from .claims import Claim
@@ -16,8 +17,9 @@ TUNING_SEEDS = range(100, 102)
 # Two seeds cannot tell apart rates that end within so many points, so more seeds decide between them.
 CLOSE = 2
 DECIDING_SEEDS = range(100, 106)
-RATES = [1e-4 * 2.0**doublings for doublings in range(-6, 7)]
-FIRST_RATES = [1e-4, 2e-4]
+RECIPES_RATE = 1e-4
+RATES = [RECIPES_RATE * 2.0**doublings for doublings in range(-6, 7)]
+FIRST_RATES = [RECIPES_RATE, 2 * RECIPES_RATE]
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,8 @@ class Experiment:
     # Measures to show beside those of every experiment.
     measures: Sequence[str] = ()
     seeds: range = SEEDS
+    # If not, the rate nearer to the recipe's wins a close call, which halves the cost of the search.
+    has_deciding_seeds: bool = True
 
 
 def worst_fall(run: Measures) -> float:
@@ -90,17 +94,22 @@ class Laboratory:
         tried = self.results([method | {"optimizer.lr": rate} for rate in rates], seeds)
         return {rate: fmean(run.accuracy for run in runs) for rate, runs in zip(rates, tried, strict=True)}
 
-    def tuned_rate(self, method: Training) -> float:
+    def tuned_rate(self, method: Training, has_deciding_seeds: bool) -> float:
         accuracy: dict[float, float] = {}
         while rates := next_rates(accuracy):
             accuracy |= self.accuracy_at(method, rates, TUNING_SEEDS)
         second, best = sorted(accuracy, key=accuracy.__getitem__)[-2:]
-        if accuracy[best] - accuracy[second] < CLOSE:
-            accuracy = self.accuracy_at(method, [second, best], DECIDING_SEEDS)
-        return best_rate(accuracy)
+        if accuracy[best] - accuracy[second] >= CLOSE:
+            return best
+        if has_deciding_seeds:
+            return best_rate(self.accuracy_at(method, [second, best], DECIDING_SEEDS))
+        return min(second, best, key=lambda rate: abs(log(rate / RECIPES_RATE)))
 
     def run(self, experiment: Experiment) -> dict[str, Outcome]:
-        rates = {name: self.tuned_rate(arm.method) for name, arm in experiment.arms.items()}
+        rates = {
+            name: self.tuned_rate(arm.method, experiment.has_deciding_seeds)
+            for name, arm in experiment.arms.items()
+        }
         trainings = [
             arm.method | arm.changes | {"optimizer.lr": rates[name]} for name, arm in experiment.arms.items()
         ]

@@ -160,7 +160,7 @@ def every_preset(names: list[str]) -> Experiment:
     """Each makes the same updates, of as many samples. What it draws for them is part of its cost."""
     needs: dict[str, Settings] = {"sft": {"rollout.prompts": SAMPLES}, "distill": {"teacher": TEACHER}}
     arms = {name: Arm(preset(name) | needs.get(name, {})) for name in names}
-    return Experiment(arms, measures=["samples", "cpu_seconds"], seeds=range(3))
+    return Experiment(arms, measures=["samples", "cpu_seconds"], seeds=range(3), has_deciding_seeds=False)
 
 
 EXPERIMENTS = {
