@@ -27,7 +27,7 @@ def median(reward: Settings) -> Experiment:
         *(Claim(f"mc_grpo, G = {size}", f"grpo, G = {size}") for size in sizes),
         # The paper's own margin.
         Claim("mc_grpo, G = 2", "grpo, G = 8", margin=1),
-        # The same groups of three, so that only the baseline differs.
+        # The same groups of three, so that only the advantages differ.
         Claim("mc_grpo, G = 2", "grpo, G = 3"),
     ]
     return Experiment(mean | mc, claims, ["no_signal_share"])
