@@ -81,7 +81,7 @@ def print_experiment(experiment: Experiment, outcomes: dict[str, Outcome]) -> No
 def print_long_run(run: LongRun) -> None:
     """Each test is compared with the one before it, task by task."""
     print(f"\nIts steps took {run.seconds / 60:.0f} minutes.")
-    row = table("After step | Accuracy | 95% interval | Change | 95% interval")
+    row = table("After step | Accuracy | 95% interval | Change | 95% interval | Cut off | Failed episodes")
     earlier = None
     for test in run.tests:
         points = [100.0 * int(digit) for digit in test["correct"]]
@@ -90,5 +90,7 @@ def print_long_run(run: LongRun) -> None:
         if earlier:
             difference = Difference.paired(points, earlier)
             change = [f"{difference.mean:+.1f}", f"{difference.low:+.1f} to {difference.high:+.1f}"]
-        row(str(test["step"]), f"{fmean(points):.1f}", f"{100 * low:.1f} to {100 * high:.1f}", *change)
+        accuracy = [f"{fmean(points):.1f}", f"{100 * low:.1f} to {100 * high:.1f}"]
+        cut_off = f"{100 * test['eval_truncated_share']:.1f}"
+        row(str(test["step"]), *accuracy, *change, cut_off, str(test["eval_failed_episodes"]))
         earlier = points
