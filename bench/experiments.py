@@ -9,8 +9,7 @@ from pathlib import Path
 
 from study.binary import Code
 from study.laboratory import Laboratory
-from study.long_run import LongRun, train_and_read
-from study.papers import PAPERS
+from study.papers import PAPERS, long_run
 from study.plan import EXPERIMENTS, every_preset
 from study.store import Store
 from study.tables import print_experiment, print_long_run
@@ -39,8 +38,7 @@ def main() -> None:
     for name in options.names:
         print(f"\n## {name}", flush=True)
         if name in PAPERS:
-            training = PAPERS[name](getattr(options, name))
-            print_long_run(LongRun(**store.recall_or_measure(train_and_read, training, seed=0)))
+            print_long_run(long_run(store, name, getattr(options, name)))
             continue
         if name == "presets":
             listing = trainer.run("algorithms").output.splitlines()

@@ -1,18 +1,24 @@
 """The experiments of docs/results.md: their statistics, their keys, and the tables on that page."""
 
 import re
+import shutil
 
 import pytest
-from driver import BINARY, ROOT, cohort
+from driver import BINARY, ROOT
 from study import binary, chain, game, store, tasks
 from study.binary import Code
 from study.claims import Difference
 from study.laboratory import Laboratory, best_rate, next_rates
 from study.measures import train_and_measure
-from study.plan import EXPERIMENTS, every_preset
+from study.papers import PAPERS, long_run
+from study.plan import EXPERIMENTS
 from study.store import Store
-from study.tables import print_experiment
+from study.tables import print_experiment, print_long_run
 from study.training import Data, Given, Replies, Trainer, Training
+
+PAGE = (ROOT / "docs/results.md").read_text()
+REPORTED = re.findall(r"^Experiment `(\w+)`", PAGE, re.MULTILINE)
+assert REPORTED, "each section of the page starts by naming its experiment"
 
 
 @pytest.fixture
@@ -106,17 +112,31 @@ def test_a_run_is_made_with_all_that_it_starts_from_and_only_once(trainer, train
     assert Store(trainer).recall_or_measure(train_and_measure, training, seed=0) == result
 
 
-def test_the_page_has_the_tables_that_the_stored_results_give(capsys, monkeypatch):
-    page = (ROOT / "docs/results.md").read_text()
-    (code_key,) = re.findall(r"bench/results/(\w+)\.jsonl", page)
+@pytest.fixture
+def stored(monkeypatch):
+    """The results that the page names. Nothing can be trained."""
+    (code_key,) = re.findall(r"bench/results/(\w+)\.jsonl", PAGE)
     monkeypatch.setattr(Trainer, "run", lambda *_: pytest.fail("a result that the page needs is not stored"))
-    laboratory = Laboratory(Store(Trainer(Code("HEAD", code_key))), jobs=1)
-    presets = every_preset([line.split()[0] for line in cohort("algorithms").splitlines()])
-    experiments = {**EXPERIMENTS, "presets": presets}
+    return Store(Trainer(Code("HEAD", code_key)))
 
-    names = re.findall(r"^Experiment `(\w+)`", page, re.MULTILINE)
-    assert names
-    for name in experiments.keys() & set(names):
-        print_experiment(experiments[name], laboratory.run(experiments[name]))
-        for table in re.findall(r"(?:^\|.*\n)+", capsys.readouterr().out, re.MULTILINE):
-            assert table in page
+
+def assert_on_the_page(printed):
+    tables = re.findall(r"(?:^\|.*\n)+", printed, re.MULTILINE)
+    assert tables
+    for table in tables:
+        assert table in PAGE
+
+
+@pytest.mark.parametrize("name", [name for name in REPORTED if name not in PAPERS])
+def test_the_page_has_the_tables_that_the_stored_runs_give(name, stored, capsys):
+    experiment = EXPERIMENTS[name]
+    print_experiment(experiment, Laboratory(stored, jobs=1).run(experiment))
+    assert_on_the_page(capsys.readouterr().out)
+
+
+@pytest.mark.parametrize("name", [name for name in REPORTED if name in PAPERS])
+def test_the_page_has_the_table_that_a_stored_long_run_gives(name, stored, shared_data, tmp_path, capsys):
+    shutil.unpack_archive(shared_data / "alfworld/more-games.tar.xz", tmp_path)
+    folders = {"gsm8k": shared_data / "gsm8k", "alfworld": tmp_path / "json_2.1.1"}
+    print_long_run(long_run(stored, name, folders[name]))
+    assert_on_the_page(capsys.readouterr().out)

@@ -3,6 +3,8 @@
 from pathlib import Path
 
 from .household import Household, example_games
+from .long_run import LongRun, train_and_read
+from .store import Store
 from .training import Data, Given, PythonClass, Training
 
 COMMANDS = (
@@ -66,3 +68,7 @@ def alfworld(folder: Path) -> Training:
 
 
 PAPERS = {"gsm8k": gsm8k, "alfworld": alfworld}
+
+
+def long_run(store: Store, name: str, data: Path) -> LongRun:
+    return LongRun(**store.recall_or_measure(train_and_read, PAPERS[name](data), seed=0))
