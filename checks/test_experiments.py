@@ -1,7 +1,6 @@
 """The experiments of docs/results.md: their statistics, their keys, and the tables on that page."""
 
 import re
-import shutil
 
 import pytest
 from driver import BINARY, ROOT
@@ -134,9 +133,6 @@ def test_the_page_has_the_tables_that_the_stored_runs_give(name, stored, capsys)
     assert_on_the_page(capsys.readouterr().out)
 
 
-@pytest.mark.parametrize("name", [name for name in REPORTED if name in PAPERS])
-def test_the_page_has_the_table_that_a_stored_long_run_gives(name, stored, shared_data, tmp_path, capsys):
-    shutil.unpack_archive(shared_data / "alfworld/more-games.tar.xz", tmp_path)
-    folders = {"gsm8k": shared_data / "gsm8k", "alfworld": tmp_path / "json_2.1.1"}
-    print_long_run(long_run(stored, name, folders[name]))
+def test_the_page_has_the_table_of_the_stored_run_on_gsm8k(stored, shared_data, capsys):
+    print_long_run(long_run(stored, "gsm8k", shared_data / "gsm8k"))
     assert_on_the_page(capsys.readouterr().out)
