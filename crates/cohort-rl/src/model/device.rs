@@ -101,10 +101,10 @@ impl Device {
         match &self.kind {
             &Kind::Cpu { threads, isa, .. } => Ok(Box::new(Cpu::checked(precision, threads, isa)?)),
             Kind::Gpu(gpu) => {
-                tell("note: whole runs on a GPU have not yet been tried on hardware; bench/gpu.py does that");
                 gpu.check_once(precision, || tell("compiling and checking the kernels, once for this GPU"))?;
                 let mut cuda = Cuda::new(gpu, precision)?;
                 if trains && self.team.count() > 1 {
+                    tell("note: training on several GPUs has been tested only on emulated ones");
                     cuda.connect(gpu, &self.team.ranks, settings.python.as_deref())?;
                 }
                 Ok(Box::new(cuda))
