@@ -24,10 +24,20 @@ struct Draw {
   }
 };
 
-// Shows this thread's share of `row[start..end]` to `visit(id, pack, count)`. Two loads are in flight at a time.
-template <class Visit> INLINE void each_pack(const Real* row, int start, int end, int thread, int threads, Visit visit) {
-  for (int id = start + thread * PACK; id < end; id += 2 * threads * PACK) {
-    int next = id + threads * PACK;
+// A range of ids is cut into a piece for each warp. All but the last have this length.
+INLINE int piece_len(int start, int end) {
+  int len = ceil_div(end - start, warps());
+  return len > PACK ? ceil_div(len, PACK) * PACK : len;
+}
+
+// Shows this thread's share of `row[start..end]`, which lies in its warp's piece, to `visit(id, pack, count)`.
+// Two loads are in flight at a time.
+template <class Visit> INLINE void each_pack(const Real* row, int start, int end, Visit visit) {
+  int piece = piece_len(start, end);
+  start += warp() * piece;
+  end = min(start + piece, end);
+  for (int id = start + lane() * PACK; id < end; id += 2 * 32 * PACK) {
+    int next = id + 32 * PACK;
     Pack first = load(row + id, end - id), second = load(row + next, end - next);
     // The usual case is spelt out so that it compiles without a test for each value.
     if (end - next >= PACK) {
@@ -54,10 +64,10 @@ struct Softmax {
     peak = higher;
   }
 
-  // Takes in `row[start..end]`. Every thread holds the whole result, before and after.
-  INLINE void add(const Real* row, int start, int end) {
+  // Takes in `row[start..end]`. Every thread holds the whole result, before and after. Gives its own term of `total`.
+  INLINE float add(const Real* row, int start, int end) {
     if (threadIdx.x) total = moment = 0;
-    each_pack(row, start, end, threadIdx.x, blockDim.x, [&](int, const Pack& logits, int count) {
+    each_pack(row, start, end, [&](int, const Pack& logits, int count) {
       float highest = peak;
       UNROLLED(i, PACK) if (i < count) highest = fmaxf(highest, logits[i]);
       raise_peak(highest);
@@ -68,8 +78,10 @@ struct Softmax {
       }
     });
     raise_peak(over_block(peak, Max(), LOWEST));
+    float term = total;
     total = over_block(total, Sum());
     moment = over_block(moment, Sum());
+    return term;
   }
 };
 
@@ -93,7 +105,7 @@ KERNEL(log_probs_backward, 1024, Activations logits, const int* tokens, float sc
   // Measured from the target, whose log-probability is known exactly: `log_sum` is large and so has fewer digits.
   float target = widen(row[token]);
   __syncthreads();
-  each_pack(row, 0, logits.cols, threadIdx.x, blockDim.x, [&](int id, Pack pack, int count) {
+  each_pack(row, 0, logits.cols, [&](int id, Pack pack, int count) {
     UNROLLED(i, PACK) {
       float logp = (pack[i] - target) * scale + score.logp, own = id + i == token ? slope.logp : 0;
       pack[i] = scale * (own - fast_exp(logp) * (slope.logp + slope.entropy * (logp + score.entropy)));
@@ -102,20 +114,23 @@ KERNEL(log_probs_backward, 1024, Activations logits, const int* tokens, float sc
   });
 }
 
+constexpr float UNKNOWN = -1;
+
 // The first id at which the running sum of `weight(id, logit)` reaches `goal(sum of all)`. Never one of weight 0.
-// Each round cuts the range into a piece for each warp, and goes on in one of them.
-template <class Weight, class Goal> INLINE int locate(const Real* row, int len, Weight weight, Goal goal) {
+// Each round cuts the range into a piece for each warp, and goes on in one of them. The first round need not read the
+// row if the caller knows the `sum` of this thread's share.
+template <class Weight, class Goal>
+INLINE int locate(const Real* row, int len, Weight weight, Goal goal, float sum = UNKNOWN) {
   __shared__ float sums[32];
   int start = 0, end = len;
   double missing = 0;
-  while (end - start > 1) {
-    int piece = ceil_div(end - start, warps());
-    if (piece > PACK) piece = ceil_div(piece, PACK) * PACK;
-    float sum = 0;
-    int first = start + warp() * piece;
-    each_pack(row, first, min(first + piece, end), lane(), 32, [&](int id, const Pack& logits, int count) {
-      UNROLLED(i, PACK) if (i < count) sum += weight(id + i, logits[i]);
-    });
+  for (; end - start > 1; sum = UNKNOWN) {
+    if (sum == UNKNOWN) {
+      sum = 0;
+      each_pack(row, start, end, [&](int id, const Pack& logits, int count) {
+        UNROLLED(i, PACK) if (i < count) sum += weight(id + i, logits[i]);
+      });
+    }
     sum = over_lanes(sum, Sum());
     __syncthreads();
     if (lane() == 0) sums[warp()] = sum;
@@ -131,6 +146,7 @@ template <class Weight, class Goal> INLINE int locate(const Real* row, int len, 
     unsigned weighty = lanes_where(own > 0), enough = lanes_where(own > 0 && through >= missing);
     int chosen = enough ? __ffs(enough) - 1 : 31 - __clz(weighty | 1);
     missing -= of_lane(through - own, chosen);
+    int piece = piece_len(start, end);
     start += chosen * piece;
     end = min(start + piece, end);
   }
@@ -164,7 +180,7 @@ INLINE Kept likeliest(const Real* row, int len, int k) {
   int missing = k;
   for (int shift = RANK_BITS - 4; shift >= 0; shift -= 4) {
     int counts[16] = {};
-    each_pack(row, 0, len, threadIdx.x, blockDim.x, [&](int, const Pack& logits, int count) {
+    each_pack(row, 0, len, [&](int, const Pack& logits, int count) {
       UNROLLED(i, PACK) {
         unsigned digit = (rank_of(logits[i]) ^ rank) >> shift;
         if (digit >= 16 || i >= count) continue;
@@ -187,7 +203,7 @@ KERNEL(sample, 1024, Activations logits, const Draw* draws, int decodable, int* 
   const Real* row = logits.row(blockIdx.x);
   Draw draw = draws[blockIdx.x];
   Softmax softmax{draw.temperature == 0 ? 1 : 1 / draw.temperature};
-  softmax.add(row, 0, decodable);
+  float own_weight = softmax.add(row, 0, decodable);
   auto weight = [softmax](float logit) { return fast_exp(softmax.shifted(logit)); };
 
   int token;
@@ -207,7 +223,8 @@ KERNEL(sample, 1024, Activations logits, const Draw* draws, int decodable, int* 
     if (has_top_k && draw.top_p < 1) locate(row, decodable, kept_weight, at_quantile);
     double nucleus = draw.top_p * mass;
     if (draw.min_p > 0) least = logf(draw.min_p);
-    token = locate(row, decodable, kept_weight, at_quantile);
+    bool keeps_all = !has_top_k && draw.min_p == 0;
+    token = locate(row, decodable, kept_weight, at_quantile, keeps_all ? own_weight : UNKNOWN);
     // One pass weighs the likelier tokens, and draws among them in case they weigh too much.
     while (draw.top_p < 1) {
       kept = {widen(row[token]), token - 1};
