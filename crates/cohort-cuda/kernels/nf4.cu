@@ -36,20 +36,27 @@ KERNEL(quantize, THREADS, Floats from, Levels levels, int first_row, Quantized t
 }
 
 // The same rectangle of each expert's matrix, one below the other. With `starts`, experts without rows are left out.
+// A thread takes its word in each of BAND rows, since one word on its way is too little to keep the memory busy.
 KERNEL(expand, THREADS, Quantized from, Levels levels, int first_row, int rows, int first_col, const unsigned* starts,
        Activations to) {
   await_inputs();
   __shared__ float level_of[16];
   UNROLLED(level, 16) if (threadIdx.x == level) level_of[level] = levels.at[level];
   __syncthreads();
-  Place place(to.rows, to.cols);
-  int expert = place.row / rows;
-  if (!place.is_inside || (starts && starts[expert] == starts[expert + 1])) return;
-  long long row = (long long)expert * from.rows_per_expert + first_row + place.row % rows;
-  long long word = from.word_of(row, first_col + place.col);
-  unsigned codes = from.codes[word];
-  float scale = from.scales[word / BLOCK_THREADS];
-  Pack weights;
-  UNROLLED(i, PACK) weights[i] = level_of[codes >> 4 * i & 15] * scale;
-  place.put(to, weights);
+  int expert = blockIdx.y;
+  Place band(ceil_div(rows, BAND), to.cols);
+  if (!band.is_inside || (starts && starts[expert] == starts[expert + 1])) return;
+  unsigned codes[BAND];
+  float scales[BAND];
+  UNROLLED(i, BAND) {
+    long long row = (long long)expert * from.rows_per_expert + first_row + min(band.row * BAND + i, rows - 1);
+    long long word = from.word_of(row, first_col + band.col);
+    codes[i] = from.codes[word];
+    scales[i] = from.scales[word / BLOCK_THREADS];
+  }
+  UNROLLED(i, BAND) if (int row = band.row * BAND + i; row < rows) {
+    Pack weights;
+    UNROLLED(j, PACK) weights[j] = level_of[codes[i] >> 4 * j & 15] * scales[i];
+    store(to.row(expert * rows + row) + band.col, band.count, weights);
+  }
 }

@@ -11,7 +11,9 @@ use crate::compile::Module;
 use crate::launch::Grid;
 use crate::memory::int;
 
-pub const CONSTANTS: [(&str, usize); 2] = [("BLOCK", BLOCK), ("WORD_CODES", WORD_CODES)];
+/// Rows in which one thread expands a word.
+const BAND: usize = 8;
+pub const CONSTANTS: [(&str, usize); 3] = [("BAND", BAND), ("BLOCK", BLOCK), ("WORD_CODES", WORD_CODES)];
 
 /// `Quantized` in nf4.cu.
 #[derive(Clone, Copy)]
@@ -93,10 +95,12 @@ impl Cuda {
             };
             let from = self.quantized(weight);
             let to = self.memory.region(rows_of(piece));
+            let mut grid = Grid::of_packs(rows.len().div_ceil(BAND), piece.cols);
+            grid.blocks[1] = weight.experts;
             self.launch(
                 Module::Nf4,
                 "expand",
-                Grid::of_packs(piece.rows, piece.cols),
+                grid,
                 &[&from, &LEVELS, &int(rows.start), &int(rows.len()), &int(cols.start), &starts, &to],
             );
             multiply(self, piece, columns);
