@@ -82,7 +82,9 @@ class Bench:
             row(name, f"{peak / 1e9:.0f}", *(f"{mean / 1e9:.0f} ({mean / peak:.0%})" for mean in means))
 
         doctors = {self.doctor.path: self.doctor}
-        for path in ["avx512bf16", "avx512", "avx2"] if self.doctor.path.startswith("avx512") else []:
+        for path in (
+            ["avx512bf16", "avx512", "avx2"] if self.doctor.path.startswith(("amx", "avx512")) else []
+        ):
             if path not in doctors and (doctor := Doctor.run(self.cohort, path)):
                 doctors[path] = doctor
         for path, doctor in doctors.items():
