@@ -102,8 +102,8 @@ impl Isa {
         }
     }
 
-    /// Whether its kernels have been run only by emulation.
-    pub(crate) fn is_untried(self) -> bool {
+    /// Whether the tests usually run its kernels only by emulation.
+    pub(crate) fn is_tested_by_emulation(self) -> bool {
         match self.0 {
             #[cfg(target_arch = "x86_64")]
             Level::Amx => true,

@@ -59,9 +59,9 @@ impl Cpu {
         Self::checked(precision, threads, Isa::choose()?)
     }
 
-    /// Kernels that no real processor has run are first compared with the reference.
+    /// Kernels that are tested by emulation are first compared with the reference.
     pub fn checked(precision: Precision, threads: usize, isa: Isa) -> Result<Self> {
-        if isa.is_untried() {
+        if isa.is_tested_by_emulation() {
             Self::with_isa(precision, threads, isa).check_kernels()?;
         }
         Ok(Self::with_isa(precision, threads, isa))
