@@ -6,6 +6,7 @@
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::ffi::{c_int, c_void};
+use std::ops::Range;
 use std::ptr::{from_ref, null_mut};
 
 use cohort_ops::{Result, View};
@@ -20,6 +21,7 @@ use cudarc::cublaslt::sys::{
 };
 use cudarc::driver::sys::CUstream;
 
+use crate::compile::PACK;
 use crate::libraries::{self, Part, Version, functions};
 use crate::memory::Memory;
 use crate::{Cuda, failed};
@@ -74,6 +76,9 @@ impl Part for Cublas {
 const WORKSPACE_BYTES: usize = 32 << 20;
 /// Each size of micro-batch has plans of its own, so they are forgotten now and then.
 const MOST_PLANS: usize = 4096;
+/// cuBLAS's fast kernels need rows of whole packs. On an H100 its others take several times as long, so longer rows
+/// than this are worth a second product for their last few values. They come from vocabularies with added tokens.
+const LONG_ROW: usize = 4096;
 
 /// One matrix of a product.
 #[derive(Clone, Copy)]
@@ -93,21 +98,46 @@ struct Form {
     is_transposed: bool,
 }
 
+fn alignment_of(at: u64) -> u32 {
+    1 << (at | 256).trailing_zeros()
+}
+
 impl Factor {
     pub fn of<T: Copy>(memory: &Memory, view: View<T>) -> Self {
         let (at, View { rows, cols, stride, .. }) = (memory.address(view), view);
         let element_bytes = memory.element_bytes(view);
-        let alignment = 1 << (at | 256).trailing_zeros();
+        let alignment = alignment_of(at);
         Self { at, form: Form { rows, cols, stride, element_bytes, alignment, is_transposed: false } }
     }
 
     pub fn transposed(self) -> Self {
-        Self { form: Form { is_transposed: true, ..self.form }, ..self }
+        Self { form: Form { is_transposed: !self.form.is_transposed, ..self.form }, ..self }
     }
 
     fn shape(self) -> [usize; 2] {
         let Form { rows, cols, is_transposed, .. } = self.form;
         if is_transposed { [cols, rows] } else { [rows, cols] }
+    }
+
+    /// Here and in `columns`, the range is of the matrix as it enters the product.
+    fn rows(self, range: Range<usize>) -> Self {
+        self.transposed().columns(range).transposed()
+    }
+
+    fn columns(mut self, range: Range<usize>) -> Self {
+        let form = &mut self.form;
+        let step = if form.is_transposed { form.stride } else { 1 };
+        *(if form.is_transposed { &mut form.rows } else { &mut form.cols }) = range.len();
+        self.at += (range.start * step * form.element_bytes) as u64;
+        form.alignment = alignment_of(self.at);
+        self
+    }
+
+    /// If its rows in memory are long and end in part of a pack: that part, and all before it.
+    fn uneven_parts(self) -> Option<[Range<usize>; 2]> {
+        let len = self.form.cols;
+        let even = len / PACK * PACK;
+        (len > LONG_ROW && even < len).then_some([even..len, 0..even])
     }
 }
 
@@ -153,6 +183,30 @@ impl Drop for Products {
 impl Cuda {
     /// `out = start + left · right`, summed in f32. `start` may be `out`.
     pub(crate) fn multiply(&mut self, left: Factor, right: Factor, start: Option<Factor>, out: Factor) {
+        if let Some(parts) = out.uneven_parts() {
+            for part in parts {
+                let own = |x: Factor| x.columns(part.clone());
+                self.multiply(left, own(right), start.map(own), own(out));
+            }
+            return;
+        }
+        match left.uneven_parts() {
+            None => self.multiply_at_once(left, right, start, out),
+            Some(parts) if left.form.is_transposed => {
+                for part in parts {
+                    let own = |x: Factor| x.rows(part.clone());
+                    self.multiply_at_once(own(left), right, start.map(own), own(out));
+                }
+            }
+            // The few terms come first, so that the sum of the many is rounded only once.
+            Some([few, many]) => {
+                self.multiply_at_once(left.columns(few.clone()), right.rows(few), start, out);
+                self.multiply_at_once(left.columns(many.clone()), right.rows(many), Some(out), out);
+            }
+        }
+    }
+
+    fn multiply_at_once(&mut self, left: Factor, right: Factor, start: Option<Factor>, out: Factor) {
         let ([rows, inner], [depth, cols]) = (left.shape(), right.shape());
         let operands = [right, left, start.unwrap_or(out), out];
         assert!(
