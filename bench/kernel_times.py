@@ -1,6 +1,7 @@
 """Where a GPU's time goes in a training step, kernel by kernel. It needs g++, and PyTorch built for CUDA 13.
 
-The step is that of gpu.py's stage `steps`. Settings such as `lora.rank=16` change it.
+The step is that of gpu.py's stage `steps`. Settings such as `lora.rank=16` change it. Logging delays
+each launch of a graph by about a microsecond a kernel, which shows as idle time.
 """
 
 import argparse
