@@ -25,7 +25,7 @@ static void take_buffer(CUcontext, uint32_t, uint8_t* buffer, size_t, size_t fil
     if (record->kind == CUPTI_ACTIVITY_KIND_MEMSET) write_transfer<CUpti_ActivityMemset4>(record, "(clear)");
     if (record->kind != CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL) continue;
     auto kernel = reinterpret_cast<const CUpti_ActivityKernel9*>(record);
-      fprintf(log_file, "%lu %lu %s\n", kernel->start, kernel->end, kernel->name);
+    fprintf(log_file, "%lu %lu %s\n", kernel->start, kernel->end, kernel->name);
   }
   fflush(log_file);
   free(buffer);
