@@ -1,23 +1,26 @@
 """The experiments of docs/results.md: their statistics, their keys, and the tables on that page."""
 
 import re
+import shutil
+import subprocess
+from statistics import fmean
 
 import pytest
 from driver import BINARY, ROOT
+from measure import read_lines
 from study import binary, chain, game, store, tasks
 from study.binary import Code
 from study.claims import Difference
-from study.laboratory import Laboratory, best_rate, next_rates
+from study.laboratory import Laboratory
 from study.measures import train_and_measure
-from study.papers import PAPERS, long_run
-from study.plan import EXPERIMENTS
+from study.papers import long_run
+from study.plan import EXPERIMENTS, every_preset
 from study.store import Store
 from study.tables import print_experiment, print_long_run
-from study.training import Data, Given, Replies, Trainer, Training
+from study.training import Data, Given, PythonClass, Replies, Trainer, Training
 
 PAGE = (ROOT / "docs/results.md").read_text()
-REPORTED = re.findall(r"^Experiment `(\w+)`", PAGE, re.MULTILINE)
-assert REPORTED, "each section of the page starts by naming its experiment"
+(CODE_KEY,) = re.findall(r"bench/results/(\w+)\.jsonl", PAGE)
 
 
 @pytest.fixture
@@ -42,13 +45,28 @@ def test_the_interval_is_that_of_students_paper():
     assert [loss.verdict(margin) for margin in [0, 1, 3]] == ["contradicted", "not resolved", "seen"]
 
 
+def tuned(accuracy, has_deciding_seeds=True):
+    """The rate that the search chooses, if a run ends at `accuracy(rate, seed)`."""
+
+    class Imagined(Laboratory):
+        def accuracy_at(self, method, rates, seeds):
+            return {rate: fmean(accuracy(rate, seed) for seed in seeds) for rate in rates}
+
+    return Imagined(store=None, jobs=1).tuned_rate(Training("countdown"), has_deciding_seeds)
+
+
 @pytest.mark.parametrize("best", [2.5e-5, 1e-4, 2e-4, 8e-4])
-def test_the_search_ends_at_a_rate_with_two_worse_neighbours(best):
-    accuracy = {}
-    while rates := next_rates(accuracy):
-        accuracy |= {rate: -max(rate / best, best / rate) for rate in rates}
-    assert best_rate(accuracy) == best
-    assert {best / 2, best * 2} <= accuracy.keys()
+def test_the_search_finds_the_best_rate(best):
+    assert tuned(lambda rate, seed: -max(rate / best, best / rate)) == best
+
+
+def test_the_search_goes_on_when_a_close_call_goes_to_the_lowest_rate_so_far():
+    def accuracy(rate, seed):
+        is_lucky = rate == 5e-5 and seed < 102
+        return 15 if is_lucky else {2.5e-5: 14, 1.25e-5: 30}.get(rate, 0)
+
+    assert tuned(accuracy) == 1.25e-5
+    assert tuned(accuracy, has_deciding_seeds=False) == 5e-5
 
 
 def test_a_key_follows_the_settings_the_seed_the_code_and_the_data(tmp_path):
@@ -60,6 +78,21 @@ def test_a_key_follows_the_settings_the_seed_the_code_and_the_data(tmp_path):
 
     assert key(name="moved.jsonl") == key()
     assert len({key(), key(code="b"), key(seed=1), key(base_steps=2), key(text="2")}) == 5
+
+
+def test_a_key_follows_the_python_that_makes_the_data_plays_the_game_or_measures(tmp_path, monkeypatch):
+    source = tmp_path / "source.py"
+    monkeypatch.setattr("inspect.getfile", lambda _: source)
+    monkeypatch.setattr(store, "RESULTS", tmp_path)
+    trainer = Trainer(Code("HEAD", "a"))
+    results = Store(trainer)
+    keys = set()
+    for text in ["before", "after"]:
+        source.write_text(text)
+        keys |= {trainer.key(value, seed=0) for value in [Data(game.games), PythonClass(game.Puzzles)]}
+        results.recall_or_measure(lambda *_: Difference(0, 0, 0), Training("countdown"), seed=0)
+    assert len(keys) == 4
+    assert len(results.results) == 2
 
 
 def test_the_game_pays_for_its_last_puzzle_and_restarts_one_that_misses():
@@ -114,9 +147,15 @@ def test_a_run_is_made_with_all_that_it_starts_from_and_only_once(trainer, train
 @pytest.fixture
 def stored(monkeypatch):
     """The results that the page names. Nothing can be trained."""
-    (code_key,) = re.findall(r"bench/results/(\w+)\.jsonl", PAGE)
     monkeypatch.setattr(Trainer, "run", lambda *_: pytest.fail("a result that the page needs is not stored"))
-    return Store(Trainer(Code("HEAD", code_key)))
+    return Store(Trainer(Code("HEAD", CODE_KEY)))
+
+
+def test_the_commit_on_the_page_is_that_of_the_stored_runs():
+    (commit,) = set(re.findall(r"commit `?([0-9a-f]{7,})", PAGE))
+    if subprocess.run(["git", "cat-file", "-e", commit], cwd=ROOT).returncode:
+        pytest.skip(f"needs a clone that has the commit {commit}")
+    assert Code.at(commit).key == CODE_KEY
 
 
 def assert_on_the_page(printed):
@@ -126,13 +165,29 @@ def assert_on_the_page(printed):
         assert table in PAGE
 
 
-@pytest.mark.parametrize("name", [name for name in REPORTED if name not in PAPERS])
+@pytest.mark.parametrize("name", EXPERIMENTS)
 def test_the_page_has_the_tables_that_the_stored_runs_give(name, stored, capsys):
     experiment = EXPERIMENTS[name]
     print_experiment(experiment, Laboratory(stored, jobs=1).run(experiment))
     assert_on_the_page(capsys.readouterr().out)
 
 
+def test_the_page_has_the_table_of_the_stored_presets(stored, capsys):
+    section = PAGE.partition("Experiment `presets`")[2].partition("\n## ")[0]
+    names = re.findall(r"^\| ([a-z]\w*) \|", section, re.MULTILINE)
+    # The binary under test may have presets that the page's commit lacked, so the stored runs say which.
+    assert set(names) == {line["training"].get("algorithm") for line in read_lines(stored.path)} - {None}
+    experiment = every_preset(names)
+    print_experiment(experiment, Laboratory(stored, jobs=1).run(experiment))
+    assert_on_the_page(capsys.readouterr().out)
+
+
 def test_the_page_has_the_table_of_the_stored_run_on_gsm8k(stored, shared_data, capsys):
     print_long_run(long_run(stored, "gsm8k", shared_data / "gsm8k"))
+    assert_on_the_page(capsys.readouterr().out)
+
+
+def test_the_page_has_the_table_of_the_stored_run_on_alfworld(stored, shared_data, tmp_path, capsys):
+    shutil.unpack_archive(shared_data / "alfworld/more-games.tar.xz", tmp_path)
+    print_long_run(long_run(stored, "alfworld", tmp_path / "json_2.1.1"))
     assert_on_the_page(capsys.readouterr().out)

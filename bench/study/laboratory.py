@@ -1,6 +1,6 @@
 """Runs an experiment on the tiny model: first the search for each method's learning rate, then its arms."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from itertools import accumulate, product
@@ -64,12 +64,9 @@ class Outcome:
         return [DERIVED[measure](run) if measure in DERIVED else getattr(run, measure) for run in self.runs]
 
 
-def next_rates(accuracy: dict[float, float]) -> list[float]:
-    """The search is over when both neighbours of the best rate have been tried."""
-    if not accuracy:
-        return FIRST_RATES
-    at = RATES.index(best_rate(accuracy))
-    return [rate for rate in RATES[max(at - 1, 0) : at + 2] if rate not in accuracy]
+def untried_neighbours(rate: float, tried: Container[float]) -> list[float]:
+    at = RATES.index(rate)
+    return [neighbour for neighbour in RATES[max(at - 1, 0) : at + 2] if neighbour not in tried]
 
 
 def best_rate(accuracy: dict[float, float]) -> float:
@@ -94,16 +91,28 @@ class Laboratory:
         tried = self.results([method | {"optimizer.lr": rate} for rate in rates], seeds)
         return {rate: fmean(run.accuracy for run in runs) for rate, runs in zip(rates, tried, strict=True)}
 
-    def tuned_rate(self, method: Training, has_deciding_seeds: bool) -> float:
-        accuracy: dict[float, float] = {}
-        while rates := next_rates(accuracy):
-            accuracy |= self.accuracy_at(method, rates, TUNING_SEEDS)
-        second, best = sorted(accuracy, key=accuracy.__getitem__)[-2:]
-        if accuracy[best] - accuracy[second] >= CLOSE:
-            return best
+    def better_rate(self, method: Training, pair: list[float], has_deciding_seeds: bool) -> float:
+        accuracy = self.accuracy_at(method, pair, TUNING_SEEDS)
+        if max(accuracy.values()) - min(accuracy.values()) >= CLOSE:
+            return best_rate(accuracy)
         if has_deciding_seeds:
-            return best_rate(self.accuracy_at(method, [second, best], DECIDING_SEEDS))
-        return min(second, best, key=lambda rate: abs(log(rate / RECIPES_RATE)))
+            return best_rate(self.accuracy_at(method, pair, DECIDING_SEEDS))
+        return min(pair, key=lambda rate: abs(log(rate / RECIPES_RATE)))
+
+    def tuned_rate(self, method: Training, has_deciding_seeds: bool) -> float:
+        """The search ends at a rate whose neighbours have both been tried."""
+        accuracy = self.accuracy_at(method, FIRST_RATES, TUNING_SEEDS)
+        while rates := untried_neighbours(best_rate(accuracy), accuracy):
+            accuracy |= self.accuracy_at(method, rates, TUNING_SEEDS)
+        best_two = sorted(accuracy, key=accuracy.__getitem__)[-2:]
+        chosen = self.better_rate(method, best_two, has_deciding_seeds)
+
+        # The runner-up can win a close call, and it may be the lowest or the highest rate so far.
+        tried = set(accuracy)
+        while rates := untried_neighbours(chosen, tried):
+            tried.add(rates[0])
+            chosen = self.better_rate(method, [chosen, rates[0]], has_deciding_seeds)
+        return chosen
 
     def run(self, experiment: Experiment) -> dict[str, Outcome]:
         rates = {

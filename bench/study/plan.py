@@ -159,7 +159,11 @@ def max_staleness() -> Experiment:
 def every_preset(names: list[str]) -> Experiment:
     """Each makes the same updates, of as many samples. What it draws for them is part of its cost."""
     needs: dict[str, Settings] = {"sft": {"rollout.prompts": SAMPLES}, "distill": {"teacher": TEACHER}}
-    arms = {name: Arm(preset(name) | needs.get(name, {})) for name in names}
+    # Other experiments make the same runs of these, but times compare only between runs made side by side.
+    # Stating a default gives them a key of their own here.
+    run_elsewhere = ["grpo", "bnpo", "dr_grpo", "reinforce", "reinforce_rej", "raft", "raft_pp"]
+    own_key: dict[str, Settings] = {name: {"report_to": []} for name in run_elsewhere}
+    arms = {name: Arm(preset(name) | needs.get(name, {}), own_key.get(name, {})) for name in names}
     return Experiment(arms, measures=["samples", "cpu_seconds"], seeds=range(3), has_deciding_seeds=False)
 
 
