@@ -60,13 +60,22 @@ def test_the_search_finds_the_best_rate(best):
     assert tuned(lambda rate, seed: -max(rate / best, best / rate)) == best
 
 
-def test_the_search_goes_on_when_a_close_call_goes_to_the_lowest_rate_so_far():
-    def accuracy(rate, seed):
-        is_lucky = rate == 5e-5 and seed < 102
-        return 15 if is_lucky else {2.5e-5: 14, 1.25e-5: 30}.get(rate, 0)
+def luck(on_two_seeds, on_the_others):
+    """Accuracy by rate, which the first two tuning seeds see differently from the four that decide."""
+    return lambda rate, seed: (on_two_seeds if seed < 102 else on_the_others).get(rate, 0)
 
-    assert tuned(accuracy) == 1.25e-5
-    assert tuned(accuracy, has_deciding_seeds=False) == 5e-5
+
+def test_only_a_close_call_goes_to_more_seeds_or_to_the_usual_rate():
+    close = luck({1e-4: 30, 2e-4: 31}, {1e-4: 30, 2e-4: 40})
+    assert tuned(close) == 2e-4
+    assert tuned(close, has_deciding_seeds=False) == 1e-4
+    assert tuned(luck({1e-4: 30, 2e-4: 31}, {1e-4: 40, 2e-4: 30})) == 1e-4
+    assert tuned(luck({1e-4: 30, 2e-4: 33}, {1e-4: 40, 2e-4: 30})) == 2e-4
+
+
+def test_the_search_goes_on_when_a_close_call_goes_to_the_lowest_rate_so_far():
+    lower = {2.5e-5: 14, 1.25e-5: 25, 6.25e-6: 30}
+    assert tuned(luck({5e-5: 15, **lower}, lower)) == 6.25e-6
 
 
 def test_a_key_follows_the_settings_the_seed_the_code_and_the_data(tmp_path):
