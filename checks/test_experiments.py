@@ -11,7 +11,7 @@ from measure import read_lines
 from study import binary, chain, game, store, tasks
 from study.binary import Code
 from study.claims import Difference
-from study.laboratory import Laboratory
+from study.laboratory import TUNING_SEEDS, Laboratory
 from study.measures import train_and_measure
 from study.papers import long_run
 from study.plan import EXPERIMENTS, every_preset
@@ -56,13 +56,20 @@ def tuned(accuracy, has_deciding_seeds=True):
 
 
 @pytest.mark.parametrize("best", [2.5e-5, 1e-4, 2e-4, 8e-4])
-def test_the_search_finds_the_best_rate(best):
-    assert tuned(lambda rate, seed: -max(rate / best, best / rate)) == best
+def test_the_search_ends_at_a_rate_with_two_worse_neighbours(best):
+    tried = set()
+
+    def accuracy(rate, seed):
+        tried.add(rate)
+        return -max(rate / best, best / rate)
+
+    assert tuned(accuracy) == best
+    assert {best / 2, best * 2} <= tried
 
 
 def luck(on_two_seeds, on_the_others):
     """Accuracy by rate, which the first two tuning seeds see differently from the four that decide."""
-    return lambda rate, seed: (on_two_seeds if seed < 102 else on_the_others).get(rate, 0)
+    return lambda rate, seed: (on_two_seeds if seed in TUNING_SEEDS else on_the_others).get(rate, 0)
 
 
 def test_only_a_close_call_goes_to_more_seeds_or_to_the_usual_rate():
